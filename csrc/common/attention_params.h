@@ -1,0 +1,80 @@
+// The validated arguments of one attention call, as every backend receives them.
+#pragma once
+
+#include <cstdint>
+
+#include "common/dtypes.h"
+#include "common/launch.h"
+
+namespace kernelcut {
+
+// [pages, tokens, heads, dim] with a unit last stride. Strides count elements, and page_stride
+// is 0 for a 3-D tensor.
+struct TensorView {
+  void* data;
+  int64_t page_stride, token_stride, head_stride;
+
+  template <class T>
+  KC_INLINE T* row(int page, int token, int head) const {
+    return static_cast<T*>(data) + page * page_stride + token * token_stride + head * head_stride;
+  }
+};
+
+// An optional [batch, heads] table of floats. A stride of 0 broadcasts.
+struct HeadScalars {
+  enum class Format : int32_t { kFP32, kFP16, kBF16 };
+
+  const void* data;
+  int64_t batch_stride, head_stride;
+  Format format;
+
+  KC_INLINE float at(int sequence, int head, float absent) const {
+    if (!data) return absent;
+    const int64_t index = sequence * batch_stride + head * head_stride;
+    if (format == Format::kFP32) return static_cast<const float*>(data)[index];
+    const uint16_t bits = static_cast<const uint16_t*>(data)[index];
+    return format == Format::kFP16 ? to_float(FP16{bits}) : to_float(BF16{bits});
+  }
+};
+
+// A window side that reaches every key. Positions stay below it, so sums with it fit an int.
+inline constexpr int kUnbounded = 1 << 30;
+
+struct AttentionParams {
+  TensorView q, k, v, out;
+  float* lse;  // dense [heads, total_q], or null
+
+  // K and V come in one of three layouts:
+  //   packed  cu_seqlens_k; one "page" that holds every token
+  //   padded  seqused_k; sequence i owns page i
+  //   paged   seqused_k and block_table
+  const int32_t* cu_seqlens_q;
+  const int32_t* cu_seqlens_k;
+  const int32_t* seqused_k;
+  const int32_t* block_table;
+  int64_t table_stride;
+  int table_width;
+  int pages, page_size;  // the first two sizes of K and V, seen as 4-D
+
+  int batch, total_q, heads, kv_heads;
+  int head_dim_qk, head_dim_v;  // multiples of 8, at most the kernel's own
+
+  // This launch serves the sequences whose query count lies in [min_queries, max_queries], and
+  // leaves the rows of the others alone. min_queries is at least 1.
+  int min_queries, max_queries;
+  int num_splits;  // 0 automatic; 1 batch-invariant; more is an upper bound on average
+
+  float softmax_scale;
+  float softcap;                  // 0 for none
+  int window_left, window_right;  // 0 to kUnbounded; causal is window_right = 0
+  bool lse_base2;
+
+  HeadScalars q_descale, k_descale, v_descale;  // by KV head; absent unless the operand is FP8
+  HeadScalars alibi_slopes, sinks;              // by query head
+
+  KC_INLINE int group() const { return heads / kv_heads; }
+};
+
+using AttentionLauncher = void (*)(const AttentionParams&, LaunchContext&);
+
+}  // namespace kernelcut

@@ -1,0 +1,65 @@
+// Element types as plain storage, so that no backend pays for another's headers.
+#pragma once
+
+#include <cstdint>
+#include <cstring>
+
+#ifdef __CUDACC__
+#define KC_INLINE __host__ __device__ __forceinline__
+#else
+#define KC_INLINE inline __attribute__((always_inline))
+#endif
+
+namespace kernelcut {
+
+struct FP32 {
+  float value;
+};
+struct FP16 {
+  uint16_t bits;
+};
+struct BF16 {
+  uint16_t bits;
+};
+struct E4M3 {
+  uint8_t bits;
+};
+struct E5M2 {
+  uint8_t bits;
+};
+
+template <class T>
+inline constexpr bool kIsFp8 = sizeof(T) == 1;
+
+inline constexpr float kInfinity = __builtin_huge_valf();
+inline constexpr float kLog2E = 1.4426950408889634f;
+inline constexpr float kLn2 = 0.6931471805599453f;
+
+KC_INLINE float float_from_bits(uint32_t bits) {
+  float value;
+  memcpy(&value, &bits, sizeof(value));
+  return value;
+}
+
+// Exact scalar conversions. Inner loops use their backend's vector forms.
+KC_INLINE float to_float(FP32 x) { return x.value; }
+
+KC_INLINE float to_float(BF16 x) { return float_from_bits(uint32_t{x.bits} << 16); }
+
+KC_INLINE float to_float(FP16 x) {
+  const uint32_t magnitude = x.bits & 0x7fffu;
+  const uint32_t rebias = magnitude >= 0x7c00u ? 0x70000000u : 0x38000000u;
+  const float value = magnitude < 0x400u ? static_cast<float>(magnitude) * 0x1p-24f
+                                         : float_from_bits((magnitude << 13) + rebias);
+  return x.bits & 0x8000u ? -value : value;
+}
+
+KC_INLINE float to_float(E5M2 x) { return to_float(FP16{static_cast<uint16_t>(x.bits << 8)}); }
+
+KC_INLINE float to_float(E4M3 x) {
+  const uint32_t magnitude = x.bits & 0x7fu;
+  const uint32_t half = magnitude == 0x7fu ? 0x7e00u : magnitude << 7;
+  return 256.0f * to_float(FP16{static_cast<uint16_t>((x.bits & 0x80u) << 8 | half)});
+}
+
+}  // namespace kernelcut

@@ -1,0 +1,24 @@
+// What a launcher gets from the framework, whatever its kernel family.
+#pragma once
+
+#include <cstddef>
+
+namespace kernelcut {
+
+// Launchers report failure by throwing std::runtime_error.
+class LaunchContext {
+ public:
+  int device = 0;          // CUDA ordinal, already made current
+  void* stream = nullptr;  // the framework's current stream
+  int threads = 1;         // CPU threads that the kernel may use
+
+  // Uninitialised memory on the call's device, aligned to 64 bytes or more. It comes from the
+  // framework's allocator, so it is ordered on `stream` and safe under graph capture, and it is
+  // held until the call's last launch has been queued.
+  virtual void* scratch(size_t bytes) = 0;
+
+ protected:
+  ~LaunchContext() = default;
+};
+
+}  // namespace kernelcut

@@ -1,0 +1,76 @@
+// Where a sequence's tokens are, and which keys each of its queries sees.
+#pragma once
+
+#include "common/attention_params.h"
+
+namespace kernelcut {
+
+KC_INLINE int clamp_to(int value, int low, int high) {
+  return value < low ? low : value > high ? high : value;
+}
+
+KC_INLINE constexpr int ceil_div(int value, int divisor) { return (value + divisor - 1) / divisor; }
+
+struct KeyRange {
+  int begin, end;  // begin <= end
+
+  KC_INLINE bool contains(int key) const { return begin <= key && key < end; }
+  KC_INLINE bool covers(int first, int count) const {
+    return begin <= first && first + count <= end;
+  }
+  KC_INLINE bool empty() const { return begin >= end; }
+};
+
+struct Sequence {
+  int index;
+  int q_start, q_len;
+  int k_start, k_len;  // k_start is 0 unless the layout is packed
+
+  // Masks align bottom-right: the last query sits at the last key.
+  KC_INLINE int position(int query) const { return query + k_len - q_len; }
+
+  // The keys that any of the queries first..last sees.
+  KC_INLINE KeyRange visible(const AttentionParams& p, int first, int last) const {
+    const int begin = clamp_to(position(first) - p.window_left, 0, k_len);
+    return {begin, clamp_to(position(last) + p.window_right + 1, begin, k_len)};
+  }
+
+  KC_INLINE bool served_by(const AttentionParams& p) const {
+    return p.min_queries <= q_len && q_len <= p.max_queries;
+  }
+};
+
+// Lengths are clamped to the tensors, because a GPU cannot report bad ones without a sync.
+KC_INLINE Sequence load_sequence(const AttentionParams& p, int index) {
+  const int q_start = clamp_to(p.cu_seqlens_q[index], 0, p.total_q);
+  const int q_len = clamp_to(p.cu_seqlens_q[index + 1], q_start, p.total_q) - q_start;
+  if (p.cu_seqlens_k) {
+    const int k_start = clamp_to(p.cu_seqlens_k[index], 0, p.page_size);
+    const int k_end = clamp_to(p.cu_seqlens_k[index + 1], k_start, p.page_size);
+    return {index, q_start, q_len, k_start, k_end - k_start};
+  }
+  const int64_t slots = p.pages ? int64_t{p.page_size} * (p.block_table ? p.table_width : 1) : 0;
+  const int capacity = slots < kUnbounded ? static_cast<int>(slots) : kUnbounded - 1;
+  return {index, q_start, q_len, 0, clamp_to(p.seqused_k[index], 0, capacity)};
+}
+
+// The page that holds a sequence's keys when there is no block table.
+KC_INLINE int own_page(const AttentionParams& p, const Sequence& s) {
+  return p.cu_seqlens_k ? 0 : s.index;
+}
+
+// Entry `slot` of a sequence's block table, kept inside the cache.
+KC_INLINE int table_page(const AttentionParams& p, const Sequence& s, int slot) {
+  const uint32_t page = p.block_table[s.index * p.table_stride + slot];
+  const uint32_t last = p.pages - 1;
+  return page < last ? page : last;
+}
+
+template <class T>
+KC_INLINE const T* key_row(const AttentionParams& p, const TensorView& kv, const Sequence& s,
+                           int key, int kv_head) {
+  if (!p.block_table) return kv.row<const T>(own_page(p, s), s.k_start + key, kv_head);
+  return kv.row<const T>(table_page(p, s, key / p.page_size), key % p.page_size, kv_head);
+}
+
+}  // namespace kernelcut
