@@ -1,0 +1,23 @@
+#include "cpu/task.h"
+
+#include <algorithm>
+
+#include "cpu/tile.h"
+
+#define KC_ISA_SOURCE "cpu/vector/kernels.h"
+#include "cpu/for_each_isa.h"
+
+namespace kernelcut::cpu {
+
+bool fills_lanes(const AttentionParams& p, const Sequence& s) {
+  return int64_t{s.q_len} * p.group() >= KC_FOR_ACTIVE_ISA(kMinWideRows);
+}
+
+void run_task(const AttentionParams& p, const Conversions& conversions, const Task& task,
+              const Workspace& workspace, const Partial& result) {
+  const auto kernel =
+      fills_lanes(p, task.sequence) ? KC_FOR_ACTIVE_ISA(run_wide) : KC_FOR_ACTIVE_ISA(run_narrow);
+  kernel(p, conversions, task, workspace, result);
+}
+
+}  // namespace kernelcut::cpu

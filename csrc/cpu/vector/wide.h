@@ -1,0 +1,216 @@
+// The kernel for many rows. Each row has a lane, so K and V are used as they lie, one element
+// broadcast at a time, and the softmax never crosses lanes.
+
+inline constexpr int kMinWideRows = 2 * kLanes;
+
+// A product keeps kBlock x kPanelVectors sums in registers: 12 of 16, or 24 of AVX-512's 32.
+inline constexpr int kPanelVectors = 3;
+inline constexpr int kPanelRows = kPanelVectors * kLanes;
+inline constexpr int kBlock = kLanes == 16 ? 8 : 4;
+static_assert(kRowGranule % kPanelRows == 0);
+
+struct Panel {
+  Floats max[kPanelVectors], sum[kPanelVectors], slope[kPanelVectors];
+  Ints position[kPanelVectors], begin[kPanelVectors], end[kPanelVectors];
+  int rows;
+  KeyRange seen_by_any, seen_by_all;
+  float* queries;  // [head_dim_qk, kPanelRows]
+  float* values;   // [head_dim_v, kPanelRows]
+
+  KC_INLINE Ints sees(int vector, int key) const {
+    return (begin[vector] <= key) & (key < end[vector]);
+  }
+};
+
+// sums[i] += a[i] * b, where the a[i] lie `stride` apart.
+template <int Vectors>
+KC_INLINE void add_outer_product(Floats (&sums)[kBlock][Vectors], const float* a, int64_t stride,
+                                 const float* b) {
+  KC_UNROLL
+  for (int i = 0; i < kBlock; ++i) {
+    KC_UNROLL
+    for (int v = 0; v < Vectors; ++v) sums[i][v] += a[i * stride] * load(b + v * kLanes);
+  }
+}
+
+template <int Vectors>
+__attribute__((noinline)) void panel_dots(const Panel& panel, const float* keys, int count, int dim,
+                                          float* dots, Prefetcher& prefetcher) {
+  const int stride = row_stride(dim);
+  for (int key = 0; key < count; key += kBlock) {
+    prefetcher.fetch(1);
+    Floats sums[kBlock][Vectors] = {};
+    const float *a = keys + key * stride, *b = panel.queries;
+    KC_PRAGMA(GCC unroll 2)
+    for (const float* end = a + dim; a != end; ++a, b += kPanelRows) {
+      add_outer_product(sums, a, stride, b);
+    }
+    KC_UNROLL
+    for (int i = 0; i < kBlock; ++i) {
+      KC_UNROLL
+      for (int v = 0; v < Vectors; ++v)
+        store(dots + (key + i) * kPanelRows + v * kLanes, sums[i][v]);
+    }
+  }
+}
+
+// Turns one vector of rows' dots into weights, and returns what their earlier sums shrink by.
+inline Floats panel_softmax(Panel& panel, int v, const Scoring scoring, KeyRange keys, bool masked,
+                            float* dots) {
+  const Floats old_max = panel.max[v];
+  Floats new_max = old_max;
+  float* at = dots;
+  for (int key = keys.begin; key < keys.end; ++key, at += kPanelRows) {
+    Floats scores = scoring(load(at), panel.slope[v], panel.position[v] - key);
+    if (masked) scores = panel.sees(v, key) ? scores : splat(-kInfinity);
+    store(at, scores);
+    new_max = max(new_max, scores);
+  }
+  const Floats offset = exp_offset(new_max);
+  Floats sum = {};
+  for (float* score = dots; score != at; score += kPanelRows) {
+    const Floats weights = exp(load(score) - offset);
+    store(score, weights);
+    sum += weights;
+  }
+  const Floats shrink = exp(old_max - offset);
+  panel.max[v] = new_max;
+  panel.sum[v] = panel.sum[v] * shrink + sum;
+  return shrink;
+}
+
+// A weight of 0 would still pass a NaN in V on, so Masked skips the rows that do not see a key.
+template <int Vectors, bool Masked>
+__attribute__((noinline)) void panel_values(const Panel& panel, const float* weights,
+                                            const Floats* shrink, const float* values,
+                                            KeyRange keys, int dim, Prefetcher& prefetcher) {
+  const int stride = row_stride(dim);
+  for (int d = 0; d < dim; d += kBlock) {
+    prefetcher.fetch(1);
+    Floats sums[kBlock][Vectors] = {};
+    const float *a = values + d, *b = weights;
+    KC_PRAGMA(GCC unroll 2)
+    for (int key = keys.begin; key < keys.end; ++key, a += stride, b += kPanelRows) {
+      if constexpr (Masked) {
+        KC_UNROLL
+        for (int v = 0; v < Vectors; ++v) {
+          const Ints seen = panel.sees(v, key);
+          KC_UNROLL
+          for (int i = 0; i < kBlock; ++i) {
+            sums[i][v] += Floats(Ints(splat(a[i])) & seen) * load(b + v * kLanes);
+          }
+        }
+      } else {
+        add_outer_product(sums, a, 1, b);
+      }
+    }
+    float* const totals = panel.values + d * kPanelRows;
+    KC_UNROLL
+    for (int i = 0; i < kBlock; ++i) {
+      KC_UNROLL
+      for (int v = 0; v < Vectors; ++v) {
+        float* total = totals + i * kPanelRows + v * kLanes;
+        store(total, load(total) * shrink[v] + sums[i][v]);
+      }
+    }
+  }
+}
+
+struct WideStep {
+  const AttentionParams& p;
+  const Workspace& workspace;
+  Scoring scoring;
+  KeyRange tile;
+  Prefetcher next_keys, next_values;
+};
+
+template <int Vectors = kPanelVectors>
+void attend_panel(WideStep& step, Panel& panel, KeyRange keys) {
+  if constexpr (Vectors > 1) {
+    if (panel.rows <= (Vectors - 1) * kLanes) return attend_panel<Vectors - 1>(step, panel, keys);
+  }
+  const int dim_qk = step.p.head_dim_qk, dim_v = step.p.head_dim_v;
+  const int skipped = keys.begin - step.tile.begin, count = keys.end - keys.begin;
+  alignas(64) float weights[kTileKeys * kPanelRows];
+  panel_dots<Vectors>(panel, step.workspace.keys + skipped * row_stride(dim_qk), count, dim_qk,
+                      weights, step.next_keys);
+  const bool masked = !panel.seen_by_all.covers(keys.begin, count);
+  Floats shrink[Vectors];
+  for (int v = 0; v < Vectors; ++v) {
+    shrink[v] = panel_softmax(panel, v, step.scoring, keys, masked, weights + v * kLanes);
+  }
+  (masked ? panel_values<Vectors, true>
+          : panel_values<Vectors, false>)(panel, weights, shrink,
+                                          step.workspace.values + skipped * row_stride(dim_v), keys,
+                                          dim_v, step.next_values);
+}
+
+inline void start_panel(const AttentionParams& p, const Conversions& conversions, const Task& task,
+                        const Workspace& workspace, int first, Panel& panel) {
+  const Sequence& s = task.sequence;
+  panel.rows = std::min(kPanelRows, task.rows - first);
+  panel.seen_by_any =
+      s.visible(p, task_row(p, task, first).query, task_row(p, task, first + panel.rows - 1).query);
+  panel.seen_by_all = panel.seen_by_any;
+  for (int index = 0; index < kPanelRows; ++index) {
+    const Row row = task_row(p, task, first + std::min(index, panel.rows - 1));
+    const KeyRange seen = s.visible(p, row.query, row.query);
+    const int v = index / kLanes, lane = index % kLanes;
+    panel.max[v][lane] = -kInfinity;
+    panel.sum[v][lane] = 0;
+    panel.slope[v][lane] = p.alibi_slopes.at(s.index, row.head, 0);
+    panel.position[v][lane] = s.position(row.query);
+    panel.begin[v][lane] = seen.begin;
+    panel.end[v][lane] = seen.end;
+    panel.seen_by_all = intersect(panel.seen_by_all, seen);
+  }
+  const int stride = row_stride(p.head_dim_qk);
+  panel.queries = workspace.queries + first * stride;
+  panel.values = workspace.transposed + first * row_stride(p.head_dim_v);
+  std::fill_n(panel.values, kPanelRows * row_stride(p.head_dim_v), 0.0f);
+  read_queries(p, conversions, task, first, panel.rows, workspace.keys);
+  std::fill(workspace.keys + panel.rows * stride, workspace.keys + kPanelRows * stride, 0.0f);
+  transpose(workspace.keys, stride, panel.rows, p.head_dim_qk, panel.queries, kPanelRows);
+}
+
+inline void finish_panel(const AttentionParams& p, const Panel& panel, int first,
+                         const Partial& result) {
+  const int stride = row_stride(p.head_dim_v);
+  transpose(panel.values, kPanelRows, p.head_dim_v, panel.rows, result.values + first * stride,
+            stride);
+  memcpy(result.max + first, panel.max, panel.rows * sizeof(float));
+  memcpy(result.sum + first, panel.sum, panel.rows * sizeof(float));
+}
+
+inline void run_wide(const AttentionParams& p, const Conversions& conversions, const Task& task,
+                     const Workspace& workspace, const Partial& result) {
+  const int kv_head = task.first_kv_head, count = ceil_div(task.rows, kPanelRows);
+  Panel panels[kMaxTaskRows / kPanelRows];
+  for (int i = 0; i < count; ++i) {
+    start_panel(p, conversions, task, workspace, i * kPanelRows, panels[i]);
+  }
+  Tile tile;
+  for (tile.locate(p, task, task.keys.begin); !tile.keys.empty();) {
+    const KeyRange keys = tile.keys;
+    read_keys(conversions, tile, kv_head, workspace.keys);
+    tile.v.read(conversions, kv_head, workspace.values);
+    tile.locate(p, task, keys.end);
+    WideStep step{p,
+                  workspace,
+                  Scoring(p, task.sequence, kv_head),
+                  keys,
+                  tile.k.prefetcher(conversions, kv_head),
+                  tile.v.prefetcher(conversions, kv_head)};
+    for (Panel* panel = panels; panel != panels + count; ++panel) {
+      // Only the keys on either side of those that every row sees pay for a mask.
+      const KeyRange any = intersect(keys, panel->seen_by_any);
+      const KeyRange all = intersect(keys, panel->seen_by_all);
+      const int first = all.empty() ? any.end : all.begin, last = all.empty() ? any.end : all.end;
+      const KeyRange parts[] = {{any.begin, first}, {first, last}, {last, any.end}};
+      for (const KeyRange& part : parts) {
+        if (!part.empty()) attend_panel(step, *panel, part);
+      }
+    }
+  }
+  for (int i = 0; i < count; ++i) finish_panel(p, panels[i], i * kPanelRows, result);
+}
