@@ -1,0 +1,47 @@
+"""The element types. A new one needs a line here and its struct in csrc/common/dtypes.h."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from ..errors import unknown
+
+
+@dataclass(frozen=True)
+class DType:
+    name: str
+    bits: int
+    torch: str
+    aliases: tuple[str, ...] = ()
+
+    @property
+    def cpp(self) -> str:
+        return self.name.upper()
+
+    @property
+    def is_fp8(self) -> bool:
+        return self.bits == 8
+
+
+DTYPES = {
+    dtype.name: dtype
+    for dtype in (
+        DType("fp16", 16, "float16", ("half", "f16")),
+        DType("bf16", 16, "bfloat16"),
+        DType("e4m3", 8, "float8_e4m3fn", ("e4m3fn", "fp8_e4m3", "fp8_e4m3fn", "float8_e4m3")),
+        DType("e5m2", 8, "float8_e5m2", ("fp8_e5m2",)),
+        DType("fp32", 32, "float32", ("float", "f32")),
+    )
+}
+FP8 = tuple(name for name, dtype in DTYPES.items() if dtype.is_fp8)
+HALVES = tuple(name for name, dtype in DTYPES.items() if dtype.bits == 16)
+
+_NAMES = {word: d.name for d in DTYPES.values() for word in (d.name, d.torch, *d.aliases)}
+
+
+def dtype_name(spelling: object) -> str:
+    """The name of a dtype given in any usual spelling, or as a ``torch.dtype``."""
+    word = str(spelling).strip().lower().removeprefix("torch.").replace("-", "_")
+    if word not in _NAMES:
+        raise unknown("dtype", str(spelling), DTYPES)
+    return _NAMES[word]

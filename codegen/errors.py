@@ -1,0 +1,21 @@
+"""How the generator reports a user's mistake, and what it passed over."""
+
+from __future__ import annotations
+
+import difflib
+import sys
+from collections.abc import Collection
+
+
+class UserError(ValueError):
+    """A mistake in what the user gave. The message is complete without a traceback."""
+
+
+def unknown(what: str, given: str, choices: Collection[str]) -> UserError:
+    nearest = difflib.get_close_matches(given.lower(), choices, n=1)
+    hint = f" (did you mean {nearest[0]}?)" if nearest else ""
+    return UserError(f"unknown {what} {given!r}{hint}: choose from {', '.join(choices)}")
+
+
+def notice(message: str) -> None:
+    print(f"notice: {message}", file=sys.stderr)

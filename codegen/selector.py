@@ -1,0 +1,119 @@
+"""The selector language: text to terms, and points back to text."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from .errors import UserError, unknown
+
+Settings = Mapping[str, str]
+
+
+@dataclass(frozen=True)
+class Term:
+    """``axis=values`` clauses. Wildcards are kept apart from the values that were spelled out."""
+
+    origin: str  # what messages call it
+    named: Mapping[str, tuple[Hashable, ...]]
+    wildcards: frozenset[str] = frozenset()
+    excludes: bool = False
+
+    def gives(self, axis: str) -> bool:
+        return axis in self.named or axis in self.wildcards
+
+    def matches(self, point: object) -> bool:
+        return all(
+            axis in self.wildcards or getattr(point, axis) in values
+            for axis, values in self.named.items()
+        )
+
+
+@dataclass(frozen=True)
+class Context:
+    """What the default of an axis may depend on."""
+
+    chosen: Mapping[str, Any]  # the values of the axes declared before it
+    term: Term
+    settings: Settings
+
+
+@dataclass(frozen=True)
+class Axis:
+    name: str
+    parse: Callable[[str], Hashable]  # gets lower case, and raises UserError
+    wildcard: tuple[Hashable, ...]
+    default: Callable[[Context], Iterable[Hashable]]
+    format: Callable[[Any], str] = str
+
+    def values(self, context: Context) -> Iterable[Hashable]:
+        term = context.term
+        if not term.gives(self.name):
+            return self.default(context)
+        every = self.wildcard if self.name in term.wildcards else ()
+        return dict.fromkeys((*term.named.get(self.name, ()), *every))
+
+    def order(self, value: Hashable) -> tuple[tuple[int, ...], int]:
+        """Numbers sort by size, and names as they are declared."""
+        text = self.format(value)
+        if text[0].isdigit():
+            return tuple(map(int, re.findall(r"\d+", text))), 0
+        return (), self.wildcard.index(value)
+
+
+def parse(text: str, axes: Sequence[Axis]) -> list[Term]:
+    terms = []
+    for part in filter(None, (" ".join(part.split()) for part in text.split(";"))):
+        origin = f"selector term {part!r}"
+        try:
+            terms.append(_parse_term(part, origin, {axis.name: axis for axis in axes}))
+        except UserError as error:
+            raise UserError(f"{origin}: {error}") from None
+    return terms
+
+
+def _parse_term(text: str, origin: str, axes: Mapping[str, Axis]) -> Term:
+    clauses = re.sub(r" ?([=,/]) ?", r"\1", text.removeprefix("!").lower()).split()
+    if not clauses:
+        raise UserError("an exclusion needs at least one axis=values clause")
+    named: dict[str, tuple[Hashable, ...]] = {}
+    wildcards = set()
+    for clause in clauses:
+        name, _, listed = clause.partition("=")
+        name, words = name.replace("-", "_"), listed.split(",")
+        if "=" in listed or not all(words):
+            raise UserError(
+                f"expected axis=value,value with a space before the next axis, got {clause!r}"
+            )
+        if name not in axes:
+            raise unknown("axis", name, axes)
+        if name in named:
+            raise UserError(f"{name} is given twice: join values with ',' and terms with ';'")
+        named[name] = tuple(axes[name].parse(word) for word in words if word != "*")
+        if "*" in words:
+            wildcards.add(name)
+    return Term(origin, named, frozenset(wildcards), excludes=text.startswith("!"))
+
+
+def expand(term: Term, axes: Sequence[Axis], settings: Settings) -> list[dict[str, Hashable]]:
+    rows: list[dict[str, Hashable]] = [{}]
+    for axis in axes:
+        rows = [
+            {**row, axis.name: value}
+            for row in rows
+            for value in axis.values(Context(row, term, settings))
+        ]
+    return rows
+
+
+def group(points: Iterable[object], axes: Sequence[Axis]) -> list[list[str]]:
+    """Cover exactly these points with a few products, each given as the values of every axis."""
+    rows = [tuple(axis.format(getattr(point, axis.name)) for axis in axes) for point in points]
+    for at in reversed(range(len(axes))):
+        merged: dict[tuple[str, ...], list[str]] = {}
+        for row in rows:
+            merged.setdefault(row[:at] + row[at + 1 :], []).append(row[at])
+        rows = [(*rest[:at], ",".join(values), *rest[at:]) for rest, values in merged.items()]
+    return [list(row) for row in rows]
