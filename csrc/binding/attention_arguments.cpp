@@ -1,0 +1,268 @@
+#include "binding/attention_arguments.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "common/sequence.h"
+
+namespace kernelcut {
+namespace {
+
+// Head dims are whole groups of this many elements, and CUDA kernels move a group at a time.
+constexpr int kGroup = 8;
+
+constexpr DLDataType kInt32{kDLInt, 32, 1};
+
+int checked_size(const Tensor& tensor, int dim) {
+  if (tensor.size(dim) >= kUnbounded) reject(tensor, "have sizes below ", kUnbounded);
+  return static_cast<int>(tensor.size(dim));
+}
+
+int checked_head_dim(const Tensor& tensor) {
+  if (tensor.size(-1) == 0 || tensor.size(-1) % kGroup != 0) {
+    reject(tensor, "have a head dim that is a positive multiple of ", kGroup);
+  }
+  return checked_size(tensor, -1);
+}
+
+TensorView rows_of(const Tensor& tensor) {
+  if (tensor.empty()) return {};
+  require_dense_rows(tensor);
+  const TensorView rows{tensor.data(), tensor.dims() == 4 ? tensor.stride(0) : 0, tensor.stride(-3),
+                        tensor.stride(-2)};
+  if (tensor.on_cpu()) return rows;
+  if ((rows.page_stride | rows.token_stride | rows.head_stride) % kGroup != 0) {
+    reject(tensor, "have strides that are multiples of ", kGroup, " elements on a GPU");
+  }
+  const int alignment = kGroup * tensor.view.dtype.bits / 8;
+  if (reinterpret_cast<uintptr_t>(rows.data) % alignment != 0) {
+    reject(tensor, "start at a multiple of ", alignment, " bytes on a GPU, not at ", rows.data);
+  }
+  return rows;
+}
+
+const int32_t* indices_of(const Tensor& tensor, const Tensor& q) {
+  if (!(tensor.view.dtype == kInt32)) reject<TypeError>(tensor, "be torch.int32");
+  require_same_device(tensor, q);
+  require_dense_rows(tensor);
+  return static_cast<const int32_t*>(tensor.data());
+}
+
+// Takes whatever broadcasts to [batch, heads], as it is stored.
+HeadScalars scalars_of(const Tensor& tensor, const Tensor& q, int batch, int heads) {
+  if (!tensor) return {};
+  HeadScalars scalars{tensor.data(), 0, 0, HeadScalars::Format::kFP32};
+  if (tensor.view.dtype == DLDataType{kDLFloat, 16, 1}) {
+    scalars.format = HeadScalars::Format::kFP16;
+  } else if (tensor.view.dtype == DLDataType{kDLBfloat, 16, 1}) {
+    scalars.format = HeadScalars::Format::kBF16;
+  } else if (!(tensor.view.dtype == DLDataType{kDLFloat, 32, 1})) {
+    reject<TypeError>(tensor, "be torch.float32, torch.float16 or torch.bfloat16");
+  }
+  require_same_device(tensor, q);
+  const auto broadcasts = [&](int dim, int size) {
+    return tensor.dims() < -dim || tensor.size(dim) == 1 || tensor.size(dim) == size;
+  };
+  if (tensor.dims() > 2 || !broadcasts(-1, heads) || !broadcasts(-2, batch)) {
+    reject(tensor, "be a scalar, or have shape [", heads, "] or [", batch, ", ", heads, "]");
+  }
+  if (tensor.dims() >= 1) scalars.head_stride = tensor.stride(-1);
+  if (tensor.dims() == 2) scalars.batch_stride = tensor.stride(0);
+  return scalars;
+}
+
+HeadScalars descale_of(const Tensor& descale, const Tensor& operand, const Tensor& q,
+                       const AttentionParams& p) {
+  if (is_fp8(operand) && !descale) {
+    fail(descale.name, " must be a tensor when ", operand.name, " is FP8 (", operand,
+         "); got None");
+  }
+  return scalars_of(descale, q, p.batch, p.kv_heads);
+}
+
+void check_operands(const AttentionArguments& a, AttentionParams& p) {
+  if (a.q.dims() != 3) reject(a.q, "have shape [tokens, heads, head dim]");
+  if (a.k.dims() != 3 && a.k.dims() != 4) {
+    reject(a.k,
+           "have shape [tokens, KV heads, head dim] or [pages, page size, KV heads, head dim]");
+  }
+  require_same_device(a.k, a.q);
+  require_same_device(a.v, a.q);
+  if (!(a.v.view.dtype == a.k.view.dtype))
+    reject<TypeError>(a.v, "have the dtype of k (", a.k, ")");
+  if (a.v.dims() != a.k.dims() ||
+      !std::equal(a.k.view.shape, a.k.view.shape + a.k.dims() - 1, a.v.view.shape)) {
+    reject(a.v, "have the shape of k (", a.k, ") in all but the head dim");
+  }
+
+  p.total_q = checked_size(a.q, 0);
+  p.heads = checked_size(a.q, 1);
+  p.head_dim_qk = checked_head_dim(a.q);
+  p.head_dim_v = checked_head_dim(a.v);
+  p.pages = a.k.dims() == 4 ? checked_size(a.k, 0) : 1;
+  p.page_size = checked_size(a.k, -3);
+  p.kv_heads = checked_size(a.k, -2);
+  if (p.heads == 0) reject(a.q, "have at least one head");
+  if (a.k.size(-1) != p.head_dim_qk) reject(a.k, "have the head dim of q, ", p.head_dim_qk);
+  if (p.kv_heads == 0 || p.heads % p.kv_heads != 0) {
+    reject(a.k, "have a number of heads that divides the ", p.heads, " heads of q");
+  }
+  p.q = rows_of(a.q);
+  p.k = rows_of(a.k);
+  p.v = rows_of(a.v);
+}
+
+void check_block_table(const AttentionArguments& a, AttentionParams& p) {
+  if (a.block_table.dims() != 2 || a.block_table.size(0) != p.batch) {
+    reject(a.block_table, "have shape [", p.batch, ", pages for each sequence]");
+  }
+  if (p.page_size == 0) reject(a.k, "have a page size of at least 1");
+  p.block_table = indices_of(a.block_table, a.q);
+  p.table_stride = a.block_table.stride(0);
+  p.table_width = checked_size(a.block_table, 1);
+  // An empty table has a null pointer, which kernels would take for the padded layout.
+  if (p.table_width == 0) p.pages = 0;
+}
+
+void check_layout(const AttentionArguments& a, AttentionParams& p) {
+  if (a.cu_seqlens_q.dims() != 1 || a.cu_seqlens_q.empty()) {
+    reject(a.cu_seqlens_q, "have shape [batch + 1]");
+  }
+  p.cu_seqlens_q = indices_of(a.cu_seqlens_q, a.q);
+  p.batch = checked_size(a.cu_seqlens_q, 0) - 1;
+
+  if (!a.cu_seqlens_k == !a.seqused_k) {
+    fail("exactly one of cu_seqlens_k and seqused_k must be given; got ",
+         a.seqused_k ? "both" : "neither");
+  }
+  if (a.cu_seqlens_k) {
+    if (a.block_table) fail("block_table must come with seqused_k; got cu_seqlens_k");
+    if (a.k.dims() != 3) reject(a.k, "have shape [tokens, KV heads, head dim] with cu_seqlens_k");
+    if (a.cu_seqlens_k.dims() != 1 || a.cu_seqlens_k.size(0) != p.batch + 1) {
+      reject(a.cu_seqlens_k, "have shape [", p.batch + 1, "], as cu_seqlens_q has");
+    }
+    p.cu_seqlens_k = indices_of(a.cu_seqlens_k, a.q);
+    return;
+  }
+
+  if (a.seqused_k.dims() != 1 || a.seqused_k.size(0) != p.batch) {
+    reject(a.seqused_k, "have shape [", p.batch, "], one length for each sequence");
+  }
+  p.seqused_k = indices_of(a.seqused_k, a.q);
+  if (a.k.dims() != 4) {
+    reject(a.k, "have shape [pages, page size, KV heads, head dim] with seqused_k",
+           a.block_table ? " and block_table" : "");
+  }
+  if (a.block_table) {
+    check_block_table(a, p);
+  } else if (p.pages != p.batch) {
+    reject(a.k, "have shape [", p.batch,
+           ", capacity, KV heads, head dim] when block_table is None");
+  }
+}
+
+int window_side(int64_t keys) {
+  return keys < 0 || keys > kUnbounded ? kUnbounded : static_cast<int>(keys);
+}
+
+void check_options(const AttentionArguments& a, AttentionParams& p) {
+  p.softmax_scale =
+      static_cast<float>(a.default_scale ? 1 / std::sqrt(p.head_dim_qk) : a.softmax_scale);
+  if (!std::isfinite(p.softmax_scale)) fail("softmax_scale must be finite; got ", a.softmax_scale);
+  p.softcap = static_cast<float>(a.softcap);
+  if (!std::isfinite(p.softcap) || p.softcap < 0) {
+    fail("softcap must be finite and positive, or 0 for none; got ", a.softcap);
+  }
+  if (a.window_left < -1 || a.window_right < -1) {
+    fail("window_size must hold two counts of keys, or -1 for no bound; got (", a.window_left, ", ",
+         a.window_right, ")");
+  }
+  p.window_left = window_side(a.window_left);
+  p.window_right = a.causal ? 0 : window_side(a.window_right);
+  if (a.num_splits < 0) fail("num_splits must be positive, or 0 for automatic; got ", a.num_splits);
+  // No GPU has use for more, and kernels may multiply it by a size.
+  p.num_splits = static_cast<int>(std::min<int64_t>(a.num_splits, 256));
+  p.lse_base2 = a.lse_base2;
+
+  p.q_descale = descale_of(a.q_descale, a.q, a.q, p);
+  p.k_descale = descale_of(a.k_descale, a.k, a.q, p);
+  p.v_descale = descale_of(a.v_descale, a.v, a.q, p);
+  for (const Tensor* per_head : {&a.alibi_slopes, &a.sinks}) {
+    if (*per_head && (per_head->dims() == 0 || per_head->size(-1) != p.heads)) {
+      reject(*per_head, "have shape [", p.heads, "] or [", p.batch, ", ", p.heads, "]");
+    }
+  }
+  p.alibi_slopes = scalars_of(a.alibi_slopes, a.q, p.batch, p.heads);
+  p.sinks = scalars_of(a.sinks, a.q, p.batch, p.heads);
+}
+
+void check_offsets(const char* name, const int32_t* offsets, int batch, int tokens) {
+  for (int i = 0; i <= batch; ++i) {
+    const int lowest = i ? offsets[i - 1] : 0;
+    if (offsets[i] < lowest || offsets[i] > tokens) {
+      fail(name, " must never fall, and stay between 0 and the ", tokens, " tokens given; got ",
+           name, "[", i, "] = ", offsets[i], " where at least ", lowest, " is needed");
+    }
+  }
+}
+
+// Only pages that some query sees must exist: engines free those that fall out of a window.
+void check_pages(const AttentionParams& p, const Sequence& s) {
+  if (s.q_len == 0) return;
+  const KeyRange keys = s.visible(p, 0, s.q_len - 1);
+  if (keys.empty()) return;
+  for (int slot = keys.begin / p.page_size; slot <= (keys.end - 1) / p.page_size; ++slot) {
+    const int page = p.block_table[s.index * p.table_stride + slot];
+    if (page < 0 || page >= p.pages) {
+      fail("block_table must name one of the ", p.pages, " pages of k wherever it is used; got ",
+           "block_table[", s.index, ", ", slot, "] = ", page);
+    }
+  }
+}
+
+// A GPU's lengths are never read back: its kernels clamp them instead.
+void check_host_lengths(const AttentionArguments& a, const AttentionParams& p) {
+  check_offsets("cu_seqlens_q", p.cu_seqlens_q, p.batch, p.total_q);
+  if (p.cu_seqlens_k) return check_offsets("cu_seqlens_k", p.cu_seqlens_k, p.batch, p.page_size);
+  const int64_t capacity = p.pages ? int64_t{p.page_size} * (a.block_table ? p.table_width : 1) : 0;
+  for (int i = 0; i < p.batch; ++i) {
+    if (p.seqused_k[i] < 0 || p.seqused_k[i] > capacity) {
+      fail("seqused_k must be between 0 and the ", capacity, " keys that ",
+           a.block_table ? "a row of block_table reaches" : "k holds for a sequence",
+           "; got seqused_k[", i, "] = ", p.seqused_k[i]);
+    }
+    if (p.block_table) check_pages(p, load_sequence(p, i));
+  }
+}
+
+}  // namespace
+
+AttentionParams check_inputs(const AttentionArguments& arguments) {
+  AttentionParams p{};
+  check_operands(arguments, p);
+  check_layout(arguments, p);
+  check_options(arguments, p);
+  if (arguments.q.on_cpu()) check_host_lengths(arguments, p);
+  return p;
+}
+
+TensorView check_output(const AttentionArguments& a, const AttentionParams& p) {
+  const Tensor& out = a.out;
+  require_same_device(out, a.q);
+  if (out.dims() != 3 || out.size(0) != p.total_q || out.size(1) != p.heads ||
+      out.size(2) != p.head_dim_v) {
+    reject(out, "have shape [", p.total_q, ", ", p.heads, ", ", p.head_dim_v, "]");
+  }
+  const TensorView rows = rows_of(out);
+  if (out.empty()) return rows;
+  if ((p.total_q > 1 && rows.token_stride < p.head_dim_v) ||
+      (p.heads > 1 && rows.head_stride < p.head_dim_v)) {
+    reject(out, "not have rows that share memory");
+  }
+  if (rows.data == p.q.data || rows.data == p.k.data || rows.data == p.v.data) {
+    reject(out, "not share memory with q, k or v");
+  }
+  return rows;
+}
+
+}  // namespace kernelcut

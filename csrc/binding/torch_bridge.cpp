@@ -1,0 +1,142 @@
+#include "binding/torch_bridge.h"
+
+#include <algorithm>
+#include <string>
+
+namespace py = pybind11;
+
+namespace kernelcut {
+namespace {
+
+py::object checked(PyObject* result) {
+  if (!result) throw py::error_already_set();
+  return py::reinterpret_steal<py::object>(result);
+}
+
+py::object interned(const char* text) { return checked(PyUnicode_InternFromString(text)); }
+
+std::string text_of(py::handle object) { return py::str(object); }
+
+}  // namespace
+
+std::ostream& operator<<(std::ostream& stream, const Tensor& tensor) {
+  const py::handle object(static_cast<PyObject*>(tensor.object));
+  return stream << text_of(object.attr("dtype")) << " of shape "
+                << text_of(py::list(object.attr("shape"))) << " and strides "
+                << text_of(py::list(object.attr("stride")())) << " on "
+                << text_of(object.attr("device"));
+}
+
+const Torch& Torch::get() {
+  // Not a guarded static: importing releases the GIL, and a second thread that then waited on the
+  // guard would deadlock. Never freed, because the interpreter is gone before statics are.
+  static const Torch* instance = nullptr;
+  if (!instance) instance = new Torch;
+  return *instance;
+}
+
+Torch::Torch()
+    : requires_grad_name_(interned("requires_grad")),
+      new_empty_name_(interned("new_empty")),
+      dtype_keyword_(py::make_tuple(interned("dtype"))) {
+  const py::module_ torch = py::module_::import("torch");
+  tensor_type_ = torch.attr("Tensor");
+  is_grad_enabled_ = torch.attr("is_grad_enabled");
+  get_num_threads_ = torch.attr("get_num_threads");
+
+  const py::object capsule = py::getattr(tensor_type_, "__dlpack_c_exchange_api__", py::none());
+  if (!PyCapsule_IsValid(capsule.ptr(), "dlpack_exchange_api")) {
+    fail<std::runtime_error>("kernelcut needs torch 2.10 or later; got torch ",
+                             text_of(torch.attr("__version__")));
+  }
+  api_ =
+      static_cast<DLPackExchangeAPI*>(PyCapsule_GetPointer(capsule.ptr(), "dlpack_exchange_api"));
+  if (api_->header.version.major != DLPACK_MAJOR_VERSION) {
+    fail<std::runtime_error>("kernelcut was built for DLPack ", DLPACK_MAJOR_VERSION,
+                             ", but this torch speaks DLPack ", api_->header.version.major);
+  }
+
+  // torch itself says how DLPack spells each declared dtype.
+  for (int i = 0; i < kDTypeCount; ++i) {
+    torch_dtypes_[i] = torch.attr(kDTypeTorchNames[i]);
+    const py::object sample =
+        torch.attr("empty")(0, py::arg("dtype") = torch_dtypes_[i], py::arg("device") = "cpu");
+    dlpack_dtypes_[i] = borrow("sample", sample).view.dtype;
+  }
+}
+
+Tensor Torch::borrow(const char* name, py::handle object) const {
+  if (!PyObject_TypeCheck(object.ptr(), reinterpret_cast<PyTypeObject*>(tensor_type_.ptr()))) {
+    fail<TypeError>(name, " must be a torch.Tensor; got ", Py_TYPE(object.ptr())->tp_name);
+  }
+  Tensor tensor{name, object.ptr()};
+  if (api_->dltensor_from_py_object_no_sync(object.ptr(), &tensor.view) != 0) {
+    const py::error_already_set cause;
+    const std::string reason = text_of(cause.value());
+    fail(name, " must be a dense tensor on the CPU or a CUDA device: ",
+         reason.substr(0, reason.find('\n')));
+  }
+  if (!tensor.on_cpu() && tensor.view.device.device_type != kDLCUDA) {
+    reject(tensor, "be on the CPU or a CUDA device");
+  }
+  if (!tensor.view.data && !tensor.empty()) reject(tensor, "have memory of its own");
+  if (tensor.view.dtype.code != kDLInt && object.attr(requires_grad_name_).ptr() == Py_True &&
+      is_grad_enabled_().ptr() == Py_True) {
+    fail(name, " requires a gradient, but kernelcut has no backward pass; call it under ",
+         "torch.no_grad() or torch.inference_mode(), or detach the tensor");
+  }
+  return tensor;
+}
+
+DType Torch::dtype_of(const Tensor& tensor) const {
+  for (int i = 0; i < kDTypeCount; ++i) {
+    if (dlpack_dtypes_[i] == tensor.view.dtype) return static_cast<DType>(i);
+  }
+  std::string known;
+  for (const py::object& dtype : torch_dtypes_)
+    known += (known.empty() ? "" : ", ") + text_of(dtype);
+  reject<TypeError>(tensor, "have one of the dtypes ", known);
+}
+
+py::object Torch::new_empty(const Tensor& like, std::initializer_list<int64_t> shape,
+                            DType dtype) const {
+  py::tuple sizes(shape.size());
+  for (size_t dim = 0; dim < shape.size(); ++dim) sizes[dim] = py::int_(shape.begin()[dim]);
+  PyObject* arguments[] = {static_cast<PyObject*>(like.object), sizes.ptr(),
+                           torch_dtypes_[static_cast<int>(dtype)].ptr()};
+  return checked(
+      PyObject_VectorcallMethod(new_empty_name_.ptr(), arguments, 2, dtype_keyword_.ptr()));
+}
+
+TorchLaunchContext::TorchLaunchContext(const Torch& torch, DLDevice where)
+    : api_(torch.api_), where_(where) {
+  if (where.device_type == kDLCPU) {
+    threads = torch.get_num_threads_().cast<int>();
+    return;
+  }
+  device = where.device_id;
+  if (api_->current_work_stream(where.device_type, device, &stream) != 0) {
+    throw py::error_already_set();
+  }
+}
+
+TorchLaunchContext::~TorchLaunchContext() {
+  for (DLManagedTensorVersioned* block : held_) block->deleter(block);
+}
+
+void* TorchLaunchContext::scratch(size_t bytes) {
+  int64_t size = static_cast<int64_t>(std::max<size_t>(bytes, 1));
+  DLTensor prototype{nullptr, where_, 1, {kDLUInt, 8, 1}, &size, nullptr, 0};
+  DLManagedTensorVersioned* block = nullptr;
+  std::string error;
+  const auto keep_error = [](void* text, const char*, const char* message) {
+    *static_cast<std::string*>(text) = message;
+  };
+  if (api_->managed_tensor_allocator(&prototype, &block, &error, keep_error) != 0) {
+    fail<std::runtime_error>("could not allocate ", bytes, " bytes of scratch memory: ", error);
+  }
+  held_.push_back(block);
+  return static_cast<char*>(block->dl_tensor.data) + block->dl_tensor.byte_offset;
+}
+
+}  // namespace kernelcut

@@ -1,0 +1,61 @@
+// All that the binding needs of torch, through DLPack's C exchange API and no torch header.
+#pragma once
+
+#include <pybind11/pybind11.h>
+
+#include <array>
+#include <initializer_list>
+#include <vector>
+
+#include "attention_tables.h"
+#include "binding/tensor.h"
+#include "common/launch.h"
+
+namespace kernelcut {
+
+// Every member needs the GIL.
+class Torch {
+ public:
+  // Imports torch on first use.
+  static const Torch& get();
+
+  // Refuses a tensor that needs a gradient while grad mode is on.
+  Tensor borrow(const char* name, pybind11::handle object) const;
+  Tensor borrow_optional(const char* name, pybind11::handle object) const {
+    return object.is_none() ? Tensor{name} : borrow(name, object);
+  }
+
+  DType dtype_of(const Tensor& tensor) const;
+
+  pybind11::object new_empty(const Tensor& like, std::initializer_list<int64_t> shape,
+                             DType dtype) const;
+
+ private:
+  friend class TorchLaunchContext;
+
+  Torch();
+
+  const DLPackExchangeAPI* api_;
+  pybind11::object tensor_type_, is_grad_enabled_, get_num_threads_;
+  pybind11::object requires_grad_name_, new_empty_name_, dtype_keyword_;
+  std::array<pybind11::object, kDTypeCount> torch_dtypes_;
+  std::array<DLDataType, kDTypeCount> dlpack_dtypes_;
+};
+
+// Construction needs the GIL; scratch() does not.
+class TorchLaunchContext final : public LaunchContext {
+ public:
+  TorchLaunchContext(const Torch& torch, DLDevice where);
+  TorchLaunchContext(const TorchLaunchContext&) = delete;
+  TorchLaunchContext& operator=(const TorchLaunchContext&) = delete;
+  ~TorchLaunchContext();
+
+  void* scratch(size_t bytes) override;
+
+ private:
+  const DLPackExchangeAPI* api_;
+  DLDevice where_;
+  std::vector<DLManagedTensorVersioned*> held_;
+};
+
+}  // namespace kernelcut

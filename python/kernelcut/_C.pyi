@@ -1,0 +1,13 @@
+from typing import Any
+
+OPS: tuple[str, ...]
+IMPLEMENTATIONS: tuple[str, ...]
+DTYPES: tuple[str, ...]
+MAX_DECODE_QUERIES: int
+
+def attention(router: object, /, *arguments: object) -> Any: ...
+def last_kernels() -> list[str]: ...
+def kernel_name(
+    op: int, implementation: int, q: int, kv: int, o: int, head_dim_qk: int, head_dim_v: int, /
+) -> str | None: ...
+def manifest_json() -> str: ...
