@@ -1,0 +1,65 @@
+import json
+import os
+
+import pytest
+
+from codegen.cli import main
+
+
+@pytest.fixture
+def program(tmp_path):
+    """Puts a shell script on the PATH of `machine`."""
+
+    def install(name, script):
+        path = tmp_path / "bin" / name
+        path.parent.mkdir(exist_ok=True)
+        path.write_text(f"#!/bin/sh\n{script}\n")
+        path.chmod(0o755)
+
+    return install
+
+
+@pytest.fixture(autouse=True)
+def machine(monkeypatch, tmp_path, program):
+    """A machine with a stand-in for nvcc, no GPU, and no build option in its environment."""
+    for name in list(os.environ):
+        if name.startswith(("KERNELCUT_", "CUDA", "TORCH_CUDA")):
+            monkeypatch.delenv(name)
+    monkeypatch.setenv("PATH", str(tmp_path / "bin"))
+    archs = " ".join(f"compute_{code}" for code in (75, 80, 86, 89, 90, 100, 120))
+    program("nvcc", f'if [ "$1" = --version ]; then echo V13.0.1; else echo {archs}; fi')
+
+
+@pytest.fixture
+def cli(capsys):
+    """Runs a command with options as flags, and gives (status, stdout, stderr)."""
+
+    def run(*command, **options):
+        status = main([*command, *(f"--{name}={value}" for name, value in options.items())])
+        return status, *capsys.readouterr()
+
+    return run
+
+
+@pytest.fixture
+def plan(cli):
+    """`plan --json`, with what went to stderr under "notices"."""
+
+    def run(select="", **options):
+        status, out, err = cli("plan", "--json", select=select, **options)
+        assert status == 0, err
+        return {**json.loads(out), "notices": err}
+
+    return run
+
+
+@pytest.fixture
+def refusal(cli):
+    """The message of a plan that must fail."""
+
+    def run(select="", **options):
+        status, out, err = cli("plan", select=select, **options)
+        assert (status, out) == (2, "")
+        return err
+
+    return run

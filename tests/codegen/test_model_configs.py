@@ -1,0 +1,124 @@
+import json
+
+import pytest
+
+DECODER = {"hidden_size": 1536, "num_attention_heads": 12, "torch_dtype": "bfloat16"}
+
+
+@pytest.fixture
+def saved(tmp_path):
+    def save(config, folder="model"):
+        path = tmp_path / folder / "config.json"
+        path.parent.mkdir(exist_ok=True)
+        path.write_text(json.dumps(config))
+        return path
+
+    return save
+
+
+def shapes(plan):
+    return {(point["q"], *point["head_dim"]) for point in plan["requested"]}
+
+
+@pytest.mark.parametrize(
+    ("config", "expected"),
+    [
+        (DECODER, {("bf16", 128, 128)}),
+        ({**DECODER, "head_dim": 256}, {("bf16", 256, 256)}),
+        ({**DECODER, "head_dim": None, "kv_lora_rank": None}, {("bf16", 128, 128)}),
+        ({**DECODER, "dtype": "float16"}, {("fp16", 128, 128)}),
+        ({**DECODER, "kv_channels": 64}, {("bf16", 64, 64)}),
+        ({**DECODER, "head_dim": 192, "v_head_dim": 128}, {("bf16", 192, 128)}),
+        ({**DECODER, "global_head_dim": 256}, {("bf16", 128, 128), ("bf16", 256, 256)}),
+        (
+            {**DECODER, "per_layer_config": {"5": {"head_dim": 64}}},
+            {("bf16", 128, 128), ("bf16", 64, 64)},
+        ),
+        ({**DECODER, "quantization_config": {"quant_method": "fp8"}}, {("bf16", 128, 128)}),
+        ({"n_embd": 640, "n_head": 8}, {("fp16", 80, 80), ("bf16", 80, 80)}),
+        (
+            {"d_model": 512, "n_heads": 8, "torch_dtype": "float32"},
+            {("fp32", 64, 64), ("fp16", 64, 64), ("bf16", 64, 64)},
+        ),
+        ({"hidden_size": 8, "dtype": "float16", "text_config": DECODER}, {("bf16", 128, 128)}),
+        ({"dtype": "float16", "text_config": {"head_dim": 96}}, {("fp16", 96, 96)}),
+    ],
+)
+def test_shapes_of_a_config(plan, saved, config, expected):
+    assert shapes(plan(model=saved(config))) == expected
+
+
+@pytest.mark.parametrize(
+    ("config", "message"),
+    [
+        ({"hidden_size": 1024}, "no num_attention_heads"),
+        ({"text_config": {"num_attention_heads": 8}, "hidden_size": 512}, "no hidden_size"),
+        ({**DECODER, "num_attention_heads": 0}, "num_attention_heads must be a positive integer"),
+        ({**DECODER, "num_attention_heads": [12, 24]}, "num_attention_heads must be"),
+        ({**DECODER, "head_dim": True}, "head_dim must be"),
+        ({**DECODER, "num_attention_heads": 7}, "not a multiple of num_attention_heads"),
+        ({**DECODER, "hidden_size": 1200}, "hidden_size / num_attention_heads is 100"),
+        ({**DECODER, "global_head_dim": 512}, "global_head_dim is 512"),
+        ({**DECODER, "head_dim": 64, "kv_lora_rank": 512}, "kv_lora_rank"),
+        ({**DECODER, "torch_dtype": "int8"}, "torch_dtype: unknown dtype"),
+        ({**DECODER, "per_layer_config": 3}, "per_layer_config"),
+        ({"text_config": "llama"}, "text_config must be an object"),
+        ([DECODER], "an object is wanted"),
+    ],
+)
+def test_what_cannot_be_read_is_refused_by_name(refusal, saved, config, message):
+    assert message in refusal(model=saved(config))
+
+
+def test_files_that_hold_no_config(refusal, tmp_path):
+    assert "cannot read" in refusal(model=tmp_path / "absent.json")
+    assert "config.json: No such file" in refusal(model=tmp_path)
+    (tmp_path / "config.json").write_text('{\n"head_dim": 64,,}')
+    assert "line 2" in refusal(model=tmp_path)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_files_as_windows_saves_them(plan, tmp_path, encoding):
+    text = json.dumps(DECODER, indent=2).replace("\n", "\r\n")
+    (tmp_path / "config.json").write_bytes(text.encode(encoding))
+    assert shapes(plan(model=tmp_path)) == {("bf16", 128, 128)}
+
+
+def test_models_and_selectors_add_up(plan, saved):
+    models = f"{saved(DECODER).parent}, {saved({**DECODER, 'head_dim': 96}, 'other')}"
+    result = plan("q=fp16 head_dim=64; !op=prefill", model=models)
+    assert shapes(result) == {("bf16", 128, 128), ("bf16", 96, 96), ("fp16", 64, 64)}
+    assert {point["op"] for point in result["requested"]} == {"decode"}
+
+
+def test_fp8_on_adds_the_combinations_that_give_the_models_dtype(plan, saved):
+    result = plan(model=saved({**DECODER, "torch_dtype": "float16"}), fp8="on")
+    assert {(p["q"], p["kv"], p["o"]) for p in result["requested"]} == {
+        ("fp16", "fp16", "fp16"),
+        ("fp16", "e4m3", "fp16"),
+        ("fp16", "e5m2", "fp16"),
+        ("e4m3", "e4m3", "fp16"),
+        ("e5m2", "e5m2", "fp16"),
+    }
+
+
+def test_a_tower_that_is_not_read_gets_a_notice(plan, saved):
+    config = {"text_config": DECODER, "vision_config": {"head_dim": 72}, "audio_config": None}
+    notices = plan(model=saved(config))["notices"]
+    assert "vision_config" in notices
+    assert "audio_config" not in notices
+
+
+def test_an_id_is_read_from_the_hub_cache(plan, refusal, monkeypatch, tmp_path):
+    from huggingface_hub import constants
+
+    repository, commit = tmp_path / "models--example--decoder", "0" * 40
+    (repository / "refs").mkdir(parents=True)
+    (repository / "refs" / "main").write_text(commit)
+    (repository / "snapshots" / commit).mkdir(parents=True)
+    (repository / "snapshots" / commit / "config.json").write_text(json.dumps(DECODER))
+    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path))
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+
+    assert shapes(plan(model="example/decoder")) == {("bf16", 128, 128)}
+    assert "Hugging Face gave no config.json" in refusal(model="example/absent")
