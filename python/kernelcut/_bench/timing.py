@@ -1,0 +1,102 @@
+"""Times contenders in turns, so that all meet the same clocks, heat and neighbours."""
+
+import statistics
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from kernelcut._bench.contenders import Contender
+from kernelcut._bench.workloads import Workload
+
+_SAMPLES_PER_TURN = 3
+_CALLS_PER_HOST_SAMPLE = 50
+# Several times any L2, and slow enough to read that the host queues the replay in the meantime.
+_FLUSH_BYTES = 512 << 20
+
+
+@dataclass
+class Timer:
+    """Runs a contender, and keeps its latest output."""
+
+    contender: Contender
+    out: Tensor
+
+    def sample(self, count: int) -> list[float]:
+        """Microseconds of `count` runs."""
+        with self.contender.context():
+            return [self._time_calls(1) for _ in range(count)]
+
+    def _time_calls(self, calls: int) -> float:
+        call = self.contender.call
+        start = time.perf_counter()
+        for _ in range(calls):
+            self.out = call()
+        return (time.perf_counter() - start) * 1e6 / calls
+
+
+class HostTimer(Timer):
+    """Times how long eager calls take to return, without waiting for the GPU."""
+
+    def sample(self, count: int) -> list[float]:
+        times = []
+        with self.contender.context():
+            for _ in range(count):
+                times.append(self._time_calls(_CALLS_PER_HOST_SAMPLE))
+                torch.cuda.synchronize()
+        return times
+
+
+class GraphTimer(Timer):
+    """Times replays of a CUDA graph, each from a cold L2."""
+
+    def __init__(self, contender: Contender, flush: Callable[[], object]) -> None:
+        self._flush = flush
+        self._graph = torch.cuda.CUDAGraph()
+        # The outer context restores the stream even if a failed capture cannot be ended.
+        same_stream = torch.cuda.stream(torch.cuda.current_stream())
+        with same_stream, contender.context(), torch.cuda.graph(self._graph):
+            out = contender.call()
+        super().__init__(contender, out.fill_(torch.nan))
+
+    def sample(self, count: int) -> list[float]:
+        event = partial(torch.cuda.Event, enable_timing=True)
+        spans = [(event(), event()) for _ in range(count)]
+        for start, end in spans:
+            self._flush()
+            start.record()
+            self._graph.replay()
+            end.record()
+        torch.cuda.synchronize()
+        return [start.elapsed_time(end) * 1e3 for start, end in spans]
+
+
+def timer_factory(workload: Workload) -> Callable[[Contender], Timer]:
+    # Flushing by writing would leave dirty lines, which the timed kernel would pay to write back.
+    ballast = torch.zeros(_FLUSH_BYTES // 4 * (workload.device == "cuda"), device=workload.device)
+
+    def make_timer(contender: Contender) -> Timer:
+        with contender.context():
+            out = contender.call()  # compiles and allocates what it needs
+        if workload.device == "cpu":
+            return Timer(contender, out)
+        torch.cuda.synchronize()
+        if workload.bound == "host":
+            return HostTimer(contender, out)
+        return GraphTimer(contender, ballast.sum)
+
+    return make_timer
+
+
+def median_times(timers: Sequence[Timer], samples: int) -> list[float]:
+    times: list[list[float]] = [[] for _ in timers]
+    for timer in timers:
+        timer.sample(1)
+    for turn, taken in enumerate(range(0, samples, _SAMPLES_PER_TURN)):
+        for place in range(len(timers)):
+            index = (turn + place) % len(timers)
+            times[index] += timers[index].sample(min(_SAMPLES_PER_TURN, samples - taken))
+    return [statistics.median(own) for own in times]

@@ -1,0 +1,144 @@
+import argparse
+import json
+import subprocess
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+import torch
+
+import kernelcut
+from kernelcut import _bench, _routing
+from kernelcut._bench import accuracy, contenders, timing
+from kernelcut._bench.contenders import Contender
+from kernelcut._bench.problem import make_problem
+from kernelcut._bench.workloads import WORKLOADS
+
+PLOT = Path(__file__).parents[2] / "benchmarks" / "plot.py"
+
+
+def shrunk(workload):
+    """The same kind of batch, small enough for a test on the CPU."""
+    queries = tuple(min(count, 40) for count in workload.queries[:3])
+    keys = tuple(min(count, 40) for count in workload.keys[:3])
+    return replace(workload, queries=queries, keys=keys, device="cpu")
+
+
+@pytest.fixture
+def bench(monkeypatch, capsys):
+    for name in ("C1", "C2"):
+        monkeypatch.setitem(WORKLOADS, name, shrunk(WORKLOADS[name]))
+
+    def run(*words):
+        parser = argparse.ArgumentParser()
+        _bench.add_arguments(parser)
+        status = _bench.run(parser.parse_args(["--workloads", "C", "--replays", "2", *words]))
+        out = capsys.readouterr().out
+        return status, json.loads(out) if "--json" in words else out
+
+    return run
+
+
+def test_work_is_counted_over_the_visible_keys():
+    assert WORKLOADS["P1"].flops == 4 * 32 * 4 * 128 * (4096 * 4097 // 2)
+    assert WORKLOADS["P6"].flops == WORKLOADS["P1"].flops * (192 + 128) // 256
+    assert WORKLOADS["P8"].flops == 8 * 32 * 4 * 128 * sum(range(8192 - 511, 8193))
+    assert WORKLOADS["D1"].kv_bytes == 1 << 30
+    assert WORKLOADS["F1"].kv_bytes == 1 << 29
+    assert WORKLOADS["F4"].keys == WORKLOADS["D4"].keys
+    assert [point.op for point in WORKLOADS["X1"].points] == ["prefill", "decode"]
+
+
+def test_pages_are_shuffled_and_not_shared():
+    problem = make_problem(replace(shrunk(WORKLOADS["D4"]), keys=(100, 16, 333)))
+    pages = torch.cat(problem.pages).tolist()
+    assert pages != sorted(pages) == list(range(7 + 1 + 21))
+
+
+class TestOnTheCpu:
+    def test_reports_ratios_to_the_peers(self, bench):
+        status, report = bench("--json")
+        assert status == 0
+        assert report["machine"]["torch"] == torch.__version__
+        prefill, decode = report["results"]
+        for result in prefill, decode:
+            (peer,) = result["peers"]
+            assert (result["status"], peer["name"], result["peer_errors"]) == ("ok", "sdpa", {})
+            assert peer["ratio"] == peer["us"] / result["us"]
+        assert prefill["read"] is None
+        assert decode["read"]["us"] > 0
+        assert decode["rate"] == pytest.approx(3 * 40 * 8 * 256 * 2 / decode["us"] / 1e3)
+
+    def test_peers_can_be_left_out(self, bench):
+        assert "sdpa" in bench()[1]
+        assert "sdpa" not in bench("--peers", "read,fa3")[1]
+
+    def test_a_wrong_output_fails_the_command(self, bench, monkeypatch):
+        right = kernelcut.flash_attn_varlen_func
+        monkeypatch.setattr(
+            kernelcut, "flash_attn_varlen_func", lambda *qkv, **rest: right(*qkv, **rest) * 1.1
+        )
+        status, text = bench()
+        assert status == 1
+        assert text.count("FAILED: out[sequence") == 2
+
+    def test_a_nan_in_any_row_is_found(self):
+        problem = make_problem(shrunk(WORKLOADS["C1"]))
+        expected, out = accuracy.expected_sample(problem), contenders.ours(problem).call()
+        assert accuracy.our_fault(expected, out) is None
+        out[min(set(range(40)) - set(expected.rows.tolist()))] = torch.nan
+        assert "NaN" in accuracy.our_fault(expected, out)
+
+    def test_failing_and_wrong_peers_are_reported_and_do_not_count(self, bench, monkeypatch):
+        def peer(problem):
+            yield Contender("raises", lambda: 1 / 0)
+            yield Contender("zeros", lambda: torch.zeros_like(problem.q))
+            raise ModuleNotFoundError("no module")
+
+        monkeypatch.setattr(contenders, "fa3", peer)
+        status, report = bench("--json")
+        result = report["results"][0]
+        assert status == 0
+        assert [peer["name"] for peer in result["peers"]] == ["sdpa"]
+        assert result["peer_errors"] == {
+            "raises": "ZeroDivisionError: division by zero",
+            "fa3": "not installed (no module)",
+            "zeros": "wrong output, with relative error 1",
+        }
+
+    def test_plot_gives_a_table_and_an_svg(self, bench, tmp_path):
+        report = bench("--json")[1]
+        results, svg = tmp_path / "results.json", tmp_path / "plot.svg"
+        results.write_text(json.dumps(report))
+        table = subprocess.check_output([sys.executable, PLOT, results, svg], text=True)
+        ratio = f"{report['results'][1]['peers'][0]['ratio']:.2f}"
+        assert table.splitlines()[3].startswith("| C2 |")
+        assert f"**{ratio}**" in table.splitlines()[3]
+        assert ratio in svg.read_text()
+
+
+def test_a_missing_kernel_is_listed_with_its_selector(bench, monkeypatch):
+    missing = _routing.Support(False, "no kernel", "some selector")
+    monkeypatch.setattr(kernelcut, "supports", lambda **point: missing)
+    status, text = bench()
+    assert status == 0
+    assert 'add the selector "op=decode q=bf16 kv=bf16 o=bf16 head_dim=128 page=16"' in text
+
+
+def test_contenders_take_turns_in_a_rotating_order():
+    order = []
+    timers = [timing.Timer(Contender(n, lambda n=n: order.append(n)), None) for n in "ab"]
+    timing.median_times(timers, 7)
+    assert "".join(order) == "ab" + "aaabbb" + "bbbaaa" + "ab"
+
+
+@pytest.mark.parametrize("words", [("--workloads", "P9"), ("--peers", "fa4"), ("--replays", "0")])
+def test_a_bad_option_is_named(bench, words):
+    with pytest.raises(ValueError, match=f"{words[0]} .*{words[1]}"):
+        bench(*words)
+
+
+def test_the_options_need_no_torch():
+    code = "import sys, kernelcut._bench; print('torch' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"
