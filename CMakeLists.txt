@@ -62,8 +62,9 @@ if("cuda" IN_LIST generated_backends)
   set(CMAKE_CUDA_ARCHITECTURES OFF)  # each source has its own -gencode flags
   set(CMAKE_CUDA_RUNTIME_LIBRARY Static)
   enable_language(CUDA)
-  file(GLOB_RECURSE cuda_sources CONFIGURE_DEPENDS csrc/cuda/*.cu)
-  set_property(SOURCE ${cuda_sources} PROPERTY COMPILE_OPTIONS ${generated_gencode})
+  file(GLOB_RECURSE cuda_sources CONFIGURE_DEPENDS csrc/cuda/*.cpp)
+  set_property(SOURCE ${cuda_sources} PROPERTY INCLUDE_DIRECTORIES
+               ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES})
   list(APPEND shared_sources ${cuda_sources})
 endif()
 

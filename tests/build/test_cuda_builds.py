@@ -1,0 +1,57 @@
+"""The CUDA kernels compile, link and import. None is run, so no GPU or driver is needed."""
+
+import os
+import re
+
+import pytest
+
+from codegen.toolchain import find_nvcc
+
+pytestmark = pytest.mark.skipif(
+    not find_nvcc() and os.environ.get("KERNELCUT_TEST_STRICT") != "1", reason="needs nvcc"
+)
+
+# The kernels of the benchmarked workloads.
+HOPPER = "q=bf16 head_dim=64,128,192/128,256; op=prefill q=e4m3 head_dim=128; "
+HOPPER += "op=decode q=bf16 kv=e4m3 head_dim=128"
+# With HOPPER, every dtype is in some unit.
+AMPERE = "q=fp16 head_dim=128; q=e5m2 o=fp16 head_dim=96"
+
+
+@pytest.fixture(scope="module")
+def install(new_install):
+    install = new_install()
+    install.environment["CUDAFLAGS"] = "-Xptxas=-v"
+    return install
+
+
+def compiled_for(log):
+    return set(re.findall(r"Compiling entry function '\w+' for '(\w+)'", log))
+
+
+def test_hopper_kernels_neither_spill_nor_serialise(install):
+    log = install.build(select=HOPPER, backends="cuda", archs="9.0")
+    manifest, _ = install.probe()
+    assert [kernel["implementation"] for kernel in manifest["kernels"]] == ["sm90"] * 10
+    assert compiled_for(log) == {"sm_90a"}
+
+    report = r"Function properties for (\w+)\n.* (\d+) bytes spill stores, (\d+) bytes spill loads"
+    spills = {name: int(stores) + int(loads) for name, stores, loads in re.findall(report, log)}
+    for kernel in manifest["kernels"]:
+        own = {name: size for name, size in spills.items() if f"{kernel['name']}_config" in name}
+        assert set(own.values()) == {0}, kernel["name"]
+    assert not re.findall(r".*(?:are serialized|Potential Performance Loss).*", log)
+
+
+def test_a_cuda_build_imports_without_a_driver_and_keeps_its_symbols_to_itself(install):
+    log = install.build(select=AMPERE, backends="cpu,cuda", archs="8.0")
+    manifest, outcomes = install.probe("decode fp16 fp16 128")
+    assert outcomes == ["decode_cpu_fp16_fp16_fp16_d128"]
+    assert [kernel["implementation"] for kernel in manifest["kernels"]].count("sm80") == 4
+    assert manifest["compilers"]["cuda"] == f"NVIDIA {find_nvcc().version}"
+    assert compiled_for(log) == {"sm_80"}
+
+    assert not re.search("libcuda|libtorch|libc10", install.run("ldd", install.extension))
+    exported = install.run("nm", "--dynamic", "--defined-only", install.extension)
+    assert "PyInit__C" in exported
+    assert not re.search("cuda|kernelcut", exported)
