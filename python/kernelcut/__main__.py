@@ -1,0 +1,3 @@
+from kernelcut._cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,44 @@
+"""The ``kernelcut`` command."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+
+from kernelcut._errors import KernelNotBuiltError
+
+# Each module has add_arguments(parser) and run(args), which returns the exit status.
+_COMMANDS = {
+    "plan": ("kernelcut._cli.plan", "show what a build would compile"),
+    "list": ("kernelcut._cli.listing", "show the kernels of this install"),
+    "verify": ("kernelcut._cli.verify", "check every built kernel against a float64 reference"),
+    "bench": ("kernelcut._bench", "time the kernels against their peers"),
+}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    words = list(sys.argv[1:] if argv is None else argv)
+    parser = argparse.ArgumentParser(prog="kernelcut")
+    commands = parser.add_subparsers(dest="command", required=True)
+    for name, (module_name, summary) in _COMMANDS.items():
+        command = commands.add_parser(name, help=summary, description=summary)
+        if words[:1] == [name]:  # the others may import torch, which takes seconds
+            module = import_module(module_name)
+            module.add_arguments(command)
+            command.set_defaults(run=module.run)
+    args = parser.parse_args(words)
+    try:
+        status: int = args.run(args)
+        sys.stdout.flush()
+    except BrokenPipeError:  # a reader such as `head` has seen enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except KeyboardInterrupt:
+        return 130
+    except (ValueError, OSError, KernelNotBuiltError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 2
+    return status

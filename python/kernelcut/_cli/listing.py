@@ -1,0 +1,36 @@
+"""``kernelcut list``: the manifest of the installed binary."""
+
+from __future__ import annotations
+
+import argparse
+import json
+from typing import Any
+
+from kernelcut._manifest import manifest
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="print the whole manifest as JSON")
+
+
+def run(args: argparse.Namespace) -> int:
+    built = manifest()
+    print(json.dumps(built) if args.json else _as_text(built))
+    return 0
+
+
+def _as_text(built: dict[str, Any]) -> str:
+    lines = ["Selected:", *(f"  {term}" for term in built["selector"].split("; ")), "", "Built:"]
+    lines += [f"  {backend} with {compiler}" for backend, compiler in built["compilers"].items()]
+    for name, target in built["targets"].items():
+        newer = " and newer" if target["ptx"] else ""
+        lines.append(f"  {name} for arch {', '.join(target['archs'])}{newer}")
+
+    kernels = built["kernels"]
+    width = max(len(kernel["name"]) for kernel in kernels)
+    lines += ["", f"Kernels, each for contiguous KV and any page size: {len(kernels)}"]
+    for kernel in kernels:
+        (lowest, _), (highest, v) = (kernel["serves"]["head_dim"][end] for end in (0, -1))
+        dims = f"head dims {lowest} to {highest}" + (f", v up to {v}" if v != highest else "")
+        lines.append(f"  {kernel['name']:{width}}  {dims}")
+    return "\n".join(lines)

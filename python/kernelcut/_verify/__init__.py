@@ -1,0 +1,1 @@
+"""Proves that an install's kernels are reachable and right."""
