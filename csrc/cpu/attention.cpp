@@ -27,7 +27,7 @@ void merge(const AttentionParams& p, int rows, const Partial& from, const Partia
   }
 }
 
-void write_rows(const AttentionParams& p, const Conversions& conversions, const Task& task,
+void write_rows(const AttentionParams& p, const Routines& routines, const Task& task,
                 const Partial& partial) {
   const Sequence& s = task.sequence;
   for (int index = 0; index < task.total_rows(); ++index) {
@@ -36,9 +36,10 @@ void write_rows(const AttentionParams& p, const Conversions& conversions, const 
     const float max = std::max(partial.max[index], sink);
     const float kept = rescaling(partial.max[index], max);
     const float sum = kept * partial.sum[index] + (sink == -kInfinity ? 0 : rescaling(sink, max));
-    const float factor = sum == 0 ? 0 : kept * p.v_descale.at(s.index, row.kv_head, 1) / sum;
-    conversions.write_out(partial.values + index * row_stride(p.head_dim_v), factor, p.head_dim_v,
-                          p.out.data, row_offset(p.out, s, row));
+    const bool empty = partial.sum[index] == 0;
+    const float factor = empty ? 0 : kept * p.v_descale.at(s.index, row.kv_head, 1) / sum;
+    routines.write_out(partial.values + index * row_stride(p.head_dim_v), factor, p.head_dim_v,
+                       p.out.data, row_offset(p.out, s, row));
     if (p.lse) {
       p.lse[int64_t{row.head} * p.total_q + s.q_start + row.query] =
           (max + std::log(sum)) * (p.lse_base2 ? kLog2E : 1);
@@ -54,9 +55,9 @@ struct Job {
 
 }  // namespace
 
-void attend(const AttentionParams& p, LaunchContext& context, const Conversions& conversions,
+void attend(const AttentionParams& p, LaunchContext& context, const Routines& routines,
             KeySplitting splitting) {
-  const Schedule schedule = make_schedule(p, context.threads, splitting);
+  const Schedule schedule = make_schedule(p, routines, context.threads, splitting);
   if (schedule.blocks.empty()) return;
 
   const size_t worker_floats = Workspace::floats(p) + Partial::floats(p, kMaxTaskRows);
@@ -79,11 +80,11 @@ void attend(const AttentionParams& p, LaunchContext& context, const Conversions&
     const auto partial = [&](int split) {
       return Partial(rows, partials + split * Partial::floats(p, rows));
     };
-    run_task(p, conversions, block.split(job.split), Workspace(p, own), partial(job.split));
+    run_task(p, routines, block.split(job.split), Workspace(p, own), partial(job.split));
     // Whichever split ends last merges them all, in an order that timing does not change.
     if (++finished_splits[job.block] < block.splits) return;
     for (int split = 1; split < block.splits; ++split) merge(p, rows, partial(split), partial(0));
-    write_rows(p, conversions, block.whole, partial(0));
+    write_rows(p, routines, block.whole, partial(0));
   });
 }
 

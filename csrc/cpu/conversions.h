@@ -9,7 +9,7 @@
 namespace kernelcut::cpu {
 
 template <class Config>
-Conversions conversions() {
+Routines conversions() {
   return {KC_FOR_ACTIVE_ISA(read_rows<typename Config::Q>),
           KC_FOR_ACTIVE_ISA(read_rows<typename Config::KV>),
           KC_FOR_ACTIVE_ISA(write_row<typename Config::O>), sizeof(typename Config::KV)};

@@ -3,11 +3,16 @@
 
 #include "cpu/conversions.h"
 
+#define KC_ISA_SOURCE "cpu/vector/bundle.h"
+#include "cpu/for_each_isa.h"
+
 namespace kernelcut::cpu {
 
 template <class Config>
 void decode(const AttentionParams& p, LaunchContext& context) {
-  attend(p, context, conversions<Config>(), KeySplitting::kAllowed);
+  Routines routines = conversions<Config>();
+  routines.bundles = KC_FOR_ACTIVE_ISA(kBundles<typename Config::KV>);
+  attend(p, context, routines, KeySplitting::kAllowed);
 }
 
 }  // namespace kernelcut::cpu

@@ -33,7 +33,7 @@ namespace kernelcut::cpu::avx2 {
 }  // namespace kernelcut::cpu::avx2
 KC_POP_TARGET
 
-KC_PUSH_TARGET("avx512f,avx512dq,avx2,fma,f16c")
+KC_PUSH_TARGET("avx512f,avx512dq,avx512bw,avx512vl,avx2,fma,f16c")
 namespace kernelcut::cpu::avx512 {
 #define KC_LANES 16
 #include KC_ISA_SOURCE

@@ -12,7 +12,8 @@ Isa widest_supported() {
 #ifdef __x86_64__
   // Every processor with AVX2 and FMA has F16C, which older compilers cannot ask about.
   if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
-    const bool avx512 = __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq");
+    const bool avx512 = __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&
+                        __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl");
     return avx512 ? Isa::kAvx512 : Isa::kAvx2;
   }
 #endif

@@ -33,13 +33,13 @@ int pieces_per_task(double piece_work, double task_work, int limit) {
   return std::clamp<double>(task_work / piece_work, 1, limit);
 }
 
-void add_blocks(const AttentionParams& p, const Sequence& s, double task_work,
+void add_blocks(const AttentionParams& p, const Sequence& s, bool wide, double task_work,
                 KeySplitting splitting, std::vector<Block>& blocks) {
   const int64_t rows = int64_t{s.q_len} * p.group();
   const KeyRange keys = s.visible(p, 0, s.q_len - 1);
   const bool may_split = splitting == KeySplitting::kAllowed;
   int task_heads = 1, task_rows = kRowGranule;
-  if (fills_lanes(p, s)) {
+  if (wide) {
     task_rows *= pieces_per_task(work(1, kRowGranule, keys), task_work, kMaxTaskRows / kRowGranule);
   } else {
     // A token's heads are usually neighbours in memory, so cut the keys before the heads.
@@ -70,7 +70,8 @@ Task Block::split(int index) const {
   return task;
 }
 
-Schedule make_schedule(const AttentionParams& p, int threads, KeySplitting splitting) {
+Schedule make_schedule(const AttentionParams& p, const Routines& routines, int threads,
+                       KeySplitting splitting) {
   std::vector<Sequence> sequences;
   double total_work = 0;
   for (int index = 0; index < p.batch; ++index) {
@@ -84,7 +85,9 @@ Schedule make_schedule(const AttentionParams& p, int threads, KeySplitting split
   const double task_work = schedule.threads == 1
                                ? total_work
                                : std::max(kMinTaskWork, total_work / (threads * kTasksPerThread));
-  for (const Sequence& s : sequences) add_blocks(p, s, task_work, splitting, schedule.blocks);
+  for (const Sequence& s : sequences) {
+    add_blocks(p, s, is_wide(p, routines, s), task_work, splitting, schedule.blocks);
+  }
   std::sort(schedule.blocks.begin(), schedule.blocks.end(), [](const Block& a, const Block& b) {
     return work(a.whole) * b.splits > work(b.whole) * a.splits;
   });

@@ -20,6 +20,6 @@ struct Schedule {
   int threads;
 };
 
-Schedule make_schedule(const AttentionParams&, int threads, KeySplitting);
+Schedule make_schedule(const AttentionParams&, const Routines&, int threads, KeySplitting);
 
 }  // namespace kernelcut::cpu

@@ -9,15 +9,15 @@
 
 namespace kernelcut::cpu {
 
-bool fills_lanes(const AttentionParams& p, const Sequence& s) {
-  return int64_t{s.q_len} * p.group() >= KC_FOR_ACTIVE_ISA(kMinWideRows);
+bool is_wide(const AttentionParams& p, const Routines& routines, const Sequence& s) {
+  return !routines.bundles || int64_t{s.q_len} * p.group() >= KC_FOR_ACTIVE_ISA(kMinWideRows);
 }
 
-void run_task(const AttentionParams& p, const Conversions& conversions, const Task& task,
+void run_task(const AttentionParams& p, const Routines& routines, const Task& task,
               const Workspace& workspace, const Partial& result) {
-  const auto kernel =
-      fills_lanes(p, task.sequence) ? KC_FOR_ACTIVE_ISA(run_wide) : KC_FOR_ACTIVE_ISA(run_narrow);
-  kernel(p, conversions, task, workspace, result);
+  const auto kernel = is_wide(p, routines, task.sequence) ? KC_FOR_ACTIVE_ISA(run_wide)
+                                                          : KC_FOR_ACTIVE_ISA(run_narrow);
+  kernel(p, routines, task, workspace, result);
 }
 
 }  // namespace kernelcut::cpu

@@ -6,16 +6,9 @@
 
 namespace kernelcut::cpu {
 
-// Key tiles start at multiples of their size, so a row's sums do not depend on its task's extent.
-inline constexpr int kTileKeys = 64;
-
 // A task's rows start at a multiple of this, which is whole panels in every instruction set.
 inline constexpr int kRowGranule = 48;
 inline constexpr int kMaxTaskRows = 4 * kRowGranule;
-
-// Floats between buffered rows: whole vectors, and an odd number of cache lines, so that a column
-// spreads over all the sets of the cache.
-KC_INLINE int row_stride(int dim) { return (ceil_div(dim, 16) | 1) * 16; }
 
 // A row is one query of one query head. The rows of a KV head are numbered query by query, so
 // that the heads that share its keys lie together.
@@ -62,7 +55,7 @@ struct Partial {
   static size_t padded(int rows) { return ceil_div(rows, 16) * 16; }
 };
 
-// A worker's buffers.
+// A worker's buffers. The narrow kernel needs only `queries`.
 struct Workspace {
   float* queries;     // [kMaxTaskRows, row_stride(head_dim_qk)]
   float* transposed;  // [kMaxTaskRows, row_stride(head_dim_v)]
@@ -70,7 +63,7 @@ struct Workspace {
   float* values;      // [kTileKeys, row_stride(head_dim_v)]
 
   // Products run over whole blocks of keys, and the scores of the excess are never used.
-  static constexpr int kSlackKeys = 16;
+  static constexpr int kSlackKeys = 8;
 
   static size_t floats(const AttentionParams& p) {
     return (kMaxTaskRows + kTileKeys + kSlackKeys) * row_stride(p.head_dim_qk) +
@@ -83,10 +76,10 @@ struct Workspace {
         values(keys + (kTileKeys + kSlackKeys) * row_stride(p.head_dim_qk)) {}
 };
 
-// Whether a sequence has rows enough to lay them across the vector lanes.
-bool fills_lanes(const AttentionParams&, const Sequence&);
+// Whether a sequence goes to the wide kernel. Its batch-mates have no say in this.
+bool is_wide(const AttentionParams&, const Routines&, const Sequence&);
 
-void run_task(const AttentionParams&, const Conversions&, const Task&, const Workspace&,
+void run_task(const AttentionParams&, const Routines&, const Task&, const Workspace&,
               const Partial& result);
 
 }  // namespace kernelcut::cpu

@@ -1,4 +1,4 @@
-// Finds a tile's K and V rows in any layout, widens them, and fetches them ahead of their use.
+// Finds the rows of q, and those of a tile of K and V in any layout.
 #pragma once
 
 #include <algorithm>
@@ -12,47 +12,26 @@ KC_INLINE KeyRange intersect(KeyRange a, KeyRange b) {
   return {begin, std::max(begin, std::min(a.end, b.end))};
 }
 
-// Asks for rows a few at a time from inside the arithmetic, so that memory is never idle.
-class Prefetcher {
- public:
-  Prefetcher(const char* data, const int64_t* rows, int count, int dim, int element_bytes)
-      : data_(data),
-        row_(rows),
-        end_(rows + count),
-        element_bytes_(element_bytes),
-        row_bytes_(dim * element_bytes) {}
-
-  KC_INLINE void fetch(int count) {
-    for (; count > 0 && row_ != end_; --count) {
-      const char* start = data_ + *row_++ * element_bytes_;
-      for (int byte = 0; byte < row_bytes_; byte += 64) __builtin_prefetch(start + byte, 0, 2);
-      __builtin_prefetch(start + row_bytes_ - 1, 0, 2);
-    }
-  }
-
- private:
-  const char* data_;
-  const int64_t *row_, *end_;
-  int element_bytes_, row_bytes_;
-};
-
 // The rows of one tile in K or in V.
 struct TileRows {
   const TensorView* tensor;
   int dim, count;
   int64_t offsets[kTileKeys];  // of KV head 0
 
-  void read(const Conversions& c, int kv_head, float* to) const {
-    c.read_kv(head_data(c, kv_head), offsets, count, dim, to, row_stride(dim));
+  RowList list(const Routines& routines, int kv_head, int skipped, int taken) const {
+    return {head_data(routines, kv_head), offsets + skipped, taken, dim};
   }
-  Prefetcher prefetcher(const Conversions& c, int kv_head) const {
-    return {head_data(c, kv_head), offsets, count, dim, c.kv_element_bytes};
+  void read(const Routines& routines, int kv_head, float* to) const {
+    routines.read_kv(list(routines, kv_head, 0, count), to);
+  }
+  Prefetcher prefetcher(const Routines& routines, int kv_head) const {
+    return {head_data(routines, kv_head), offsets, count, dim, routines.kv_element_bytes};
   }
 
  private:
-  const char* head_data(const Conversions& c, int kv_head) const {
+  const char* head_data(const Routines& routines, int kv_head) const {
     return static_cast<const char*>(tensor->data) +
-           kv_head * tensor->head_stride * c.kv_element_bytes;
+           kv_head * tensor->head_stride * routines.kv_element_bytes;
   }
 };
 
@@ -80,22 +59,13 @@ struct Tile {
 };
 
 // Widens `count` of a task's rows of q, from row `first`.
-inline void read_queries(const AttentionParams& p, const Conversions& conversions, const Task& task,
+inline void read_queries(const AttentionParams& p, const Routines& routines, const Task& task,
                          int first, int count, float* to) {
   int64_t offsets[kMaxTaskRows];
   for (int index = 0; index < count; ++index) {
     offsets[index] = row_offset(p.q, task.sequence, task_row(p, task, first + index));
   }
-  conversions.read_q(p.q.data, offsets, count, p.head_dim_qk, to, row_stride(p.head_dim_qk));
-}
-
-// Widens a tile's keys. Stale memory after them could hold subnormals, which are slow to multiply.
-inline void read_keys(const Conversions& conversions, const Tile& tile, int kv_head, float* to) {
-  tile.k.read(conversions, kv_head, to);
-  const int stride = row_stride(tile.k.dim);
-  if (tile.k.count < kTileKeys) {
-    std::fill_n(to + tile.k.count * stride, Workspace::kSlackKeys * stride, 0.0f);
-  }
+  routines.read_q({p.q.data, offsets, count, p.head_dim_qk}, to);
 }
 
 }  // namespace kernelcut::cpu

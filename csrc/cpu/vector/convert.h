@@ -4,7 +4,7 @@
 #include "cpu/vector/simd.h"
 
 using Halves = uint16_t __attribute__((vector_size(2 * kLanes)));
-using Bytes = uint8_t __attribute__((vector_size(kLanes)));
+using Bytes = int8_t __attribute__((vector_size(kLanes)));
 
 #if KC_LANES == 4
 
@@ -12,7 +12,7 @@ KC_INLINE Words load_words(const BF16* from) {
   return __builtin_convertvector(load<Halves>(from), Words);
 }
 
-KC_INLINE Halves load_halves(const void* bytes) {
+KC_INLINE Halves load_signed_bytes(const void* bytes) {
   return __builtin_convertvector(load<Bytes>(bytes), Halves);
 }
 
@@ -42,21 +42,21 @@ KC_INLINE Words load_words(const BF16* from) {
   return words;
 }
 
-KC_INLINE Halves load_halves(const void* bytes) {
+KC_INLINE Halves load_signed_bytes(const void* bytes) {
   Halves halves;
-  asm("vpmovzxbw %1, %0" : "=x"(halves) : "m"(*static_cast<const uint8_t (*)[kLanes]>(bytes)));
+  asm("vpmovsxbw %1, %0" : "=v"(halves) : "m"(*static_cast<const uint8_t (*)[kLanes]>(bytes)));
   return halves;
 }
 
 KC_INLINE Floats widen_fp16(Halves halves) {
   Floats x;
-  asm("vcvtph2ps %1, %0" : "=x"(x) : "x"(halves));
+  asm("vcvtph2ps %1, %0" : "=v"(x) : "v"(halves));
   return x;
 }
 
 KC_INLINE Halves round_to_fp16(Floats x) {
   Halves halves;
-  asm("vcvtps2ph $0, %1, %0" : "=x"(halves) : "x"(x));
+  asm("vcvtps2ph $0, %1, %0" : "=v"(halves) : "v"(x));
   return halves;
 }
 
@@ -65,13 +65,13 @@ KC_INLINE Halves round_to_fp16(Floats x) {
 KC_INLINE Floats widen(const FP32* from) { return load(from); }
 KC_INLINE Floats widen(const BF16* from) { return Floats(load_words(from) << 16); }
 KC_INLINE Floats widen(const FP16* from) { return widen_fp16(load<Halves>(from)); }
-KC_INLINE Floats widen(const E5M2* from) { return widen_fp16(load_halves(from) << 8); }
+KC_INLINE Floats widen(const E5M2* from) { return widen_fp16(load_signed_bytes(from) << 8); }
 
 KC_INLINE Floats widen(const E4M3* from) {
-  const Halves bits = load_halves(from) << 7;
-  // Adding bit 14 to itself moves the sign up. Only NaN, all ones, carries into the place it left.
-  const Halves nan = ((bits & 0x3f80) + 0x80) & 0x4000;
-  return widen_fp16((bits + (bits & 0x4000)) | nan) * 256.0f;
+  const Halves bits = load_signed_bytes(from) << 7;
+  // Bit 14, the top of fp16's exponent, now holds a copy of the sign. It must be set for NaN alone,
+  // which is all ones below it, and so the only value whose increment flips it.
+  return widen_fp16(bits ^ ((bits + 0x80) & 0x4000)) * 256.0f;
 }
 
 KC_INLINE Floats round_to(FP32, Floats x) { return x; }
@@ -86,18 +86,19 @@ KC_INLINE Halves round_to(BF16, Floats x) {
 inline constexpr int kTailElements = 8 % kLanes;
 
 template <class T>
-void read_rows(const void* data, const int64_t* rows, int count, int dim, float* to,
-               int to_stride) {
-  for (int row = 0; row < count; ++row, to += to_stride) {
-    const T* from = static_cast<const T*>(data) + rows[row];
+KC_INLINE Floats widen_tail(const T* from) {
+  T padded[kLanes] = {};
+  memcpy(padded, from, kTailElements * sizeof(T));
+  return widen(padded);
+}
+
+template <class T>
+void read_rows(RowList rows, float* to) {
+  for (int row = 0; row < rows.count; ++row, to += row_stride(rows.dim)) {
+    const T* from = static_cast<const T*>(rows.data) + rows.offsets[row];
     int d = 0;
-    KC_PRAGMA(GCC unroll 4)
-    for (; d + kLanes <= dim; d += kLanes) store(to + d, widen(from + d));
-    if (kTailElements && d < dim) {
-      T tail[kLanes] = {};
-      memcpy(tail, from + d, kTailElements * sizeof(T));
-      store(to + d, widen(tail));
-    }
+    for (; d + kLanes <= rows.dim; d += kLanes) store(to + d, widen(from + d));
+    if (kTailElements && d < rows.dim) store(to + d, widen_tail(from + d));
   }
 }
 

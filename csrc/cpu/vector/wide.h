@@ -7,7 +7,7 @@ inline constexpr int kMinWideRows = 2 * kLanes;
 inline constexpr int kPanelVectors = 3;
 inline constexpr int kPanelRows = kPanelVectors * kLanes;
 inline constexpr int kBlock = kLanes == 16 ? 8 : 4;
-static_assert(kRowGranule % kPanelRows == 0);
+static_assert(kRowGranule % kPanelRows == 0 && kBlock <= Workspace::kSlackKeys);
 
 struct Panel {
   Floats max[kPanelVectors], sum[kPanelVectors], slope[kPanelVectors];
@@ -38,7 +38,7 @@ __attribute__((noinline)) void panel_dots(const Panel& panel, const float* keys,
                                           float* dots, Prefetcher& prefetcher) {
   const int stride = row_stride(dim);
   for (int key = 0; key < count; key += kBlock) {
-    prefetcher.fetch(1);
+    prefetcher.fetch_row();
     Floats sums[kBlock][Vectors] = {};
     const float *a = keys + key * stride, *b = panel.queries;
     KC_PRAGMA(GCC unroll 2)
@@ -86,7 +86,7 @@ __attribute__((noinline)) void panel_values(const Panel& panel, const float* wei
                                             KeyRange keys, int dim, Prefetcher& prefetcher) {
   const int stride = row_stride(dim);
   for (int d = 0; d < dim; d += kBlock) {
-    prefetcher.fetch(1);
+    prefetcher.fetch_row();
     Floats sums[kBlock][Vectors] = {};
     const float *a = values + d, *b = weights;
     KC_PRAGMA(GCC unroll 2)
@@ -145,7 +145,7 @@ void attend_panel(WideStep& step, Panel& panel, KeyRange keys) {
                                           dim_v, step.next_values);
 }
 
-inline void start_panel(const AttentionParams& p, const Conversions& conversions, const Task& task,
+inline void start_panel(const AttentionParams& p, const Routines& routines, const Task& task,
                         const Workspace& workspace, int first, Panel& panel) {
   const Sequence& s = task.sequence;
   panel.rows = std::min(kPanelRows, task.rows - first);
@@ -168,7 +168,7 @@ inline void start_panel(const AttentionParams& p, const Conversions& conversions
   panel.queries = workspace.queries + first * stride;
   panel.values = workspace.transposed + first * row_stride(p.head_dim_v);
   std::fill_n(panel.values, kPanelRows * row_stride(p.head_dim_v), 0.0f);
-  read_queries(p, conversions, task, first, panel.rows, workspace.keys);
+  read_queries(p, routines, task, first, panel.rows, workspace.keys);
   std::fill(workspace.keys + panel.rows * stride, workspace.keys + kPanelRows * stride, 0.0f);
   transpose(workspace.keys, stride, panel.rows, p.head_dim_qk, panel.queries, kPanelRows);
 }
@@ -182,25 +182,28 @@ inline void finish_panel(const AttentionParams& p, const Panel& panel, int first
   memcpy(result.sum + first, panel.sum, panel.rows * sizeof(float));
 }
 
-inline void run_wide(const AttentionParams& p, const Conversions& conversions, const Task& task,
+inline void run_wide(const AttentionParams& p, const Routines& routines, const Task& task,
                      const Workspace& workspace, const Partial& result) {
   const int kv_head = task.first_kv_head, count = ceil_div(task.rows, kPanelRows);
   Panel panels[kMaxTaskRows / kPanelRows];
   for (int i = 0; i < count; ++i) {
-    start_panel(p, conversions, task, workspace, i * kPanelRows, panels[i]);
+    start_panel(p, routines, task, workspace, i * kPanelRows, panels[i]);
   }
+  const int stride = row_stride(p.head_dim_qk);
   Tile tile;
   for (tile.locate(p, task, task.keys.begin); !tile.keys.empty();) {
     const KeyRange keys = tile.keys;
-    read_keys(conversions, tile, kv_head, workspace.keys);
-    tile.v.read(conversions, kv_head, workspace.values);
+    tile.k.read(routines, kv_head, workspace.keys);
+    // Stale memory after the keys could hold subnormals, which are slow to multiply.
+    std::fill_n(workspace.keys + tile.k.count * stride, kBlock * stride, 0.0f);
+    tile.v.read(routines, kv_head, workspace.values);
     tile.locate(p, task, keys.end);
     WideStep step{p,
                   workspace,
                   Scoring(p, task.sequence, kv_head),
                   keys,
-                  tile.k.prefetcher(conversions, kv_head),
-                  tile.v.prefetcher(conversions, kv_head)};
+                  tile.k.prefetcher(routines, kv_head),
+                  tile.v.prefetcher(routines, kv_head)};
     for (Panel* panel = panels; panel != panels + count; ++panel) {
       // Only the keys on either side of those that every row sees pay for a mask.
       const KeyRange any = intersect(keys, panel->seen_by_any);
