@@ -47,11 +47,17 @@ KC_INLINE float to_float(FP32 x) { return x.value; }
 KC_INLINE float to_float(BF16 x) { return float_from_bits(uint32_t{x.bits} << 16); }
 
 KC_INLINE float to_float(FP16 x) {
+#ifdef __CUDA_ARCH__
+  float value;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(x.bits));
+  return value;
+#else
   const uint32_t magnitude = x.bits & 0x7fffu;
   const uint32_t rebias = magnitude >= 0x7c00u ? 0x70000000u : 0x38000000u;
   const float value = magnitude < 0x400u ? static_cast<float>(magnitude) * 0x1p-24f
                                          : float_from_bits((magnitude << 13) + rebias);
   return x.bits & 0x8000u ? -value : value;
+#endif
 }
 
 KC_INLINE float to_float(E5M2 x) { return to_float(FP16{static_cast<uint16_t>(x.bits << 8)}); }

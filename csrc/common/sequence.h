@@ -35,6 +35,8 @@ struct Sequence {
     return {begin, clamp_to(position(last) + p.window_right + 1, begin, k_len)};
   }
 
+  KC_INLINE KeyRange used_keys(const AttentionParams& p) const { return visible(p, 0, q_len - 1); }
+
   KC_INLINE bool served_by(const AttentionParams& p) const {
     return p.min_queries <= q_len && q_len <= p.max_queries;
   }

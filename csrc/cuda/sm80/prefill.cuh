@@ -1,0 +1,129 @@
+// Prefill on mma.sync. A block takes a run of packed rows through all their keys, loading V while
+// it works on K and the next K while it works on V.
+#pragma once
+
+#include <utility>
+
+#include "cuda/runtime.h"
+#include "cuda/warp_products.cuh"
+
+namespace kernelcut::sm80 {
+
+using namespace cuda;
+
+template <class Config>
+struct PrefillShape {
+  using Products = WarpProducts<Config>;
+  static constexpr int kRows = 16 * Config::kRowTiles * Config::kWarps;
+  static constexpr int kQueryBytes = kRows * Config::kHeadDimQK * 2;
+  static constexpr int kSharedBytes =
+      Products::KeyTile::kBytes + Products::ValueTile::kBytes + kQueryBytes;
+  static_assert(kSharedBytes <= 99 * 1024, "sm86, sm89 and sm120 give a block 99 KB");
+
+  // Numbering row blocks from here leaves every sequence room for its own, with no prefix sum.
+  KC_INLINE static int first_block(int sequence, int q_start, int group) {
+    return int64_t{q_start} * group / kRows + sequence;
+  }
+};
+
+template <class Config>
+KC_DEVICE Sequence sequence_of_block(const KernelParams& p, int block) {
+  int low = 0;
+  for (int count = p.batch; count > 1;) {
+    const int stride = ceil_div(count, 32), probe = low + lane_index() * stride;
+    const bool before =
+        probe < low + count && PrefillShape<Config>::first_block(probe, p.cu_seqlens_q[probe],
+                                                                 p.by_group.value()) <= block;
+    const int skipped = stride * max(0, __popc(__ballot_sync(kAllLanes, before)) - 1);
+    low += skipped;
+    count = min(stride, count - skipped);
+  }
+  return load_sequence(p, low);
+}
+
+template <class Config, size_t... kTile>
+KC_DEVICE void prefill_block(const KernelParams& p, const HeadGroup& group, int block_row,
+                             std::index_sequence<kTile...>) {
+  using Shape = PrefillShape<Config>;
+  using Products = WarpProducts<Config>;
+  using KeyTile = typename Products::KeyTile;
+  using ValueTile = typename Products::ValueTile;
+  using KV = typename Config::KV;
+  constexpr int kRowTiles = Config::kRowTiles, kKeys = Config::kBlockKeys;
+  constexpr int kWarpKeys = kKeys / Config::kWarps;
+
+  extern __shared__ __align__(128) uint4 tiles[];
+  const int warp = warp_index();
+  const uint32_t k_tile = shared_address(tiles), v_tile = k_tile + KeyTile::kBytes;
+  auto* queries = reinterpret_cast<typename Products::Queries*>(
+                      tiles + (KeyTile::kBytes + ValueTile::kBytes) / 16) +
+                  warp * kRowTiles;
+
+  const int first_row = block_row + 16 * kRowTiles * warp;
+  const KeyRange keys = group.visible(p, block_row, Shape::kRows);
+  const int lane_key = warp * kWarpKeys + lane_index() % kWarpKeys;
+  int first_key = (keys.begin / kKeys + key_tiles<kKeys>(keys) - 1) * kKeys;
+  int page = group.key_page(p, first_key + lane_key, keys);
+  const auto load = [&](auto tile, uint32_t address, const TensorView& tensor, int key, int dims) {
+    gather_rows<decltype(tile), kWarpKeys>(address, warp * kWarpKeys,
+                                           group.key_row<KV>(p, tensor, page, key + lane_key), dims,
+                                           p.narrow_kv);
+    commit_copies();
+  };
+
+  load(KeyTile{}, k_tile, p.k, first_key, p.head_dim_qk);
+  (queries[kTile].load(p, group, first_row + 16 * kTile), ...);
+
+  Softmax softmax[] = {Softmax(p, group, first_row + 16 * kTile)...};
+  typename Products::Output output[kRowTiles];
+  for (bool more = true; more; first_key -= kKeys) {
+    more = first_key > keys.begin;
+    wait_copies<0>();
+    __syncthreads();
+    load(ValueTile{}, v_tile, p.v, first_key, p.head_dim_v);
+    page = group.key_page(p, first_key - kKeys + lane_key, keys);
+    float s[kRowTiles][Products::kScores];
+    Products::score(s, queries, k_tile);
+
+    wait_copies<0>();
+    __syncthreads();
+    if (more) load(KeyTile{}, k_tile, p.k, first_key - kKeys, p.head_dim_qk);
+#pragma unroll
+    for (int tile = 0; tile < kRowTiles; ++tile) {
+      float correction[2];
+      if (softmax[tile].weigh(p, group, first_row + 16 * tile, first_key, s[tile], correction)) {
+        scale_rows(output[tile].values, correction);
+      }
+    }
+    Products::accumulate(output, s, v_tile);
+  }
+
+  const uint32_t suspects[] = {
+      store_output<Config>(p, group, first_row + 16 * kTile, output[kTile], softmax[kTile])...};
+  (repair_output<Config>(p, group, first_row + 16 * kTile, suspects[kTile], softmax[kTile]), ...);
+}
+
+template <class Config>
+__global__ void __launch_bounds__(32 * Config::kWarps)
+    prefill_kernel(const __grid_constant__ KernelParams p) {
+  using Shape = PrefillShape<Config>;
+  const int index = gridDim.x - 1 - blockIdx.x;  // late rows see the most keys, so they go first
+  const int block = index / p.kv_heads;
+  const HeadGroup group = {sequence_of_block<Config>(p, block), index % p.kv_heads};
+  const Sequence& sequence = group.sequence;
+  const int block_row =
+      (block - Shape::first_block(sequence.index, sequence.q_start, p.by_group.value())) *
+      Shape::kRows;
+  if (!sequence.served_by(p) || block_row < 0 || block_row >= group.rows(p)) return;
+  prefill_block<Config>(p, group, block_row, std::make_index_sequence<Config::kRowTiles>{});
+}
+
+template <class Config>
+void prefill(const AttentionParams& p, LaunchContext& context) {
+  using Shape = PrefillShape<Config>;
+  static Kernel kernel(prefill_kernel<Config>, 32 * Config::kWarps, Shape::kSharedBytes);
+  const int64_t row_blocks = Shape::first_block(p.batch, p.total_q, p.group());
+  kernel.launch(context, row_blocks * p.kv_heads, Start::kInOrder, KernelParams::of<Config>(p));
+}
+
+}  // namespace kernelcut::sm80
