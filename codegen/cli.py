@@ -56,7 +56,7 @@ def _run_generate(args: argparse.Namespace) -> int:
     from . import writer  # planning alone has no need of jinja2
 
     plan = _plan(args, args.nvcc)
-    compilers = {"cpu": args.cxx_version}
+    compilers = {"c++": args.cxx_version}
     if plan.options.nvcc:
         compilers["cuda"] = f"NVIDIA {plan.options.nvcc.version}"
     writer.write(writer.render(plan, compilers), args.out)
