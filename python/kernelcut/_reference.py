@@ -112,7 +112,7 @@ def attention(
     """
     q_starts = cu_seqlens_q.tolist()
     batch, heads, kv_heads = len(q_starts) - 1, q.shape[1], k.shape[-2]
-    left, right = (math.inf if side < 0 else side for side in window_size or (-1, -1))
+    left, right = (math.inf if side < 0 else float(side) for side in window_size or (-1, -1))
     out_dtype = out.dtype if out is not None else torch.bfloat16 if _is_fp8(q) else q.dtype
     weight_format = torch.finfo(torch.float16 if _is_fp8(v) else v.dtype)
     rules = _Rules(
@@ -153,7 +153,7 @@ def attention(
                     _scaled(grouped.permute(1, 2, 0, 3), q_scales[s]),
                     _scaled(_gather(k, at).transpose(0, 1), k_scales[s]),
                     _scaled(_gather(v, at).transpose(0, 1), v_scales[s]),
-                    keys - (indices + to_position)[:, None],
+                    (keys - (indices + to_position)[:, None]).double(),
                     slopes[s],
                     sinks[s],
                     rules,

@@ -1,0 +1,155 @@
+"""Dispatch coverage: the manifest, the tables and the errors tell one story."""
+
+import pickle
+
+import pytest
+import torch
+from attention_helpers import random_call, run
+
+import kernelcut
+from kernelcut import _C, _routing
+from kernelcut._devices import Device, local_implementations
+from kernelcut._manifest import point_of
+from kernelcut._verify import coverage
+from kernelcut.codegen import report
+from kernelcut.codegen.archs import Arch
+from kernelcut.codegen.attention import FAMILY
+from kernelcut.codegen.options import Options
+from kernelcut.codegen.plan import make_plan
+
+DEVICES = local_implementations()
+KERNELS = [kernel for kernel in coverage.built_kernels() if kernel.implementation in DEVICES]
+
+
+@pytest.mark.parametrize("kernel", KERNELS, ids=lambda kernel: kernel.name)
+def test_kernel_is_reached_and_right(kernel):
+    outcome = coverage.check_kernel(kernel, DEVICES[kernel.implementation])
+    assert outcome.status == "passed", "\n".join(outcome.problems)
+
+
+def test_unserved_points_raise_with_their_selector(implementation, device):
+    outcome = coverage.check_misses(implementation, device)
+    assert outcome.status == "passed", "\n".join(outcome.problems)
+
+
+def test_supports_agrees_with_the_manifest(implementation, device):
+    kernels = kernelcut.manifest()["kernels"]
+    names = {kernel["name"] for kernel in kernels}
+    backend = torch.device(device).type
+    for point in FAMILY.points(page=16):
+        answer = kernelcut.supports(**FAMILY.fields(point), device=device)
+        name = FAMILY.kernel_name(point, implementation)
+        if rule := FAMILY.refusal(point, backend):
+            assert not answer and answer.select is None and rule.name in answer.reason
+        elif name in names:
+            assert answer and answer.select is None and name in answer.reason
+        else:
+            assert not answer and answer.select == FAMILY.selector([point])
+
+
+def test_supports_takes_torch_values(device):
+    for point in map(point_of, kernelcut.manifest()["requested"]):
+        if point.dtypes == ("bf16",) * 3:
+            arguments = {"op": point.op, "head_dim": point.head_dim, "page": point.page}
+            assert kernelcut.supports(q=torch.bfloat16, device=torch.device(device), **arguments)
+    assert "multiples of 8" in kernelcut.supports(q=torch.bfloat16, head_dim=100).reason
+    with pytest.raises(ValueError, match="int8"):
+        kernelcut.supports(q=torch.int8, head_dim=64)
+    with pytest.raises(ValueError, match="device must be one of cpu, cuda; got 'mps'"):
+        kernelcut.supports(q="bf16", head_dim=64, device="mps")
+
+
+@pytest.mark.parametrize(
+    ("queries", "splits", "ops"),
+    [
+        ([1, 8, 0], 0, ["decode"]),
+        ([9], 0, ["prefill"]),
+        ([40, 40, 20], 0, ["prefill"]),
+        ([40, 40, 20], 1, ["prefill", "decode"]),
+        ([40, 1, 40], 0, ["prefill", "decode"]),
+    ],
+    ids=str,
+)
+def test_query_counts_pick_the_ops(implementation, device, queries, splits, ops):
+    for op in ops:
+        run(random_call(device, [(1 if op == "decode" else 9, 50)]))  # skips if not built
+    run(random_call(device, [(count, 50) for count in queries], num_splits=splits))
+    assert _C.last_kernels() == [f"{op}_{implementation}_bf16_bf16_bf16_d128" for op in ops]
+
+
+def test_the_error_survives_pickling():
+    error = pickle.loads(pickle.dumps(kernelcut.KernelNotBuiltError("what to run", "q=fp16")))
+    assert isinstance(error, kernelcut.KernelNotBuiltError) and isinstance(error, RuntimeError)
+    assert (str(error), error.select) == ("what to run", "q=fp16")
+
+
+def test_the_manifest_is_the_callers_own():
+    kernelcut.manifest()["kernels"].clear()
+    assert kernelcut.manifest()["kernels"]
+
+
+def test_use_backend(device):
+    call = random_call(device)
+    with kernelcut.use_backend(torch.device(device).type.upper()):
+        run(call)
+    with pytest.raises(ValueError, match="one of cpu, cuda; got 'metal'"):
+        kernelcut.use_backend("metal")
+
+
+def test_use_backend_never_falls_back():
+    if "cuda" not in kernelcut.manifest()["options"]["backends"]:
+        with pytest.raises(kernelcut.KernelNotBuiltError, match=r"backends=cpu,cuda"):
+            kernelcut.use_backend("cuda")
+        return
+    with kernelcut.use_backend("cuda"):
+        assert not kernelcut.supports(q="bf16", head_dim=128, device="cpu")
+        with pytest.raises(ValueError, match="asks for the cuda backend, but q is on cpu"):
+            run(random_call("cpu"))
+
+
+@pytest.mark.parametrize(
+    ("value", "message"),
+    [
+        (" CUDA ", "KERNELCUT_BACKEND asks for the cuda backend, but q is on cpu"),
+        ("gpu", "KERNELCUT_BACKEND must be one of cpu, cuda; got 'gpu'"),
+    ],
+)
+def test_backend_variable(monkeypatch, value, message):
+    monkeypatch.setenv("KERNELCUT_BACKEND", value)
+    with _routing._routed(_routing.Router()), pytest.raises(ValueError, match=message):
+        run(random_call("cpu"))
+
+
+def manifest_for(*archs):
+    options = Options("q=bf16 head_dim=128", ("cpu", "cuda"), tuple(Arch(*a) for a in archs))
+    return report.contents(make_plan(FAMILY, options))
+
+
+@pytest.mark.parametrize(
+    ("archs", "gpu_arch", "implementations"),
+    [
+        ([(8, 0), (9, 0)], (9, 0), ["sm90", "sm80"]),
+        ([(8, 0), (9, 0)], (8, 6), ["sm80"]),
+        ([(8, 0), (9, 0)], (12, 0), ["sm80"]),
+        ([(8, 0)], (9, 0), ["sm80"]),
+        ([(9, 0)], (9, 0), ["sm90"]),
+        ([(9, 0)], (8, 0), []),
+        ([(9, 0)], (10, 0), []),
+        ([(8, 9)], (8, 6), []),
+        ([(9, 0), (10, 0)], (9, 0), ["sm90"]),
+    ],
+    ids=str,
+)
+def test_which_implementations_a_gpu_runs(archs, gpu_arch, implementations):
+    assert Device("cuda", Arch(*gpu_arch)).implementations(manifest_for(*archs)) == implementations
+
+
+def test_a_build_for_another_gpu_names_both_archs(monkeypatch):
+    monkeypatch.setattr(_routing, "_built", lambda: manifest_for((9, 0)))
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda ordinal: (8, 6))
+    router = _routing.Router("cuda")
+    assert router[0] is None
+    with pytest.raises(kernelcut.KernelNotBuiltError) as caught:
+        router.raise_miss(0, "decode", "bf16", "bf16", "bf16", (128, 128), 16)
+    assert "arch is 8.6, and this install was built for 9.0" in str(caught.value)
+    assert "-Ckernelcut.archs='9.0;8.6'" in str(caught.value)
