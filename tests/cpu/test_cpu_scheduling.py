@@ -1,0 +1,78 @@
+"""The ways in which a call is cut into tasks and shared among threads."""
+
+import multiprocessing
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy
+import pytest
+
+from kernelcut import _reference, flash_attn_varlen_func
+from kernelcut._verify.calls import Scenario, make_call
+
+FP32 = ("fp32", "fp32", "fp32")
+MIXED = ((230, 400), (1, 1500), (8, 700), (3, 2), (1, 0))
+
+
+def fp32_call(lengths=MIXED, head_dim=128, **options):
+    """fp32 shows a change in the order of a sum, which 16 bits would mostly round away."""
+    return make_call(Scenario(tuple(lengths), **options), FP32, (head_dim, head_dim), "cpu", 0)
+
+
+def result_of(call, **changes):
+    """out and the LSE, as one array that holds only the rows of the sequences."""
+    out, lse = flash_attn_varlen_func(**call | {"out": None} | changes)
+    used = int(call["cu_seqlens_q"][-1])
+    return numpy.concatenate([out.numpy()[:used], lse.numpy().T[:used, :, None]], axis=-1)
+
+
+def assert_right(call):
+    wrong = _reference.compare(_reference.attention(**call), *flash_attn_varlen_func(**call))
+    assert not wrong, wrong[0]
+
+
+@pytest.mark.parametrize("threads", [1, 2, 7])
+@pytest.mark.parametrize("splits", [0, 5])
+def test_any_thread_count_is_right(device, set_threads, threads, splits):
+    call = fp32_call() | {"num_splits": splits}
+    set_threads(threads)
+    assert_right(call)
+
+
+@pytest.mark.parametrize("window", [(-1, 0), (100, 7)])
+def test_one_split_gives_the_same_bits_on_any_thread_count(device, set_threads, window):
+    call, results = fp32_call(), []
+    for threads in (1, 2, 7, 32):
+        set_threads(threads)
+        results.append(result_of(call, num_splits=1, causal=False, window_size=window))
+    for result in results[1:]:
+        numpy.testing.assert_array_equal(result, results[0])
+
+
+@pytest.mark.parametrize("group", [1, 2, 3, 7])
+@pytest.mark.parametrize("head_dim", [104, 112, 128])
+def test_row_counts_around_every_vector_and_panel(device, group, head_dim):
+    lengths = [(queries, queries + 61) for queries in (*range(1, 18), 24, 25, 32, 33, 48, 49, 193)]
+    assert_right(fp32_call(lengths, head_dim, heads=(2 * group, 2)))
+
+
+def test_callers_on_several_threads_each_get_a_team(device, set_threads):
+    set_threads(3)
+    call = fp32_call()
+    wanted = result_of(call)
+    with ThreadPoolExecutor(4) as pool:
+        for result in pool.map(result_of, [call] * 12):
+            numpy.testing.assert_array_equal(result, wanted)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_a_forked_child_can_use_threads(device, set_threads):
+    set_threads(3)
+    call = fp32_call()
+    wanted = result_of(call)
+    child = multiprocessing.get_context("fork").Process(
+        target=lambda: numpy.testing.assert_array_equal(result_of(call), wanted)
+    )
+    child.start()
+    child.join(60)
+    child.kill()
+    assert child.exitcode == 0
