@@ -23,7 +23,7 @@ def _cells(result: Json) -> list[str]:
         result["workload"],
         result["title"],
         f"{result['us']:,.1f}",
-        f"{result['rate']:.3g} {result['rate_unit']}" if result["rate"] else "",
+        f"{result['rate']:.4g} {result['rate_unit']}" if result["rate"] else "",
         f"{best['name']}: {best['us']:,.1f}" if best else "",
         f"**{best['ratio']:.2f}**" if best else "",
         ", ".join(f"{peer['name']} {peer['ratio']:.2f}" for peer in result["peers"][1:]),

@@ -1,5 +1,6 @@
 import argparse
 import json
+import os
 import subprocess
 import sys
 from dataclasses import replace
@@ -56,6 +57,11 @@ def test_pages_are_shuffled_and_not_shared():
     assert pages != sorted(pages) == list(range(7 + 1 + 21))
 
 
+@pytest.mark.skipif(
+    os.environ.get("KERNELCUT_TEST_STRICT") != "1"
+    and not kernelcut.supports(q="bf16", head_dim=128, device="cpu"),
+    reason="not built: q=bf16 head_dim=128",
+)
 class TestOnTheCpu:
     def test_reports_ratios_to_the_peers(self, bench):
         status, report = bench("--json")

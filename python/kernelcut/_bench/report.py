@@ -40,7 +40,7 @@ class Report:
 def _result_lines(result: Result) -> list[str]:
     lines = [f"{result.workload}  {result.title}"]
     if result.us is not None:
-        rate = f"{result.rate:.3g} {result.rate_unit}" if result.rate else ""
+        rate = f"{result.rate:.4g} {result.rate_unit}" if result.rate else ""
         lines.append(f"    {'kernelcut':<24}{result.us:>11,.1f} us  {rate}")
     for timing in [*result.peers, *filter(None, [result.read])]:
         best = "  best peer" if timing in result.peers[:1] else ""
