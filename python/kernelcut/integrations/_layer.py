@@ -1,0 +1,214 @@
+"""The attention and mask functions that transformers calls."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils.weak import WeakTensorKeyDictionary
+from transformers.masking_utils import sdpa_mask
+
+from kernelcut import flash_attn_varlen_func
+from kernelcut.integrations._mask_runs import Runs, find_runs
+
+# Additive masks hide a key with -inf, the dtype's minimum or, in older models, this.
+_HIDDEN = -1e4
+
+_UNSUPPORTED = {
+    "position_bias": "bias on the scores",
+    "head_mask": "mask on heads",
+    "indices": "sparse attention",
+    "block_indices": "sparse attention",
+}
+
+
+@dataclass
+class _Analysis:
+    """What the layers of one forward pass share about a mask."""
+
+    runs: Runs
+    packing: tuple[Tensor, Tensor] | None  # held, so that its ids stay its own
+    tables: dict[tuple[int, int], Tensor] = field(default_factory=dict)
+
+
+# Only for the masks of make_mask: a caller's own may be changed in place between passes.
+_analyses = WeakTensorKeyDictionary()  # type: ignore[no-untyped-call]
+
+
+def make_mask(
+    *, q_length: int, kv_length: int, allow_is_causal_skip: bool = True, **options: Any
+) -> Tensor | None:
+    """SDPA's mask, except that None never stands for a causal mask aligned top-left."""
+    mask = sdpa_mask(
+        q_length=q_length,
+        kv_length=kv_length,
+        allow_is_causal_skip=allow_is_causal_skip and q_length in (1, kv_length),
+        **options,
+    )
+    if mask is not None:
+        mask = mask.contiguous()  # or generate() would hand the layers a copy
+        _analyses[mask] = {}
+    return mask
+
+
+def attend(
+    module: torch.nn.Module,
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    attention_mask: Tensor | None,
+    dropout: float = 0.0,
+    scaling: float | None = None,
+    *,
+    is_causal: bool | None = None,
+    sliding_window: int | None = None,
+    softcap: float | None = None,
+    s_aux: Tensor | None = None,
+    cu_seq_lens_q: Tensor | None = None,
+    cu_seq_lens_k: Tensor | None = None,
+    max_length_q: int | None = None,
+    **others: Any,
+) -> tuple[Tensor, None]:
+    """From [batch, heads, tokens, dim] to [batch, tokens, heads, dim]."""
+    _refuse_unsupported(others)
+    q, k, v = (_by_token(tensor) for tensor in (query, key, value))
+    batch, queries = q.shape[:2]
+    call: dict[str, Any] = {
+        "q": q.flatten(0, 1),
+        "max_seqlen_k": k.shape[1],
+        "dropout_p": dropout,
+        "softmax_scale": scaling,
+        "softcap": softcap,
+        "s_aux": s_aux,
+    }
+    packing = None
+    if cu_seq_lens_q is not None:
+        packing = cu_seq_lens_q, cu_seq_lens_q if cu_seq_lens_k is None else cu_seq_lens_k
+
+    if attention_mask is not None:  # it holds the causality and the window, as it does for SDPA
+        analysis = _analysis_of(attention_mask, (batch, queries, k.shape[1]), packing)
+        return _attend_runs(call, k, v, analysis).unflatten(0, (batch, queries)), None
+
+    call["causal"] = getattr(module, "is_causal", True) if is_causal is None else is_causal
+    if sliding_window is not None:
+        call["window_size"] = (sliding_window - 1, sliding_window - 1)
+    if packing is None:
+        as_indices: dict[str, Any] = {"dtype": torch.int32, "device": q.device}
+        call["cu_seqlens_q"] = torch.arange(0, (batch + 1) * queries, queries, **as_indices)
+        call["seqused_k"] = torch.full((batch,), k.shape[1], **as_indices)
+    else:
+        call["cu_seqlens_q"], call["cu_seqlens_k"] = (x.to(q.device, torch.int32) for x in packing)
+        k, v = k.flatten(0, 1), v.flatten(0, 1)
+    # A tensor's value would cost a sync, and any upper bound gives the same result.
+    longest = max_length_q if isinstance(max_length_q, int) else queries
+    out = flash_attn_varlen_func(k=k, v=v, max_seqlen_q=longest, **call)
+    return out.unflatten(0, (batch, queries)), None
+
+
+def _refuse_unsupported(arguments: dict[str, Any]) -> None:
+    advice = 'load the model with attn_implementation="eager"'
+    for name, feature in _UNSUPPORTED.items():
+        if arguments.get(name) is not None:
+            raise ValueError(f"the model passes {name}, but kernelcut has no {feature}; {advice}")
+    if arguments.get("output_attentions"):
+        raise ValueError(
+            f"kernelcut never forms the weights that output_attentions asks for; {advice}"
+        )
+
+
+def _by_token(tensor: Tensor) -> Tensor:
+    if torch.is_autocast_enabled(tensor.device.type):
+        tensor = tensor.to(torch.get_autocast_dtype(tensor.device.type))
+    return (tensor if tensor.stride(-1) == 1 else tensor.contiguous()).transpose(1, 2)
+
+
+def _analysis_of(
+    mask: Tensor, shape: tuple[int, int, int], packing: tuple[Tensor, Tensor] | None
+) -> _Analysis:
+    known = _analyses.get(mask, {})
+    key = shape, packing and tuple(map(id, packing))
+    if key not in known:
+        visible = _visible(mask, shape)
+        if packing is not None:
+            of_query, of_key = (
+                _sequence_of(offsets.to(mask.device), shape[0], length)
+                for offsets, length in zip(packing, shape[1:], strict=True)
+            )
+            visible = visible & (of_query[:, :, None] == of_key[:, None, :])
+        known[key] = _Analysis(find_runs(visible), packing)
+    analysis: _Analysis = known[key]
+    return analysis
+
+
+def _sequence_of(offsets: Tensor, batch: int, length: int) -> Tensor:
+    tokens = torch.arange(batch * length, device=offsets.device)
+    return torch.bucketize(tokens, offsets, right=True).view(batch, length)
+
+
+def _visible(mask: Tensor, shape: tuple[int, int, int]) -> Tensor:
+    if mask.dim() != 4 or (mask.shape[1] > 1 and mask.stride(1) != 0):
+        raise ValueError(
+            "attention_mask must have shape [batch, 1, queries, keys] when it reaches kernelcut; "
+            f"got {list(mask.shape)}"
+        )
+    mask = mask[:, 0, :, : shape[2]]
+    if mask.is_floating_point():
+        if not ((mask == 0) | (mask <= _HIDDEN)).all():
+            raise ValueError(
+                "an additive attention_mask must hold only 0 and -inf or its dtype's minimum, "
+                "because kernelcut has no bias on the scores"
+            )
+        mask = mask == 0
+    return mask.bool().expand(shape)
+
+
+def _attend_runs(call: dict[str, Any], k: Tensor, v: Tensor, analysis: _Analysis) -> Tensor:
+    runs = analysis.runs
+    table = None
+    if runs.keys is not None:
+        if _page_steps(k) != _page_steps(v):
+            k, v = k.contiguous(), v.contiguous()
+        steps = _page_steps(k)
+        if steps not in analysis.tables:
+            analysis.tables[steps] = runs.batch_rows[:, None] * steps[0] + runs.keys * steps[1]
+        table, k, v = analysis.tables[steps], _as_pages(k), _as_pages(v)
+    outs = [
+        flash_attn_varlen_func(
+            k=k,
+            v=v,
+            cu_seqlens_q=runs.cu_seqlens_q,
+            max_seqlen_q=runs.longest,
+            seqused_k=each.key_counts,
+            block_table=table,
+            window_size=each.window,
+            **call,
+        )
+        for each in runs.passes
+    ]
+    out: Tensor = sum(outs[1:], outs[0])
+    return out
+
+
+def _outer_strides(cache: Tensor) -> list[int]:
+    return [cache.stride(dim) if cache.shape[dim] > 1 else 0 for dim in (0, 1)]
+
+
+def _page_stride(cache: Tensor) -> int:
+    return math.gcd(*_outer_strides(cache)) or cache.shape[-1]
+
+
+def _page_steps(cache: Tensor) -> tuple[int, int]:
+    """How many of _as_pages' pages lie between two batch rows, and between two tokens."""
+    row, token = (stride // _page_stride(cache) for stride in _outer_strides(cache))
+    return row, token
+
+
+def _as_pages(cache: Tensor) -> Tensor:
+    """Views [batch, tokens, heads, dim] as pages of one token, whatever its strides."""
+    batch, tokens, heads, dim = cache.shape
+    (row, token), stride = _page_steps(cache), _page_stride(cache)
+    pages = (batch - 1) * row + (tokens - 1) * token + 1
+    return cache.as_strided((pages, 1, heads, dim), (stride, stride, cache.stride(2), 1))

@@ -1,0 +1,227 @@
+"""Whole models through kernelcut, against eager attention in fp32."""
+
+import copy
+
+import pytest
+import torch
+import transformers
+from transformers import AutoModel, AutoModelForCausalLM, AutoTokenizer
+
+from kernelcut import _C
+from kernelcut.integrations.transformers import register
+
+TINY = {
+    "vocab_size": 97,
+    "hidden_size": 128,
+    "intermediate_size": 64,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 2,
+    "head_dim": 128,
+    "initializer_range": 0.08,  # large enough for attention to be far from uniform
+    "pad_token_id": 0,
+    "bos_token_id": None,
+    "eos_token_id": None,
+}
+MODELS = {
+    "llama": lambda: transformers.LlamaConfig(**TINY),
+    "window": lambda: transformers.MistralConfig(**TINY, sliding_window=11),
+    "softcap": lambda: transformers.Gemma2Config(
+        **TINY, sliding_window=11, attn_logit_softcapping=1.0, query_pre_attn_scalar=32
+    ),
+    "sinks": lambda: transformers.GptOssConfig(
+        **TINY, sliding_window=11, num_local_experts=1, num_experts_per_tok=1
+    ),
+}
+LENGTH = 40
+KEPT = {
+    "none": [[(0, 40)]] * 3,
+    "left": [[(0, 40)], [(17, 40)], [(39, 40)]],
+    "right": [[(0, 40)], [(0, 23)], [(0, 1)]],
+    "holes": [[(0, 9), (12, 40)], [(5, 6), (8, 30), (31, 40)], [(3, 20), (35, 40)]],
+}
+
+
+@pytest.fixture(autouse=True)
+def registered_and_without_gradients():
+    register()
+    with torch.no_grad():
+        yield
+
+
+def variant(model, implementation, dtype):
+    model = copy.deepcopy(model)
+    for parameter in model.parameters():  # buffers, such as the rotary frequencies, stay fp32
+        parameter.data = parameter.data.to(dtype)
+    model.set_attn_implementation(implementation)
+    return model
+
+
+def seeded(config, device, auto=AutoModelForCausalLM):
+    """In fp32, with weights that bf16 holds exactly."""
+    with torch.device(device):
+        model = auto.from_config(
+            config, attn_implementation="eager", experts_implementation="eager"
+        )
+    for name, parameter in model.named_parameters():
+        if name.endswith("sinks"):
+            parameter.normal_(2, 1)
+        parameter.copy_(parameter.bfloat16())
+    return model.eval()
+
+
+def padded_batch(padding, device):
+    mask = torch.zeros(3, LENGTH, dtype=torch.long)
+    for row, spans in zip(mask, KEPT[padding], strict=True):
+        for start, end in spans:
+            row[start:end] = 1
+    return (torch.randint(1, 97, mask.shape) * mask).to(device), mask.to(device)
+
+
+def assert_as_close_as(peer, model, compute):
+    """In bf16, kernelcut is as near to the fp32 model as a peer is, up to rounding noise."""
+    exact = compute(model)
+    errors = {
+        name: (compute(variant(model, name, torch.bfloat16)).float() - exact).square().mean().sqrt()
+        for name in (peer, "kernelcut")
+    }
+    assert _C.last_kernels()
+    print({name: f"{error:.4g}" for name, error in errors.items()}, f"spread {exact.std():.3g}")
+    assert errors["kernelcut"] <= 1.15 * errors[peer]
+
+
+def logits_by_steps(ids, mask, prompt, make_cache=lambda model: None):
+    """The logits of the real tokens, from a prefill, a chunk of three and then single tokens."""
+    positions = (mask.cumsum(1) - 1).clamp(min=0)
+    ends = [prompt, *range(prompt + 3, ids.shape[1] + 1)]
+
+    def compute(model):
+        cache = make_cache(model) or transformers.DynamicCache(config=model.config)
+        logits = [
+            model(ids[:, start:end], mask[:, :end], positions[:, start:end], cache).logits
+            for start, end in zip([0, *ends], ends, strict=False)
+        ]
+        return torch.cat(logits, dim=1)[mask.bool()]
+
+    return compute
+
+
+def static_cache(model):
+    return transformers.StaticCache(config=model.config, max_cache_len=LENGTH + 9)
+
+
+@pytest.mark.parametrize("cache", ["no", "dynamic", "static"])
+@pytest.mark.parametrize("padding", KEPT)
+@pytest.mark.parametrize("name", MODELS)
+def test_padded_batches(device, name, padding, cache):
+    ids, mask = padded_batch(padding, device)
+    compute = {
+        "no": lambda model: model(ids, mask, use_cache=False).logits[mask.bool()],
+        "dynamic": logits_by_steps(ids, mask, 33),
+        "static": logits_by_steps(ids, mask, 33, static_cache),
+    }[cache]
+    assert_as_close_as("eager", seeded(MODELS[name](), device), compute)
+
+
+@pytest.mark.parametrize("cache", ["dynamic", "static"])
+@pytest.mark.parametrize("name", ["llama", "softcap"])
+def test_generate(device, name, cache):
+    ids, mask = padded_batch("left", device)
+    forced = torch.randint(1, 97, (LENGTH + 8,)).tolist()
+
+    def compute(model):
+        result = model.generate(
+            ids,
+            attention_mask=mask,
+            max_new_tokens=8,
+            cache_implementation=cache,
+            disable_compile=True,
+            prefix_allowed_tokens_fn=lambda _, so_far: [forced[len(so_far)]],
+            output_logits=True,
+            return_dict_in_generate=True,
+        )
+        return torch.stack(result.logits)
+
+    assert_as_close_as("eager", seeded(MODELS[name](), device), compute)
+
+
+@pytest.mark.parametrize("marked_by", ["positions", "offsets", "both"])
+@pytest.mark.parametrize("name", ["llama", "window"])
+def test_packed_sequences(device, name, marked_by):
+    lengths = [17, 1, 30, 5]
+    ids = torch.randint(1, 97, (1, sum(lengths)), device=device)
+    positions = torch.cat([torch.arange(length, device=device) for length in lengths])[None]
+    offsets = torch.tensor([0, 17, 18, 48, 53], dtype=torch.int32, device=device)
+    # With a cache, transformers does not look for packing in the positions.
+    options = {"position_ids": positions, "use_cache": marked_by == "offsets"}
+    if marked_by != "positions":
+        options |= {"cu_seq_lens_q": offsets, "cu_seq_lens_k": offsets}
+        options |= {"max_length_q": 30, "max_length_k": 30}
+
+    def compute(model):
+        if model.config._attn_implementation == "kernelcut":
+            return model(ids, **options).logits
+        return torch.cat([model(part).logits for part in ids.split(lengths, dim=1)], dim=1)
+
+    assert_as_close_as("eager", seeded(MODELS[name](), device), compute)
+
+
+@pytest.mark.parametrize("padding", KEPT)
+def test_encoder(device, padding):
+    config = transformers.BertConfig(**TINY | {"hidden_size": 256, "num_attention_heads": 2})
+    ids, mask = padded_batch(padding, device)
+    model = seeded(config, device, AutoModel)
+    assert_as_close_as("eager", model, lambda each: each(ids, mask).last_hidden_state)
+
+
+def test_autocast(device):
+    ids, mask = padded_batch("left", device)
+    model = seeded(MODELS["llama"](), device)
+    exact = model(ids, mask).logits[mask.bool()]
+    errors = {}
+    for name in ("eager", "kernelcut"):
+        with torch.autocast(torch.device(device).type, torch.bfloat16):
+            logits = variant(model, name, torch.float32)(ids, mask).logits
+        errors[name] = (logits[mask.bool()] - exact).norm()
+    assert "_bf16_" in _C.last_kernels()[0]
+    assert errors["kernelcut"] <= 1.15 * errors["eager"]
+
+
+def test_llama_8b_attention_shape(gpu):
+    shape = {"hidden_size": 4096, "num_attention_heads": 32, "num_key_value_heads": 8}
+    config = transformers.LlamaConfig(**TINY | shape | {"initializer_range": 0.02})
+    model = seeded(config, gpu)
+    ids = torch.randint(1, 97, (4, 700), device=gpu)
+    for first_tokens in ([0, 0, 0, 0], [0, 131, 500, 689]):
+        mask = torch.arange(700, device=gpu) >= torch.tensor(first_tokens, device=gpu)[:, None]
+        assert_as_close_as("sdpa", model, logits_by_steps(ids, mask.long(), 690))
+
+
+def test_smollm2_generates_a_left_padded_batch(device):
+    """Downloads the model."""
+    name = "HuggingFaceTB/SmolLM2-135M-Instruct"
+    tokenizer = AutoTokenizer.from_pretrained(name, padding_side="left")
+    questions = [
+        "What is the capital of France?",
+        "I am writing a quiz for my class, and I need one short answer from you. "
+        "What is the capital of Japan?",
+    ]
+    batch = tokenizer.apply_chat_template(
+        [[{"role": "user", "content": question}] for question in questions],
+        add_generation_prompt=True,
+        padding=True,
+        return_tensors="pt",
+    ).to(device)
+    prompt = batch.input_ids.shape[1]
+    assert not batch.attention_mask[0, 0]
+
+    model = AutoModelForCausalLM.from_pretrained(
+        name, dtype=torch.bfloat16, attn_implementation="kernelcut"
+    ).to(device)
+    ids = model.generate(**batch, max_new_tokens=10, do_sample=False)
+    france, japan = tokenizer.batch_decode(ids[:, prompt:])
+    assert "Paris" in france and "Tokyo" in japan
+
+    mask = torch.cat([batch.attention_mask, torch.ones_like(ids[:, prompt:])], dim=1)
+    exact = variant(model, "eager", torch.float32)
+    assert_as_close_as("sdpa", exact, logits_by_steps(ids, mask, prompt))
