@@ -38,21 +38,6 @@ if(NOT dlpack_include)
   message(FATAL_ERROR "dlpack.h was not found: install apache-tvm-ffi, or torch 2.10 or later.")
 endif()
 
-find_program(CCACHE ccache)
-foreach(language CXX CUDA)
-  set(CMAKE_${language}_STANDARD 17)
-  set(CMAKE_${language}_STANDARD_REQUIRED ON)
-  set(CMAKE_${language}_EXTENSIONS OFF)
-  set(CMAKE_${language}_VISIBILITY_PRESET hidden)
-  if(CCACHE AND NOT CMAKE_${language}_COMPILER_LAUNCHER)
-    # pip builds in a new folder each time, whose name must stay out of the cache key.
-    set(CMAKE_${language}_COMPILER_LAUNCHER
-        "${CMAKE_COMMAND}" -E env "CCACHE_BASEDIR=${PROJECT_BINARY_DIR}" "${CCACHE}")
-  endif()
-endforeach()
-set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
-set(CMAKE_POSITION_INDEPENDENT_CODE ON)
-
 set(shared_sources)
 if("cpu" IN_LIST generated_backends)
   file(GLOB_RECURSE shared_sources CONFIGURE_DEPENDS csrc/cpu/*.cpp)
@@ -67,6 +52,21 @@ if("cuda" IN_LIST generated_backends)
                ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES})
   list(APPEND shared_sources ${cuda_sources})
 endif()
+
+find_program(CCACHE ccache)
+foreach(language CXX CUDA)
+  set(CMAKE_${language}_STANDARD 17)
+  set(CMAKE_${language}_STANDARD_REQUIRED ON)
+  set(CMAKE_${language}_EXTENSIONS OFF)
+  set(CMAKE_${language}_VISIBILITY_PRESET hidden)
+  if(CCACHE AND NOT CMAKE_${language}_COMPILER_LAUNCHER)
+    # pip builds in a new folder each time, whose name must stay out of the cache key.
+    set(CMAKE_${language}_COMPILER_LAUNCHER
+        "${CMAKE_COMMAND}" -E env "CCACHE_BASEDIR=${PROJECT_BINARY_DIR}" "${CCACHE}")
+  endif()
+endforeach()
+set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 
 # Apart from the binding, so that no Python path or selection flag is on a unit's command line.
 add_library(kernels OBJECT ${shared_sources} ${generated_units} ${generated_tables})

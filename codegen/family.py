@@ -87,6 +87,7 @@ class Family(ABC, Generic[P]):
     implementations: Sequence[Implementation]
     options: Sequence[Option]  # beyond select, backends and archs
     base_cost: Cost  # of what every build compiles
+    backend_costs: Mapping[str, Cost]  # of what a backend's units share
 
     @abstractmethod
     def terms(self, settings: Settings) -> list[Term]:

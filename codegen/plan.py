@@ -28,16 +28,16 @@ class Plan(Generic[P]):
 
     @property
     def estimate(self) -> Cost:
-        total = self.family.base_cost
+        family = self.family
+        costs = [family.base_cost, *(family.backend_costs[name] for name in self.options.backends)]
         for kernel in self.kernels:
-            cost, target = self.family.cost(kernel), self.targets.get(kernel.implementation.name)
-            copies = len(target.archs) if target else 1
-            total = Cost(
-                total.cpu_seconds + copies * cost.cpu_seconds,
-                max(total.peak_memory_mb, cost.peak_memory_mb),
-                total.binary_mb + copies * cost.binary_mb,
-            )
-        return Cost(round(total.cpu_seconds), total.peak_memory_mb, round(total.binary_mb, 1))
+            target = self.targets.get(kernel.implementation.name)
+            costs += [family.cost(kernel)] * (len(target.archs) if target else 1)
+        return Cost(
+            round(sum(cost.cpu_seconds for cost in costs)),
+            max(cost.peak_memory_mb for cost in costs),
+            round(sum(cost.binary_mb for cost in costs), 1),
+        )
 
 
 def make_plan(family: Family[P], options: Options) -> Plan[P]:

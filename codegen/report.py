@@ -67,8 +67,8 @@ def as_text(plan: Plan[P]) -> str:
 
     cost = plan.estimate
     summary = (
-        f"Estimate: {cost.cpu_seconds} CPU-seconds, {cost.peak_memory_mb} MB for each compiler "
-        f"process, a binary of {cost.binary_mb} MB"
+        f"Estimate: {cost.cpu_seconds} CPU-seconds, {cost.peak_memory_mb} MB in the largest "
+        f"compiler process, a binary of {cost.binary_mb} MB"
     )
     return "\n".join([*lines, "", summary])
 

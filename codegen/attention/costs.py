@@ -1,16 +1,24 @@
-"""What a unit takes to compile."""
+"""What a build takes, as measured with g++ 12 and nvcc 13.0 on x86-64 with a cold cache."""
 
 from __future__ import annotations
 
 from ..family import Cost
 
-BASE = Cost(15, 450, 0.3)
+# pip, CMake, the binding and the table.
+BASE = Cost(23, 380, 0.3)
 
+# A backend's shared sources and runtime, and CMake's checks of its compiler.
+BACKENDS = {
+    "cpu": Cost(6, 130, 0.11),
+    "cuda": Cost(6, 190, 0.63),
+}
+
+# For one arch. Dtypes and head dims move these by about a quarter.
 UNITS = {
-    ("cpu", "prefill"): Cost(2, 200, 0.05),
-    ("cpu", "decode"): Cost(2, 200, 0.05),
-    ("sm80", "prefill"): Cost(10, 400, 0.2),
-    ("sm80", "decode"): Cost(10, 400, 0.2),
-    ("sm90", "prefill"): Cost(10, 400, 0.2),
-    ("sm90", "decode"): Cost(10, 400, 0.2),
+    ("cpu", "prefill"): Cost(0.15, 40, 0.002),
+    ("cpu", "decode"): Cost(1.1, 65, 0.025),
+    ("sm80", "prefill"): Cost(3.3, 190, 0.14),
+    ("sm80", "decode"): Cost(2.7, 190, 0.12),
+    ("sm90", "prefill"): Cost(3.7, 190, 0.13),
+    ("sm90", "decode"): Cost(2.8, 190, 0.1),
 }

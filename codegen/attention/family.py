@@ -67,6 +67,7 @@ class Attention(Family[Point]):
         ),
     )
     base_cost = costs.BASE
+    backend_costs = costs.BACKENDS
 
     def terms(self, settings: Settings) -> list[Term]:
         return model_terms(settings)

@@ -34,13 +34,12 @@ def test_hopper_kernels_neither_spill_nor_serialise(install):
     manifest, _ = install.probe()
     assert [kernel["implementation"] for kernel in manifest["kernels"]] == ["sm90"] * 10
     assert compiled_for(log) == {"sm_90a"}
+    assert not re.findall(r".*(?:are serialized|Potential Performance Loss).*", log)
 
     report = r"Function properties for (\w+)\n.* (\d+) bytes spill stores, (\d+) bytes spill loads"
     spills = {name: int(stores) + int(loads) for name, stores, loads in re.findall(report, log)}
-    for kernel in manifest["kernels"]:
-        own = {name: size for name, size in spills.items() if f"{kernel['name']}_config" in name}
-        assert set(own.values()) == {0}, kernel["name"]
-    assert not re.findall(r".*(?:are serialized|Potential Performance Loss).*", log)
+    assert all(any(f"{k['name']}_config" in name for name in spills) for k in manifest["kernels"])
+    assert {name: size for name, size in spills.items() if size} == {}
 
 
 def test_a_cuda_build_imports_without_a_driver_and_keeps_its_symbols_to_itself(install):
