@@ -23,11 +23,5 @@ def point_of(entry: dict[str, Any]) -> Point:
 
 def built_kernel(point: Point, implementation: str) -> str | None:
     """The name of the kernel that the dispatch table holds for a point."""
-    if max(point.head_dim) >= 2**31:
-        return None
-    return _C.kernel_name(
-        _C.OPS.index(point.op),
-        _C.IMPLEMENTATIONS.index(implementation),
-        *(_C.DTYPES.index(dtype) for dtype in (point.q, point.kv, point.o)),
-        *point.head_dim,
-    )
+    op, (q, kv, o) = _C.OPS.index(point.op), map(_C.DTYPES.index, point.dtypes)
+    return _C.kernel_name(op, _C.IMPLEMENTATIONS.index(implementation), q, kv, o, *point.head_dim)

@@ -147,7 +147,7 @@ def attention(
             keys = torch.arange(first, end, device=q.device)
             at = layout.index(s, keys)
             indices = torch.tensor(chunk, device=q.device)
-            grouped = _gather(q, (indices,)).unflatten(1, (kv_heads, -1))
+            grouped = torch.unflatten(_gather(q, (indices,)), 1, (kv_heads, -1))
             parts.append(
                 _attend(
                     _scaled(grouped.permute(1, 2, 0, 3), q_scales[s]),
@@ -246,7 +246,7 @@ def _attend(
     kv_heads, group, _, dim = q.shape
 
     def product(by_row: Tensor, by_kv_head: Tensor) -> Tensor:
-        return (by_row.flatten(1, 2) @ by_kv_head).unflatten(1, by_row.shape[1:3])
+        return torch.unflatten(by_row.flatten(1, 2) @ by_kv_head, 1, by_row.shape[1:3])
 
     def by_head(values: Tensor) -> Tensor:
         return values.reshape(kv_heads, group, 1, 1)
@@ -312,7 +312,7 @@ def _worst(
     in_row = wrong.flatten(1).any(1)
     where = [
         f"sequence {s} rows {_spans(rows[in_row & (sequences == s)])}"
-        for s in sequences[in_row].unique().tolist()[:6]
+        for s in sorted(set(sequences[in_row].tolist()))[:6]
     ]
     for axis, label in list(enumerate(("heads", "dims"), 1))[: wrong.dim() - 1]:
         where.append(f"{label} {_spans(wrong.movedim(axis, 0).flatten(1).any(1).nonzero()[:, 0])}")

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 
@@ -73,10 +73,10 @@ def choose_kernels(select: str, patterns: str, backend: str | None) -> list[Kern
     inclusions = [term for term in terms if not term.excludes]
 
     def serves(kernel: Kernel, term: selector.Term) -> bool:
-        rows = selector.expand(term, [a for a in FAMILY.axes if a.name in term.named], {})
+        axes = [a for a in FAMILY.axes if a.name in term.named.keys() - term.wildcards]
+        rows: list[dict[str, Any]] = selector.expand(term, axes, {})
         tile = FAMILY.fold(kernel.point)
-        fixed = ({n: v for n, v in row.items() if n not in term.wildcards} for row in rows)
-        return any(FAMILY.fold(FAMILY.point(**FAMILY.fields(tile) | row)) == tile for row in fixed)
+        return any(FAMILY.fold(replace(tile, **row)) == tile for row in rows)
 
     kernels = [
         kernel

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import MutableMapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -20,6 +21,7 @@ _HIDDEN = -1e4
 _UNSUPPORTED = {
     "position_bias": "bias on the scores",
     "head_mask": "mask on heads",
+    "sinks": "sinks that differ by token",
     "indices": "sparse attention",
     "block_indices": "sparse attention",
 }
@@ -35,7 +37,7 @@ class _Analysis:
 
 
 # Only for the masks of make_mask: a caller's own may be changed in place between passes.
-_analyses = WeakTensorKeyDictionary()  # type: ignore[no-untyped-call]
+_analyses: MutableMapping[Tensor, dict[object, _Analysis]] = WeakTensorKeyDictionary()
 
 
 def make_mask(
@@ -90,7 +92,7 @@ def attend(
 
     if attention_mask is not None:  # it holds the causality and the window, as it does for SDPA
         analysis = _analysis_of(attention_mask, (batch, queries, k.shape[1]), packing)
-        return _attend_runs(call, k, v, analysis).unflatten(0, (batch, queries)), None
+        return torch.unflatten(_attend_runs(call, k, v, analysis), 0, (batch, queries)), None
 
     call["causal"] = getattr(module, "is_causal", True) if is_causal is None else is_causal
     if sliding_window is not None:
@@ -105,7 +107,7 @@ def attend(
     # A tensor's value would cost a sync, and any upper bound gives the same result.
     longest = max_length_q if isinstance(max_length_q, int) else queries
     out = flash_attn_varlen_func(k=k, v=v, max_seqlen_q=longest, **call)
-    return out.unflatten(0, (batch, queries)), None
+    return torch.unflatten(out, 0, (batch, queries)), None
 
 
 def _refuse_unsupported(arguments: dict[str, Any]) -> None:
@@ -139,8 +141,7 @@ def _analysis_of(
             )
             visible = visible & (of_query[:, :, None] == of_key[:, None, :])
         known[key] = _Analysis(find_runs(visible), packing)
-    analysis: _Analysis = known[key]
-    return analysis
+    return known[key]
 
 
 def _sequence_of(offsets: Tensor, batch: int, length: int) -> Tensor:

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from typing import Any
+
 __all__ = ["register"]
 
 _NAME = "kernelcut"
@@ -14,6 +17,7 @@ def register() -> None:
 
     from kernelcut.integrations._layer import attend, make_mask
 
-    AttentionInterface.register(_NAME, torch.compiler.disable(attend))
+    untraced: Callable[..., Any] = torch.compiler.disable
+    AttentionInterface.register(_NAME, untraced(attend))
     # Without a mask function of the same name, transformers drops padding silently.
-    AttentionMaskInterface.register(_NAME, torch.compiler.disable(make_mask))
+    AttentionMaskInterface.register(_NAME, untraced(make_mask))
