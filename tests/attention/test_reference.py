@@ -64,3 +64,17 @@ def test_a_mismatch_says_where(value):
     (wrong,) = compare(expected, out, lse)
     assert str(wrong).startswith(f"out[sequence 2, row 2, head 1, dim 77] is {value:g}, wanted ")
     assert wrong.wrong_share == 1 / out.numel()
+
+
+@pytest.mark.parametrize("dtype", ["bf16", "fp16"])
+@pytest.mark.parametrize("ramp", [False, True])
+@pytest.mark.parametrize("v_offset", [0, 20])
+def test_the_roundings_of_a_tensor_core_kernel_pass(dtype, ramp, v_offset):
+    call = random_call("cpu", [(900, 900)], (dtype,) * 3, heads=(2, 2), causal=True, ramp=ramp)
+    call["v"] += v_offset
+    q, k, v = (call[name][:900].float().transpose(0, 1) for name in "qkv")
+    scores = (q @ k.mT / 128**0.5).masked_fill(torch.ones(900, 900).triu(1).bool(), -torch.inf)
+    weights = (scores - scores.amax(-1, keepdim=True)).exp()
+    out = weights.to(call["v"].dtype).float() @ v / weights.sum(-1, keepdim=True)
+    out = out.transpose(0, 1).to(call["out"].dtype)
+    assert compare(attention(**call), out, scores.logsumexp(-1)) == []

@@ -29,6 +29,20 @@ def _ragged(count: int, queries: int, keys: int) -> tuple[tuple[int, int], ...]:
     return tuple((1 + i * 389 % queries, i * 7919 % keys) for i in range(count))
 
 
+def _every_feature(lengths: tuple[tuple[int, int], ...], window: tuple[int, int]) -> Scenario:
+    return Scenario(
+        lengths,
+        heads=(71, 1),
+        window=window,
+        softcap=20.0,
+        scale=0.3,
+        alibi=True,
+        sinks=True,
+        lse_base="2",
+        num_splits=1,
+    )
+
+
 _PREFILL = (
     Trial("plain", Dims.FULL, Scenario(((128, 256),), heads=(1, 1))),
     Trial(
@@ -79,17 +93,7 @@ _PREFILL = (
     Trial(
         "every feature",
         Dims.SMALLEST,
-        Scenario(
-            ((11, 140), (10, 4)),
-            heads=(71, 1),
-            window=(100, 3),
-            softcap=20.0,
-            scale=0.3,
-            alibi=True,
-            sinks=True,
-            lse_base="2",
-            num_splits=1,
-        ),
+        _every_feature(((11, 140), (10, 4)), window=(100, 3)),
     ),
     Trial("ramp", Dims.FULL, Scenario(((70, 700),), heads=(2, 1), layout="padded", ramp=True)),
     Trial(
@@ -160,17 +164,7 @@ _DECODE = (
     Trial(
         "every feature",
         Dims.SMALLEST,
-        Scenario(
-            ((1, 400), (3, 140), (8, 4)),
-            heads=(71, 1),
-            window=(300, 3),
-            softcap=20.0,
-            scale=0.3,
-            alibi=True,
-            sinks=True,
-            lse_base="2",
-            num_splits=1,
-        ),
+        _every_feature(((1, 400), (3, 140), (8, 4)), window=(300, 3)),
     ),
     Trial("ramp", Dims.FULL, Scenario(((1, 2100), (2, 500)), heads=(4, 1), ramp=True)),
     Trial(
