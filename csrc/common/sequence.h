@@ -61,11 +61,17 @@ KC_INLINE int own_page(const AttentionParams& p, const Sequence& s) {
   return p.cu_seqlens_k ? 0 : s.index;
 }
 
-// Entry `slot` of a sequence's block table, kept inside the cache.
-KC_INLINE int table_page(const AttentionParams& p, const Sequence& s, int slot) {
-  const uint32_t page = p.block_table[s.index * p.table_stride + slot];
+KC_INLINE uint32_t raw_table_entry(const AttentionParams& p, const Sequence& s, int slot) {
+  return p.block_table[s.index * p.table_stride + slot];
+}
+
+KC_INLINE int page_in_cache(const AttentionParams& p, uint32_t entry) {
   const uint32_t last = p.pages - 1;
-  return page < last ? page : last;
+  return entry < last ? entry : last;
+}
+
+KC_INLINE int table_page(const AttentionParams& p, const Sequence& s, int slot) {
+  return page_in_cache(p, raw_table_entry(p, s, slot));
 }
 
 template <class T>

@@ -5,8 +5,7 @@
 #pragma once
 
 #include "cuda/decode/partials.cuh"
-#include "cuda/decode/schedule.cuh"
-#include "cuda/mixed_batch.cuh"
+#include "cuda/key_loads.cuh"
 #include "cuda/runtime.h"
 #include "cuda/warp_products.cuh"
 
@@ -14,17 +13,15 @@ namespace kernelcut::cuda {
 
 template <class Config>
 struct DecodeWarp {
-  using KV = typename Config::KV;
   using Products = WarpProducts<Config>;
   using KeyTile = typename Products::KeyTile;
   using ValueTile = typename Products::ValueTile;
-  using Schedule = DecodeSchedule<Config::kBlockKeys, Config::kWarps>;
+  using Queries = typename Products::Queries;
 
   static constexpr int kKeys = Config::kBlockKeys, kStages = Config::kStages;
   static constexpr int kStageBytes = KeyTile::kBytes + ValueTile::kBytes;
   static constexpr int kQueriesAt = kStages * Config::kWarps * kStageBytes;
-  static constexpr int kSharedBytes =
-      kQueriesAt + Config::kWarps * sizeof(typename Products::Queries);
+  static constexpr int kSharedBytes = kQueriesAt + Config::kWarps * sizeof(Queries);
   static_assert(kSharedBytes <= (Config::kHopper ? 227 : 99) * 1024);
 
   int team, member, leader;  // the team's size, this warp's place in it, and its first warp
@@ -35,72 +32,65 @@ struct DecodeWarp {
   }
 
   KC_DEVICE void sync_team() const {
-    if (team == 1) {
-      __syncwarp();
-    } else {
-      barrier_sync(leader / 2, 32 * team);
-    }
+    if (team > 1) barrier_sync(leader / 2, 32 * team);
+    __syncwarp();
   }
 
-  KC_DEVICE void attend(const KernelParams& p, const Segment& segment, int kv_head, int first_row,
+  KC_DEVICE void attend(const KernelParams& p, const Segment& segment,
                         WarpScratch<Config::kHeadDimV>& scratch) const {
-    const HeadGroup group = {segment.sequence, kv_head};
-    const KeyRange all = group.sequence.used_keys(p);
-    const int first_key = segment.first_tile * kKeys;
-    const KeyRange keys = {max(all.begin, first_key),
-                           min(all.end, first_key + segment.tiles * kKeys)};
+    const HeadGroup& group = segment.group;
+    const int first_row = segment.first_row, first_key = segment.first_tile * kKeys;
+    const int end_key = first_key + segment.tiles * kKeys;
+    const KeyRange used = group.sequence.used_keys(p);
+    const KeyRange keys = {max(used.begin, first_key), min(used.end, end_key)};
     const bool has_rows = first_row < group.rows(p);
 
-    int lane_key = first_key + member * kKeys + lane_index() % kKeys;
-    int page = group.key_page(p, lane_key, keys);
-    auto* queries =
-        reinterpret_cast<typename Products::Queries*>(shared + kQueriesAt) + leader + member;
-    queries->load(p, group, first_row);
-    Softmax softmax(p, group, first_row);
-    typename Products::Output output[1];
-
-    // The first kStages rounds only load.
-    int stage = 0;
-#pragma unroll 1
-    for (int tile = -kStages * team; tile < segment.tiles; tile += team) {
-      if (tile >= 0) {
-        wait_copies<kStages - 1>();
-        sync_team();
-        const int ready = has_rows ? min(team, segment.tiles - tile) : 0;
-#pragma unroll 1
-        for (int i = 0; i < ready; ++i) {
-          float s[1][Products::kScores], correction[2];
-          Products::score(s, queries, buffer(stage, i));
-          if (softmax.weigh(p, group, first_row, first_key + (tile + i) * kKeys, s[0],
-                            correction)) {
-            scale_rows(output[0].values, correction);
-          }
-          Products::accumulate(output, s, buffer(stage, i) + KeyTile::kBytes);
-        }
-        sync_team();
-      }
-      if (tile + kStages * team + member < segment.tiles) {
-        const KV* k = group.key_row<KV>(p, p.k, page, lane_key);
-        const KV* v = group.key_row<KV>(p, p.v, page, lane_key);
-        lane_key += team * kKeys;
-        page = group.key_page(p, lane_key, keys);
+    KeyRun<kKeys> run(p, group, first_key + member * kKeys, keys);
+    const auto load_next = [&](int stage) {
+      if (run.first_key() < end_key) {
+        const KeyRun<kKeys> next(p, group, run.first_key() + team * kKeys, keys);
         const uint32_t target = buffer(stage, member);
-        constexpr Reuse kReuse = Config::kStream ? Reuse::kNone : Reuse::kLikely;
-        gather_rows<KeyTile, kKeys, kReuse>(target, 0, k, p.head_dim_qk, p.narrow_kv);
-        gather_rows<ValueTile, kKeys, kReuse>(target + KeyTile::kBytes, 0, v, p.head_dim_v,
-                                              p.narrow_kv);
+        run.template copy<KeyTile, Reuse::kNone>(p, group, keys, p.k, p.head_dim_qk, target);
+        run.template copy<ValueTile, Reuse::kNone>(p, group, keys, p.v, p.head_dim_v,
+                                                   target + KeyTile::kBytes);
+        run = next;
       }
       commit_copies();
-      stage = stage + 1 == kStages ? 0 : stage + 1;
+    };
+
+    // The queries are asked for first, and looked at only once the keys are on their way.
+    typename Queries::Rows rows;
+    Queries::fetch(rows, p, group, first_row);
+#pragma unroll 1
+    for (int stage = 0; stage < kStages; ++stage) load_next(stage);
+    Queries* queries = reinterpret_cast<Queries*>(shared + kQueriesAt) + leader + member;
+    typename Products::RowSoftmax softmax(p, group, first_row, queries->keep(rows));
+    typename Products::Output output[1];
+
+#pragma unroll 1
+    for (int key = first_key, stage = 0; key < end_key;
+         stage = stage + 1 == kStages ? 0 : stage + 1) {
+      wait_copies<kStages - 1>();
+      sync_team();
+#pragma unroll 1
+      for (int i = 0; i < team && key < end_key; ++i, key += kKeys) {
+        if (!has_rows) continue;
+        typename Products::Scores s[1];
+        typename Products::Weights weights[1];
+        Products::score(s, queries, buffer(stage, i));
+        softmax.weigh_for(output[0].values, p, group, first_row, key, s[0], weights[0]);
+        Products::accumulate(output, weights, buffer(stage, i) + KeyTile::kBytes);
+      }
+      sync_team();
+      load_next(stage);
     }
 
     if (!has_rows) return;
-    if (segment.parts == 1) {
-      const uint32_t suspects = store_output<Config>(p, group, first_row, output[0], softmax);
-      repair_output<Config>(p, group, first_row, suspects, softmax);
+    if (segment.tiles_before == 0 && segment.tiles_after == 0) {
+      store_output<Config>(p, group, first_row, output[0], softmax);
     } else {
       store_partial<Config>(p, group, first_row, keys, output[0], softmax,
-                            segment.part ? scratch.continued : scratch.started);
+                            segment.tiles_before ? scratch.continued : scratch.started);
     }
   }
 };
@@ -110,55 +100,33 @@ __global__ void __maxnreg__(Config::kRegisters)
     decode_kernel(const __grid_constant__ KernelParams p, WarpScratch<Config::kHeadDimV>* scratch) {
   extern __shared__ __align__(128) char shared[];
   // The prefill kernel of this call has waited for the inputs, and writes other rows.
-  const bool beside_prefill = Config::kHopper && shares_gpu(p);
+  const bool beside_prefill = DecodeSchedule<Config>::beside_prefill(p);
   if (!beside_prefill) wait_previous_kernel();
   release_next_kernel();
 
-  int blocks = gridDim.x;
-  if (beside_prefill) {
-    blocks = max(1, decode_blocks(decode_share(p, sizeof(typename Config::KV)), blocks));
-  }
-  const int warp = blockIdx.x * Config::kWarps + warp_index(), warps = blocks * Config::kWarps;
-  scratch += warp;
-  if (lane_index() == 0) scratch->handover = {};
-  if (warp >= warps) return;
-
-  const typename DecodeWarp<Config>::Schedule schedule(p, warps);
-  const int team = schedule.team, team_bits = __ffs(team) - 1, member = warp & (team - 1);
-  const DecodeWarp<Config> worker = {team, member, warp % Config::kWarps - member, shared};
-  // A team gets a second job only if there is one range, so nothing is split then.
-  for (int job = warp >> team_bits; job < schedule.ranges * schedule.columns;
-       job += warps >> team_bits) {
-    const int column = job % schedule.columns, kv_head = column / schedule.row_blocks;
-    const int team_row = column % schedule.row_blocks * team * 16;
-    const int first_row = team_row + 16 * member;
-    schedule.for_each_segment(p, job / schedule.columns, [&](const Segment& segment) {
-      const HeadGroup group = {segment.sequence, kv_head};
-      if (team_row >= group.rows(p)) return;
-      if (segment.part > 0 && first_row < group.rows(p) && lane_index() == 0) {
-        scratch->handover = {group, first_row, segment.part, segment.parts,
-                             schedule.columns * team};
-      }
-      worker.attend(p, segment, kv_head, first_row, *scratch);
-    });
-  }
+  const DecodeSchedule<Config> schedule(p);
+  const int member = schedule.member(), leader = schedule.warp % Config::kWarps - member;
+  const DecodeWarp<Config> worker = {schedule.team, member, leader, shared};
+  schedule.for_each_segment(
+      p, [&](const Segment& segment) { worker.attend(p, segment, scratch[schedule.warp]); });
   // Whatever waits for this kernel must find the prefill finished too.
-  if (beside_prefill && warp == 0) wait_previous_kernel();
+  if (beside_prefill && schedule.warp == 0) wait_previous_kernel();
 }
 
 template <class Config>
 void decode(const AttentionParams& call, LaunchContext& context) {
-  using Scratch = WarpScratch<Config::kHeadDimV>;
   constexpr int kThreads = 32 * Config::kWarps;
   static Kernel attend(decode_kernel<Config>, kThreads, DecodeWarp<Config>::kSharedBytes);
   static Kernel combine(combine_kernel<Config>, kThreads, 0);
 
   const KernelParams p = KernelParams::of<Config>(call);
   const int blocks = attend.resident_blocks(context);
-  void* scratch = context.scratch(sizeof(Scratch) * blocks * Config::kWarps);
+  const bool splits = p.num_splits != 1;
+  const size_t bytes = sizeof(WarpScratch<Config::kHeadDimV>) * blocks * Config::kWarps;
+  void* scratch = splits ? context.scratch(bytes) : nullptr;
   const Start start = Config::kHopper ? Start::kEarly : Start::kInOrder;
   attend.launch(context, blocks, start, p, scratch);
-  if (p.num_splits != 1) combine.launch(context, blocks, start, p, scratch);
+  if (splits) combine.launch(context, blocks, start, p, scratch);
 }
 
 }  // namespace kernelcut::cuda

@@ -18,13 +18,14 @@ KC_DEVICE float finish_row(const KernelParams& p, const HeadGroup& group, int ro
         (base + __log2f(total)) * (p.lse_base2 ? 1.0f : kLn2);
   }
   const float descale = p.v_descale.at(group.sequence.index, group.kv_head, 1.0f);
-  return total == 0.0f ? 0.0f : __fdividef(kept, total) * descale;
+  return total == 0.0f ? 0.0f : kept * reciprocal_fast(total) * descale;
 }
 
 // A warp's weighted sums of V for 16 rows. When mma.sync reads FP8 values they are interleaved:
 // one 8-column tile holds the even dims of 16, and the next the odd ones.
-template <int kDims, bool kInterleaved>
+template <int kDims, bool kInterleavedDims>
 struct Accumulator {
+  static constexpr bool kInterleaved = kInterleavedDims;
   static constexpr int kPairs = kDims / 8;  // of adjacent dims, for each thread and row
   float values[kDims / 2] = {};
 
@@ -37,76 +38,94 @@ struct Accumulator {
     const int i = (kInterleaved ? index / 2 * 8 + index % 2 : 4 * index) + 2 * r;
     return {values[i], values[i + (kInterleaved ? 4 : 1)]};
   }
+};
 
-  // Every lane calls this; those with a null `row` store nothing.
-  template <class O>
-  KC_DEVICE void store_row(O* row, int r, float factor, int dims, int lane) const {
+// Transposes four words among a row's four lanes, which gives each of them 16 adjacent bytes.
+struct ShuffleTranspose {
+  KC_DEVICE uint4 operator()(uint4 x, int lane) const {
+    const auto exchange = [lane](uint32_t& low, uint32_t& high, int bit) {
+      const uint32_t received = __shfl_xor_sync(kAllLanes, lane & bit ? low : high, bit);
+      low = lane & bit ? received : low;
+      high = lane & bit ? high : received;
+    };
+    exchange(x.x, x.y, 1), exchange(x.z, x.w, 1);
+    exchange(x.x, x.z, 2), exchange(x.y, x.w, 2);
+    return x;
+  }
+};
+
+// A warp's 16 rows once they have seen all their keys. It is made from the softmax alone, so the
+// last product with V can still be running.
+template <class Config>
+class FinishedRows {
+ public:
+  template <class Softmax>
+  KC_DEVICE FinishedRows(const KernelParams& p, const HeadGroup& group, int first_row,
+                         Softmax& softmax)
+      : lane_(fresh_lane_index()) {
+    softmax.reduce_sums();
 #pragma unroll
-    for (int first = 0; first < kPairs; first += 4) {
-      uint32_t x[4];
+    for (int r = 0; r < 2; ++r) {
+      const int row = first_row + lane_ / 4 + 8 * r;
+      out_[r] = group.row_of<O>(p, p.out, row);
+      factor_[r] =
+          finish_row(p, group, row, softmax.max[r], softmax.sum[r], out_[r] && lane_ % 4 == 0);
+    }
+  }
+
+  template <class Accumulator, class Transpose = ShuffleTranspose>
+  KC_DEVICE void store(const KernelParams& p, const Accumulator& accumulator,
+                       Transpose transpose = {}) const {
 #pragma unroll
-      for (int i = 0; i < 4; ++i) {
-        const float2 two = pair(first + i, r);
-        x[i] = pack<O>(factor * two.x, factor * two.y);
-      }
-      if constexpr (kInterleaved) {
-        const int dim = pair_dim(first, lane);
-        if (row && dim < dims) *reinterpret_cast<uint2*>(row + dim) = {x[0], x[1]};
-        if (row && dim + 16 < dims) *reinterpret_cast<uint2*>(row + dim + 16) = {x[2], x[3]};
-      } else {
-        // A transpose among the row's four lanes gives each of them 16 adjacent bytes.
-        exchange(x[0], x[1], 1, lane), exchange(x[2], x[3], 1, lane);
-        exchange(x[0], x[2], 2, lane), exchange(x[1], x[3], 2, lane);
-        const int dim = 8 * (first + lane % 4);
-        if (row && dim < dims) *reinterpret_cast<uint4*>(row + dim) = {x[0], x[1], x[2], x[3]};
+    for (int r = 0; r < 2; ++r) {
+      const int first_dim = Accumulator::kInterleaved ? 4 * (lane_ % 4) : 8 * (lane_ % 4);
+      const int dims = out_[r] ? p.head_dim_v - first_dim : 0;
+      O* row = out_[r] + first_dim;
+#pragma unroll
+      for (int dim = 0; dim < Config::kHeadDimV; dim += 32) {
+        const auto packed = [&](int i) {
+          const float2 two = accumulator.pair(dim / 8 + i, r);
+          return pack<O>(factor_[r] * two.x, factor_[r] * two.y);
+        };
+        const uint4 x = {packed(0), packed(1), packed(2), packed(3)};
+        if constexpr (Accumulator::kInterleaved) {
+          if (dim < dims) *reinterpret_cast<uint2*>(row + dim) = {x.x, x.y};
+          if (dim + 16 < dims) *reinterpret_cast<uint2*>(row + dim + 16) = {x.z, x.w};
+        } else {
+          const uint4 adjacent = transpose(x, lane_);
+          if (dim < dims) *reinterpret_cast<uint4*>(row + dim) = adjacent;
+        }
       }
     }
   }
 
- private:
-  KC_DEVICE static void exchange(uint32_t& low, uint32_t& high, int bit, int lane) {
-    const bool upper = lane & bit;
-    const uint32_t received = __shfl_xor_sync(kAllLanes, upper ? low : high, bit);
-    low = upper ? received : low;
-    high = upper ? high : received;
+  // Follows store() if the accumulator was poisoned.
+  template <class Softmax>
+  KC_DEVICE void repair(const KernelParams& p, const HeadGroup& group, int first_row,
+                        const Softmax& softmax) const {
+    const float gain[2] = {softmax.sum[0] * factor_[0], softmax.sum[1] * factor_[1]};
+    repair_rows<Config>(p, group, first_row, {0, kUnbounded}, softmax.max, gain,
+                        [&](int row, int dim, float value) {
+                          group.row_of<O>(p, p.out, row)[dim].bits = pack<O>(value, 0.0f);
+                        });
   }
+
+ private:
+  using O = typename Config::O;
+
+  int lane_;
+  O* out_[2];
+  float factor_[2];
 };
 
-// Writes a warp's 16 rows once they have seen all their keys. Returns the rows to pass to
-// repair_output, which is a call of its own so that the accumulators can be dead by then.
-template <class Config, class Accumulator>
-KC_DEVICE uint32_t store_output(const KernelParams& p, const HeadGroup& group, int first_row,
-                                const Accumulator& accumulator, Softmax& softmax) {
-  const int lane = fresh_lane_index();
-  softmax.reduce_sums();
-  const uint32_t suspects = suspect_rows(accumulator.values, softmax);
-#pragma unroll
-  for (int r = 0; r < 2; ++r) {
-    if (first_row + 8 * r >= group.rows(p)) break;
-    const int row = first_row + lane / 4 + 8 * r;
-    auto* out = group.row_of<typename Config::O>(p, p.out, row);
-    const bool write_lse = out && lane % 4 == 0;
-    const float factor = finish_row(p, group, row, softmax.max[r], softmax.sum[r], write_lse);
-    accumulator.store_row(out, r, factor, p.head_dim_v, lane);
-  }
-  return suspects;
-}
-
-template <class Config>
-KC_DEVICE void repair_output(const KernelParams& p, const HeadGroup& group, int first_row,
-                             uint32_t suspects, const Softmax& softmax) {
-  using O = typename Config::O;
-  if (__builtin_expect(suspects == 0, 1)) return;
-  float gain[2];
-#pragma unroll
-  for (int r = 0; r < 2; ++r) {
-    const int row = first_row + fresh_lane_index() / 4 + 8 * r;
-    gain[r] = softmax.sum[r] * finish_row(p, group, row, softmax.max[r], softmax.sum[r], false);
-  }
-  repair_rows<Config>(p, group, first_row, suspects, {0, kUnbounded}, softmax, gain,
-                      [&](int row, int dim, float value) {
-                        group.row_of<O>(p, p.out, row)[dim].bits = pack<O>(value, 0.0f);
-                      });
+// Both steps, for kernels with nothing to do in between.
+template <class Config, class Accumulator, class Softmax>
+KC_DEVICE void store_output(const KernelParams& p, const HeadGroup& group, int first_row,
+                            const Accumulator& accumulator, Softmax& softmax) {
+  const FinishedRows<Config> rows(p, group, first_row, softmax);
+  const bool poisoned = is_poisoned(accumulator.values);
+  rows.store(p, accumulator);
+  if (__builtin_expect(poisoned, 0)) rows.repair(p, group, first_row, softmax);
 }
 
 }  // namespace kernelcut::cuda

@@ -25,13 +25,19 @@ class Divisor {
 struct KernelParams : AttentionParams {
   Divisor by_group, by_page_size;
   bool narrow_q, narrow_kv;  // FP8 rows may be aligned to 8 bytes only
+  bool runs_of_16;           // keys 16i to 16i + 15 are evenly spaced, and not narrow
+  uint32_t zero = 0;
 
   template <class Config>
   static KernelParams of(const AttentionParams& p) {
     using KV = typename Config::KV;
-    return {p, Divisor(p.group()), Divisor(p.page_size),
+    const bool narrow_kv = narrow<KV>(p.k, p.head_dim_qk) || narrow<KV>(p.v, p.head_dim_v);
+    return {p,
+            Divisor(p.group()),
+            Divisor(p.page_size),
             narrow<typename Config::Q>(p.q, p.head_dim_qk),
-            narrow<KV>(p.k, p.head_dim_qk) || narrow<KV>(p.v, p.head_dim_v)};
+            narrow_kv,
+            !narrow_kv && (!p.block_table || p.page_size % 16 == 0)};
   }
 
  private:
@@ -40,6 +46,10 @@ struct KernelParams : AttentionParams {
     const int64_t steps = t.page_stride | t.token_stride | t.head_stride | head_dim;
     return (reinterpret_cast<uintptr_t>(t.data) | steps * sizeof(T)) % 16 != 0;
   }
+};
+
+struct KeyPlace {
+  int page, slot;
 };
 
 // The queries of one sequence that share a KV head, packed as rows so that they share its reads:
@@ -74,21 +84,25 @@ struct HeadGroup {
     return row < rows(p) ? tensor.row<T>(0, token(p, row), head(p, row)) : nullptr;
   }
 
-  // Split from key_row so that the table's latency can be hidden. -1 for a key outside `keys`.
-  KC_DEVICE int key_page(const KernelParams& p, int key, KeyRange keys) const {
-    if (!keys.contains(key)) return -1;
-    return p.block_table ? table_page(p, sequence, p.by_page_size.quotient(key))
+  // Finding a key takes two steps, so that the table's latency can be hidden between them.
+  KC_DEVICE uint32_t table_entry(const KernelParams& p, int key) const {
+    return p.block_table ? raw_table_entry(p, sequence, p.by_page_size.quotient(key))
                          : own_page(p, sequence);
   }
 
-  KC_DEVICE int key_slot(const KernelParams& p, int key) const {
-    return p.block_table ? p.by_page_size.remainder(key) : sequence.k_start + key;
+  // The table is not read for keys that are not in use.
+  KC_DEVICE uint32_t table_entry(const KernelParams& p, int key, KeyRange in_use) const {
+    return in_use.contains(key) ? table_entry(p, key) : 0;
   }
 
-  // Null for page -1.
+  KC_DEVICE KeyPlace place(const KernelParams& p, int key, uint32_t entry) const {
+    return {page_in_cache(p, entry),
+            p.block_table ? p.by_page_size.remainder(key) : sequence.k_start + key};
+  }
+
   template <class T>
-  KC_DEVICE const T* key_row(const KernelParams& p, const TensorView& kv, int page, int key) const {
-    return page < 0 ? nullptr : kv.row<const T>(page, key_slot(p, key), kv_head);
+  KC_DEVICE const T* key_row(const TensorView& kv, KeyPlace place) const {
+    return kv.row<const T>(place.page, place.slot, kv_head);
   }
 };
 

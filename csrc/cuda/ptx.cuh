@@ -33,12 +33,20 @@ KC_DEVICE const T* shuffle_pointer(const T* pointer, int lane) {
       __shfl_sync(kAllLanes, reinterpret_cast<unsigned long long>(pointer), lane));
 }
 
-// Over the lanes whose indices differ only in the bits from kFirstBit up to kEndBit.
-template <int kEndBit = 32, int kFirstBit = 1>
+// Over each run of kLanes lanes.
+template <int kLanes = 32>
 KC_DEVICE float sum_over_lanes(float value) {
 #pragma unroll
-  for (int bit = kFirstBit; bit < kEndBit; bit *= 2)
-    value += __shfl_xor_sync(kAllLanes, value, bit);
+  for (int bit = 1; bit < kLanes; bit *= 2) value += __shfl_xor_sync(kAllLanes, value, bit);
+  return value;
+}
+
+template <int kLanes>
+KC_DEVICE float max_over_lanes(float value) {
+#pragma unroll
+  for (int bit = 1; bit < kLanes; bit *= 2) {
+    value = fmaxf(value, __shfl_xor_sync(kAllLanes, value, bit));
+  }
   return value;
 }
 

@@ -12,75 +12,103 @@ namespace kernelcut::cuda {
 KC_DEVICE constexpr int row_of_element(int i) { return i / 2 % 2; }
 KC_DEVICE constexpr int column_of_element(int i) { return i / 4 * 8 + i % 2; }
 
+template <int kCount>
+KC_DEVICE void scale_rows(float (&values)[kCount], const float (&factor)[2]) {
+#pragma unroll
+  for (int i = 0; i < kCount; ++i) values[i] *= factor[row_of_element(i)];
+}
+
 // What to subtract from logits: rows that have seen nothing must not compute -inf minus -inf.
 KC_DEVICE float finite_base(float max) { return max == -kInfinity ? 0.0f : max; }
 
-// From a dot product to a logit.
-struct Scoring {
-  float scale;  // to base 2
+// What turns a dot product into a logit.
+KC_DEVICE float logit_scale(const KernelParams& p, const HeadGroup& group) {
+  return kLog2E * p.softmax_scale * p.q_descale.at(group.sequence.index, group.kv_head, 1.0f) *
+         p.k_descale.at(group.sequence.index, group.kv_head, 1.0f);
+}
 
-  KC_DEVICE Scoring(const KernelParams& p, const HeadGroup& group)
-      : scale(kLog2E * p.softmax_scale * p.q_descale.at(group.sequence.index, group.kv_head, 1.0f) *
-              p.k_descale.at(group.sequence.index, group.kv_head, 1.0f)) {}
+KC_DEVICE float alibi_slope(const KernelParams& p, const HeadGroup& group, int row) {
+  return kLog2E * p.alibi_slopes.at(group.sequence.index, group.head(p, row), 0.0f);
+}
 
-  // Then the scale keeps the order of the products, and can wait for the exponent's FMA.
-  KC_DEVICE bool only_scales(const KernelParams& p) const {
-    return scale > 0.0f && p.softcap == 0.0f && !p.alibi_slopes.data;
-  }
+// tanh from ex2: tanh.approx is good to 2^-11 only, which a cap of 50 magnifies.
+KC_DEVICE float soft_cap(const KernelParams& p, float logit) {
+  const float cap = kLog2E * p.softcap, growth = 2.0f * reciprocal_fast(p.softcap);
+  return fmaf(-2.0f * cap, reciprocal_fast(exp2_fast(growth * logit) + 1.0f), cap);
+}
 
-  KC_DEVICE static float slope(const KernelParams& p, const HeadGroup& group, int row) {
-    return kLog2E * p.alibi_slopes.at(group.sequence.index, group.head(p, row), 0.0f);
-  }
-
-  template <int kCount>
-  KC_DEVICE void scale_and_cap(const KernelParams& p, float (&products)[kCount]) const {
-    const float cap = kLog2E * p.softcap;
-    const float factor = cap == 0.0f ? scale : __fdividef(2.0f * scale, p.softcap);
-#pragma unroll
-    for (int i = 0; i < kCount; ++i) products[i] *= factor;
-    if (cap == 0.0f) return;
-    // tanh from ex2: tanh.approx is good to 2^-11 only, which a cap of 50 magnifies.
-#pragma unroll
-    for (int i = 0; i < kCount; ++i) {
-      products[i] = fmaf(-2.0f * cap, reciprocal_fast(exp2_fast(products[i]) + 1.0f), cap);
-    }
-  }
-};
-
+// Weights are of type Weight, for tiles of kKeys keys.
+template <class Weight, int kKeys>
 class Softmax {
  public:
-  float max[2] = {-kInfinity, -kInfinity};  // the same in a row's four lanes
+  static constexpr int kCount = kKeys / 2;
+  using Scores = float[kCount];
+  using Weights = uint4[kKeys / 16];  // the left operands of the product with V
+
+  float max[2] = {-kInfinity, -kInfinity};  // may trail the true one; the same in a row's lanes
   float sum[2] = {0.0f, 0.0f};              // this lane's share, until reduce_sums()
 
-  KC_DEVICE Softmax(const KernelParams& p, const HeadGroup& group, int first_row)
-      : scoring_(p, group),
-        seen_by_all_{group.visible(p, first_row + 15, 1).begin,
-                     group.visible(p, first_row, 1).end} {}
+  // `unit` is what one stands for in this lane's two rows of the queries.
+  KC_DEVICE Softmax(const KernelParams& p, const HeadGroup& group, int first_row,
+                    float2 unit = {1.0f, 1.0f}) {
+    const float scale = logit_scale(p, group);
+    scale_[0] = scale * unit.x, scale_[1] = scale * unit.y;
+    const bool plain = p.softcap == 0.0f && !p.alibi_slopes.data;
+    plain_keys_ = {group.visible(p, first_row + 15, 1).begin,
+                   plain ? group.visible(p, first_row, 1).end : 0};
+  }
 
-  // Turns the products with the keys from first_key on into weights. Returns whether what was
-  // accumulated so far must be multiplied by `correction`, which is only then set.
-  template <int kCount>
-  KC_DEVICE bool weigh(const KernelParams& p, const HeadGroup& group, int first_row, int first_key,
-                       float (&s)[kCount], float (&correction)[2]) {
-    float scale = scoring_.scale;
-    if (__builtin_expect(!scoring_.only_scales(p) || !seen_by_all_.covers(first_key, 2 * kCount),
-                         0)) {
-      const int lane = fresh_lane_index();
-      const int row = first_row + lane / 4, key = first_key + 2 * (lane % 4);
-      if (!scoring_.only_scales(p)) {
-        to_logits(p, group, row, key, s);
-        scale = 1.0f;
-      }
-      mask(p, group, row, first_key, key, s);
+  // The quick way to weigh the tile of keys from first_key on: against the maximum so far, in one
+  // pass that runs at the speed of the exponents. Returns false if the tile needs a mask or holds
+  // a logit far above that maximum, and weigh() must then be called.
+  KC_DEVICE bool try_weigh(int first_key, const Scores& s, Weights& weights) {
+    if (__builtin_expect(!plain_keys_.covers(first_key, kKeys), 0)) return false;
+    float added[2];
+    exponentiate(s, scale_, max, weights, added);
+    const bool fits = added[0] <= kLargestWeight && added[1] <= kLargestWeight;
+    if (__builtin_expect(!__all_sync(kAllLanes, fits), 0)) return false;
+    sum[0] += added[0], sum[1] += added[1];
+    return true;
+  }
+
+  // What was accumulated before this tile must be multiplied by `correction`.
+  KC_DEVICE void weigh(const KernelParams& p, const HeadGroup& group, int first_row, int first_key,
+                       Scores& s, Weights& weights, float (&correction)[2]) {
+    const int lane = fresh_lane_index();
+    const int row = first_row + lane / 4, key = first_key + 2 * (lane % 4);
+    // A positive scale keeps the order of the products, and can wait for the exponent's FMA.
+    float scale[2] = {scale_[0], scale_[1]};
+    const bool ordered = scale[0] > 0.0f && scale[1] > 0.0f;
+    if (__builtin_expect(!ordered || p.softcap != 0.0f || p.alibi_slopes.data, 0)) {
+      to_logits(p, group, row, key, s);
+      scale[0] = scale[1] = 1.0f;
     }
-    const bool raised = raise_max(s, scale, correction);
-    const float base[2] = {finite_base(max[0]), finite_base(max[1])};
+    mask(p, group, row, key, s);
+
+    float top[4] = {s[0], s[1], s[2], s[3]}, base[2], added[2];
 #pragma unroll
-    for (int i = 0; i < kCount; ++i) {
-      s[i] = exp2_fast(fmaf(s[i], scale, -base[row_of_element(i)]));
-      sum[row_of_element(i)] += s[i];
+    for (int i = 4; i < kCount; ++i) top[i % 4] = fmaxf(top[i % 4], s[i]);
+#pragma unroll
+    for (int r = 0; r < 2; ++r) {
+      const float raised =
+          max_over_lanes<4>(fmaxf(max[r], scale[r] * fmaxf(top[2 * r], top[2 * r + 1])));
+      base[r] = finite_base(raised);
+      correction[r] = exp2_fast(max[r] - base[r]);
+      max[r] = raised;
     }
-    return raised;
+    exponentiate(s, scale, base, weights, added);
+#pragma unroll
+    for (int r = 0; r < 2; ++r) sum[r] = fmaf(sum[r], correction[r], added[r]);
+  }
+
+  // Either way, with `values` corrected.
+  template <int kValues>
+  KC_DEVICE void weigh_for(float (&values)[kValues], const KernelParams& p, const HeadGroup& group,
+                           int first_row, int first_key, Scores& s, Weights& weights) {
+    if (__builtin_expect(try_weigh(first_key, s, weights), 1)) return;
+    float correction[2];
+    weigh(p, group, first_row, first_key, s, weights, correction);
+    scale_rows(values, correction);
   }
 
   KC_DEVICE void reduce_sums() {
@@ -89,21 +117,35 @@ class Softmax {
   }
 
  private:
-  // `max` may trail the true one by this much, so that most tiles rescale nothing. Weights then
-  // reach 2^8, which FP16 holds.
-  static constexpr float kSlack = 8.0f;
+  static constexpr float kLargestWeight = 1 << 15;  // that FP16 holds
 
-  template <int kCount>
-  KC_DEVICE void mask(const KernelParams& p, const HeadGroup& group, int row, int first_key,
-                      int key, float (&s)[kCount]) const {
+  KC_DEVICE static void exponentiate(const Scores& s, const float (&scale)[2],
+                                     const float (&base)[2], Weights& weights, float (&added)[2]) {
+#pragma unroll
+    for (int step = 0; step < kKeys / 16; ++step) {
+      float w[8];
+#pragma unroll
+      for (int i = 0; i < 8; ++i) {
+        const int r = row_of_element(i);
+        w[i] = exp2_fast(fmaf(s[8 * step + i], scale[r], -base[r]));
+        added[r] = step == 0 && i == 2 * r ? w[i] : added[r] + w[i];
+      }
+      weights[step] = {pack<Weight>(w[0], w[1]), pack<Weight>(w[2], w[3]), pack<Weight>(w[4], w[5]),
+                       pack<Weight>(w[6], w[7])};
+    }
+  }
+
+  // `row` and `key` are those of this lane's first element.
+  KC_DEVICE static void mask(const KernelParams& p, const HeadGroup& group, int row, int key,
+                             Scores& s) {
     const KeyRange seen[2] = {group.visible(p, row, 1), group.visible(p, row + 8, 1)};
-    if (first_key + 2 * kCount > seen_by_all_.end) {
+    if (__any_sync(kAllLanes, seen[0].end - key <= column_of_element(kCount - 1))) {
 #pragma unroll
       for (int i = 0; i < kCount; ++i) {
         s[i] = column_of_element(i) < seen[row_of_element(i)].end - key ? s[i] : -kInfinity;
       }
     }
-    if (first_key < seen_by_all_.begin) {
+    if (__builtin_expect(__any_sync(kAllLanes, seen[1].begin > key), 0)) {
 #pragma unroll
       for (int i = 0; i < kCount; ++i) {
         s[i] = column_of_element(i) < seen[row_of_element(i)].begin - key ? -kInfinity : s[i];
@@ -111,14 +153,17 @@ class Softmax {
     }
   }
 
-  template <int kCount>
   KC_DEVICE void to_logits(const KernelParams& p, const HeadGroup& group, int row, int key,
-                           float (&s)[kCount]) const {
-    scoring_.scale_and_cap(p, s);
+                           Scores& s) const {
+    scale_rows(s, scale_);
+    if (p.softcap != 0.0f) {
+#pragma unroll
+      for (int i = 0; i < kCount; ++i) s[i] = soft_cap(p, s[i]);
+    }
     if (!p.alibi_slopes.data) return;
 #pragma unroll
     for (int r = 0; r < 2; ++r) {
-      const float slope = Scoring::slope(p, group, row + 8 * r);
+      const float slope = alibi_slope(p, group, row + 8 * r);
       const float distance = group.sequence.position(group.query(p, row + 8 * r)) - key;
 #pragma unroll
       for (int i = 0; i < kCount; ++i) {
@@ -127,41 +172,8 @@ class Softmax {
     }
   }
 
-  template <int kCount>
-  KC_DEVICE bool raise_max(const float (&s)[kCount], float scale, float (&correction)[2]) {
-    float chains[4] = {s[0], s[1], s[2], s[3]};
-#pragma unroll
-    for (int i = 4; i < kCount; ++i) chains[i % 4] = fmaxf(chains[i % 4], s[i]);
-    float top[2] = {scale * fmaxf(chains[0], chains[1]), scale * fmaxf(chains[2], chains[3])};
-    if (!__any_sync(kAllLanes, top[0] > max[0] + kSlack || top[1] > max[1] + kSlack)) return false;
-#pragma unroll
-    for (int r = 0; r < 2; ++r) {
-      top[r] = fmaxf(top[r], __shfl_xor_sync(kAllLanes, top[r], 1));
-      top[r] = fmaxf(top[r], __shfl_xor_sync(kAllLanes, top[r], 2));
-      // Each row decides for itself, so that its bits do not depend on its neighbours.
-      const bool raise = top[r] > max[r] + kSlack;
-      correction[r] = raise ? exp2_fast(max[r] - top[r]) : 1.0f;
-      max[r] = raise ? top[r] : max[r];
-      sum[r] *= correction[r];
-    }
-    return true;
-  }
-
-  Scoring scoring_;
-  KeyRange seen_by_all_;  // may be inverted
+  float scale_[2];
+  KeyRange plain_keys_;  // seen by every row, with logits that are only scaled; may be inverted
 };
-
-template <int kCount>
-KC_DEVICE void scale_rows(float (&values)[kCount], const float (&factor)[2]) {
-#pragma unroll
-  for (int i = 0; i < kCount; ++i) values[i] *= factor[row_of_element(i)];
-}
-
-// The weights of keys 16 * step and on, as the left operand of the product with V.
-template <class T, int kCount>
-KC_DEVICE uint4 pack_weights(const float (&s)[kCount], int step) {
-  const float* w = s + 8 * step;
-  return {pack<T>(w[0], w[1]), pack<T>(w[2], w[3]), pack<T>(w[4], w[5]), pack<T>(w[6], w[7])};
-}
 
 }  // namespace kernelcut::cuda

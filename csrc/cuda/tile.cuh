@@ -15,69 +15,83 @@ struct Tile {
   static constexpr int kBlockBytes = kRows * 128;
   static constexpr int kBytes = kBlocks * kBlockBytes;
 
+  // Within the first block.
   KC_DEVICE static uint32_t offset(int row, int chunk) {
-    return chunk / 8 * kBlockBytes + row * 128 + ((chunk ^ row) & 7) * 16;
+    return row * 128 + ((chunk ^ row) & 7) * 16;
   }
 };
 
-// Tile::offset(row, 2 * pair + half), in a form that leaves one XOR when `pair` is a constant.
+// The offset of chunk 2 * pair + half, in a form that leaves one XOR when `pair` is a constant.
 template <class Tile>
 KC_DEVICE uint32_t pair_offset(int row, int half, int pair) {
   return (Tile::offset(row, half & 1) ^ (pair % 4 * 32)) + pair / 4 * Tile::kBlockBytes;
 }
 
-// Zeros for a null row, and from `columns` on.
-template <class Word, class T>
-KC_DEVICE Word load_or_zero(const T* row, int column, int columns) {
-  Word word = {};
-  if (row && column < columns) word = __ldg(reinterpret_cast<const Word*>(row + column));
-  return word;
-}
-
 enum class Reuse { kLikely, kNone };
 
-namespace detail {
+// Where a lane's 16 bytes go when a warp copies rows 4 * pass to 4 * pass + 3.
+template <class Tile>
+KC_DEVICE uint32_t pass_offset(int pass, int lane) {
+  return (Tile::offset(lane / 8, lane % 8) ^ (pass % 2 * 64)) + pass * 4 * 128;
+}
 
-template <class Tile, int kCount, Reuse kReuse, bool kUnrolled, bool kNarrow>
-KC_DEVICE void gather_rows(uint32_t tile, int first_row, const char* lane_row, int row_bytes) {
-  const int lane = kUnrolled ? lane_index() : fresh_lane_index(), chunk = lane % 8;
-#pragma unroll(kUnrolled ? kCount / 4 : 1)
-  for (int pass = 0; pass < kCount / 4; ++pass) {
-    const int index = 4 * pass + lane / 8;
-    const char* row = shuffle_pointer(lane_row, index);
-    const uint32_t first_target = tile + Tile::offset(first_row + index, chunk);
+// A lane's part of one row: 16 bytes of each block, which are zeros from `bytes_left` on.
+template <class Tile, Reuse kReuse>
+KC_DEVICE void copy_chunks(uint32_t target, const char* source, int bytes_left) {
 #pragma unroll
-    for (int block = 0; block < Tile::kBlocks; ++block) {
-      if (8 * block + 8 > Tile::kChunks && 8 * block + chunk >= Tile::kChunks) continue;
-      const int byte = 128 * block + 16 * chunk;
-      const uint32_t target = first_target + block * Tile::kBlockBytes;
-      const bool valid = row && byte < row_bytes;
-      if constexpr (kNarrow) {
-        copy_async<8>(target, row + byte, valid);
-        copy_async<8>(target + 8, row + byte + 8, row && byte + 8 < row_bytes);
-      } else if constexpr (kReuse == Reuse::kNone) {
-        stream_async(target, row + byte, valid);
-      } else {
-        copy_async<16>(target, row + byte, valid);
-      }
+  for (int block = 0; block < Tile::kBlocks; ++block) {
+    const uint32_t to = target + block * Tile::kBlockBytes;
+    if constexpr (kReuse == Reuse::kNone) {
+      stream_async(to, source + 128 * block, 128 * block < bytes_left);
+    } else {
+      copy_async<16>(to, source + 128 * block, 128 * block < bytes_left);
     }
   }
 }
 
-}  // namespace detail
+// A warp copies kCount rows, of which lane i names the i-th, to a row of a tile that is a multiple
+// of 8. Null rows and the columns from `columns` on become zeros, so that unused memory never
+// reaches a product. Narrow rows are aligned to 8 bytes only.
+template <class Tile, int kCount, Reuse kReuse = Reuse::kLikely>
+KC_DEVICE void gather_rows(uint32_t target, const typename Tile::Element* lane_row, int columns,
+                           bool narrow, int lane) {
+  static_assert(kCount <= 32 && kCount % 8 == 0);
+  const int first_byte = lane % 8 * 16, bytes_left = columns * sizeof(*lane_row) - first_byte;
+  const auto row_of_pass = [&](int pass) {
+    return shuffle_pointer(reinterpret_cast<const char*>(lane_row), 4 * pass + lane / 8);
+  };
+  if (kIsFp8<typename Tile::Element> && __builtin_expect(narrow, 0)) {
+#pragma unroll 1
+    for (int pass = 0; pass < kCount / 4; ++pass) {
+      const char* row = row_of_pass(pass);
+#pragma unroll
+      for (int i = 0; i < 2 * Tile::kBlocks; ++i) {
+        const int byte = i / 2 * 128 + i % 2 * 8;
+        copy_async<8>(
+            target + pass_offset<Tile>(pass, lane) + i / 2 * Tile::kBlockBytes + i % 2 * 8,
+            row + first_byte + byte, row && byte < bytes_left);
+      }
+    }
+    return;
+  }
+#pragma unroll 4
+  for (int pass = 0; pass < kCount / 4; ++pass) {
+    const char* row = row_of_pass(pass);
+    copy_chunks<Tile, kReuse>(target + pass_offset<Tile>(pass, lane), row + first_byte,
+                              row ? bytes_left : 0);
+  }
+}
 
-// A warp copies kCount rows, of which lane i names row first_row + i. Null rows and the columns
-// from `columns` on become zeros, so that unused memory never reaches a product.
-template <class Tile, int kCount, Reuse kReuse = Reuse::kLikely, bool kUnrolled = true>
-KC_DEVICE void gather_rows(uint32_t tile, int first_row, const typename Tile::Element* lane_row,
-                           int columns, bool narrow) {
-  static_assert(kCount <= 32 && kCount % 4 == 0);
-  const char* bytes = reinterpret_cast<const char*>(lane_row);
-  const int row_bytes = columns * sizeof(*lane_row);
-  if (kIsFp8<typename Tile::Element> && narrow) {
-    detail::gather_rows<Tile, kCount, kReuse, false, true>(tile, first_row, bytes, row_bytes);
-  } else {
-    detail::gather_rows<Tile, kCount, kReuse, kUnrolled, false>(tile, first_row, bytes, row_bytes);
+// The same for 16 rows that lie `stride` elements apart from `first_row` on, in far fewer steps.
+template <class Tile, Reuse kReuse>
+KC_DEVICE void copy_16_rows(uint32_t target, const typename Tile::Element* first_row,
+                            int64_t stride, int columns, int lane) {
+  const int first_byte = lane % 8 * 16, bytes_left = columns * sizeof(*first_row) - first_byte;
+  const auto* row = first_row + lane / 8 * stride;
+#pragma unroll
+  for (int pass = 0; pass < 4; ++pass, row += 4 * stride) {
+    copy_chunks<Tile, kReuse>(target + pass_offset<Tile>(pass, lane),
+                              reinterpret_cast<const char*>(row) + first_byte, bytes_left);
   }
 }
 

@@ -1,8 +1,8 @@
 // The two products of attention on mma.sync, for one warp and one tile of keys.
 //
-// FP8 keys and values are widened in registers. ldmatrix hands a lane four adjacent bytes where
-// mma.sync expects two pairs that lie apart, so the queries are loaded in that same order, and the
-// output is interleaved.
+// FP8 keys and values are widened to FP16 in registers. ldmatrix hands a lane four adjacent bytes
+// where mma.sync expects two pairs that lie apart, so the queries are loaded in that same order,
+// and the output is interleaved.
 #pragma once
 
 #include "cuda/output.cuh"
@@ -10,50 +10,113 @@
 
 namespace kernelcut::cuda {
 
+// 16 rows of queries in shared memory. Each lane keeps its own part, so they need no barrier.
 template <class Config>
-struct WarpProducts {
+struct WarpQueries {
+  static constexpr int kSteps = Config::kHeadDimQK / 16;
+  uint4 fragments[kSteps][32];
+
+  using Rows = uint2[2][kSteps];  // this lane's part, in registers
+
+  KC_DEVICE static void fetch(Rows& pairs, const KernelParams& p, const HeadGroup& group,
+                              int first_row) {
+    const int lane = fresh_lane_index();
+#pragma unroll
+    for (int r = 0; r < 2; ++r) {
+      fetch_row(pairs[r], group.row_of<const Q>(p, p.q, first_row + lane / 4 + 8 * r), lane,
+                p.head_dim_qk);
+    }
+  }
+
+  // Returns what one stands for in this lane's two rows.
+  KC_DEVICE float2 keep(Rows& pairs) {
+    const int lane = fresh_lane_index();
+    float2 unit = {1.0f, 1.0f};
+    if constexpr (std::is_same_v<Q, BF16> && kIsFp8<KV>)
+      unit = {to_fp16(pairs[0]), to_fp16(pairs[1])};
+#pragma unroll
+    for (int step = 0; step < kSteps; ++step) {
+      uint2 a = pairs[0][step], b = pairs[1][step];
+      if constexpr (kIsFp8<Q>) a = widen<FP16, Q>(a.x), b = widen<FP16, Q>(b.x);
+      fragments[step][lane] = {a.x, b.x, a.y, b.y};
+    }
+    return unit;
+  }
+
+ private:
   using Q = typename Config::Q;
   using KV = typename Config::KV;
-  using Weight = Widened<KV>;
-  using KeyTile = Tile<KV, Config::kBlockKeys, Config::kHeadDimQK>;
-  using ValueTile = Tile<KV, Config::kBlockKeys, Config::kHeadDimV>;
-  using Output = Accumulator<Config::kHeadDimV, kIsFp8<KV>>;
 
-  static constexpr int kQuerySteps = Config::kHeadDimQK / 16;
-  static constexpr int kScores = Config::kBlockKeys / 2;  // for each thread and 16 rows
-
-  // 16 rows of queries in shared memory. Each lane keeps its own part, so they need no barrier.
-  struct Queries {
-    uint4 fragments[kQuerySteps][32];
-
-    KC_DEVICE void load(const KernelParams& p, const HeadGroup& group, int first_row) {
-      const int lane = fresh_lane_index();
-      const Q* upper = group.row_of<const Q>(p, p.q, first_row + lane / 4);
-      const Q* lower = group.row_of<const Q>(p, p.q, first_row + lane / 4 + 8);
+  KC_DEVICE static void fetch_row(uint2 (&pairs)[kSteps], const Q* row, int lane, int dims) {
+    const int first_dim = (kIsFp8<KV> ? 4 : 2) * (lane % 4), left = row ? dims - first_dim : 0;
+    const auto word = [&](auto zero, int dim) {
+      return dim < left ? __ldg(reinterpret_cast<const decltype(zero)*>(row + first_dim + dim))
+                        : zero;
+    };
 #pragma unroll
-      for (int step = 0; step < kQuerySteps; ++step) {
-        const uint2 a = query_pairs(upper, step, lane, p.head_dim_qk);
-        const uint2 b = query_pairs(lower, step, lane, p.head_dim_qk);
-        fragments[step][lane] = {a.x, b.x, a.y, b.y};
+    for (int step = 0; step < kSteps; ++step) {
+      if constexpr (kIsFp8<Q>) {
+        pairs[step].x = word(0u, 16 * step);
+      } else if constexpr (kIsFp8<KV>) {
+        pairs[step] = word(uint2{}, 16 * step);
+      } else {
+        pairs[step] = {word(0u, 16 * step), word(0u, 16 * step + 8)};
       }
     }
-  };
+  }
+
+  // FP8 widens to FP16 in a quarter of the instructions that BF16 takes, so BF16 queries become
+  // FP16. A power of two brings the row's largest element to 2^14, which keeps all others exact
+  // down to 2^-31 of it.
+  KC_DEVICE static float to_fp16(uint2 (&pairs)[kSteps]) {
+    const auto low = [](uint32_t pair) { return __uint_as_float(pair << 16); };
+    const auto high = [](uint32_t pair) { return __uint_as_float(pair & 0xffff0000u); };
+    float largest = 0x1p-64f;
+#pragma unroll
+    for (int step = 0; step < kSteps; ++step) {
+      const uint2 x = pairs[step];
+      largest = fmaxf(largest, fmaxf(fmaxf(fabsf(low(x.x)), fabsf(high(x.x))),
+                                     fmaxf(fabsf(low(x.y)), fabsf(high(x.y)))));
+    }
+    const uint32_t unit = (__float_as_uint(max_over_lanes<4>(largest)) & 0x7f800000u) - (14 << 23);
+    const float inverse = __uint_as_float((254 << 23) - unit);
+    const auto convert = [&](uint32_t x) {
+      return pack<FP16>(inverse * low(x), inverse * high(x));
+    };
+#pragma unroll
+    for (int step = 0; step < kSteps; ++step) {
+      pairs[step] = {convert(pairs[step].x), convert(pairs[step].y)};
+    }
+    return __uint_as_float(unit);
+  }
+};
+
+template <class Config>
+struct WarpProducts {
+  using KV = typename Config::KV;
+  using Wide = Widened<KV>;
+  using KeyTile = Tile<KV, Config::kBlockKeys, Config::kHeadDimQK>;
+  using ValueTile = Tile<KV, Config::kBlockKeys, Config::kHeadDimV>;
+  using Queries = WarpQueries<Config>;
+  using RowSoftmax = Softmax<Wide, Config::kBlockKeys>;
+  using Scores = typename RowSoftmax::Scores;
+  using Weights = typename RowSoftmax::Weights;
+  using Output = Accumulator<Config::kHeadDimV, kIsFp8<KV>>;
 
   // s = queries times keys.
   template <int kRowTiles>
-  KC_DEVICE static void score(float (&s)[kRowTiles][kScores], const Queries* queries,
-                              uint32_t keys) {
-    constexpr int kStepsPerLoad = kIsFp8<KV> ? 2 : 1;
+  KC_DEVICE static void score(Scores (&s)[kRowTiles], const Queries* queries, uint32_t keys) {
+    constexpr int kStepsPerLoad = kIsFp8<KV> ? 2 : 1, kCount = RowSoftmax::kCount;
     const int lane = lane_index();
 #pragma unroll
-    for (int i = 0; i < kRowTiles * kScores; ++i) s[i / kScores][i % kScores] = 0.0f;
+    for (int i = 0; i < kRowTiles * kCount; ++i) s[i / kCount][i % kCount] = 0.0f;
 #pragma unroll
-    for (int load = 0; load < kQuerySteps / kStepsPerLoad; ++load) {
+    for (int load = 0; load < Queries::kSteps / kStepsPerLoad; ++load) {
       uint4 a[kStepsPerLoad][kRowTiles];
 #pragma unroll
       for (int i = 0; i < kStepsPerLoad * kRowTiles; ++i) {
-        a[i / kRowTiles][i % kRowTiles] =
-            queries[i % kRowTiles].fragments[load * kStepsPerLoad + i / kRowTiles][lane];
+        const int step = i / kRowTiles, tile = i % kRowTiles;
+        a[step][tile] = queries[tile].fragments[load * kStepsPerLoad + step][lane];
       }
       const uint32_t column =
           keys + pair_offset<KeyTile>(lane % 8 + lane / 16 * 8, lane / 8 % 2, load);
@@ -65,10 +128,10 @@ struct WarpProducts {
         for (int i = 0; i < 2 * kStepsPerLoad; ++i) {
           const int eight = i % 2, step = i / 2;
           uint2 b = {raw[2 * eight], raw[2 * eight + 1]};
-          if constexpr (kIsFp8<KV>) b = widen<Widened<Q>, KV>(raw[2 * eight + step]);
+          if constexpr (kIsFp8<KV>) b = widen<Wide, KV>(raw[2 * eight + step]);
 #pragma unroll
           for (int tile = 0; tile < kRowTiles; ++tile) {
-            mma<Widened<Q>>(s[tile] + 8 * sixteen + 4 * eight, a[step][tile], b.x, b.y);
+            mma<Wide>(s[tile] + 8 * sixteen + 4 * eight, a[step][tile], b.x, b.y);
           }
         }
       }
@@ -77,20 +140,15 @@ struct WarpProducts {
 
   // output += weights times values.
   template <int kRowTiles>
-  KC_DEVICE static void accumulate(Output (&output)[kRowTiles],
-                                   const float (&weights)[kRowTiles][kScores], uint32_t values) {
+  KC_DEVICE static void accumulate(Output (&output)[kRowTiles], const Weights (&weights)[kRowTiles],
+                                   uint32_t values) {
     const int lane = lane_index();
 #pragma unroll
     for (int sixteen = 0; sixteen < Config::kBlockKeys / 16; ++sixteen) {
-      uint4 a[kRowTiles];
-#pragma unroll
-      for (int tile = 0; tile < kRowTiles; ++tile) {
-        a[tile] = pack_weights<Weight>(weights[tile], sixteen);
-      }
       const auto add = [&](int eight, uint32_t b0, uint32_t b1) {
 #pragma unroll
         for (int tile = 0; tile < kRowTiles; ++tile) {
-          mma<Weight>(output[tile].values + 4 * eight, a[tile], b0, b1);
+          mma<Wide>(output[tile].values + 4 * eight, weights[tile][sixteen], b0, b1);
         }
       };
 #pragma unroll
@@ -103,8 +161,8 @@ struct WarpProducts {
           const int chunk = 2 * load + half;
           if constexpr (kIsFp8<KV>) {
             // A register holds two dims of two keys; regroup it by dim.
-            const uint2 b0 = widen<Weight, KV>(__byte_perm(raw[2 * half], 0, 0x3120));
-            const uint2 b1 = widen<Weight, KV>(__byte_perm(raw[2 * half + 1], 0, 0x3120));
+            const uint2 b0 = widen<Wide, KV>(__byte_perm(raw[2 * half], 0, 0x3120));
+            const uint2 b1 = widen<Wide, KV>(__byte_perm(raw[2 * half + 1], 0, 0x3120));
             add(2 * chunk, b0.x, b1.x);
             add(2 * chunk + 1, b0.y, b1.y);
           } else {
@@ -112,18 +170,6 @@ struct WarpProducts {
           }
         }
       }
-    }
-  }
-
- private:
-  KC_DEVICE static uint2 query_pairs(const Q* row, int step, int lane, int dims) {
-    const int dim = 16 * step + (kIsFp8<KV> ? 4 : 2) * (lane % 4);
-    if constexpr (kIsFp8<Q>) {
-      return widen<FP16, Q>(load_or_zero<uint32_t>(row, dim, dims));
-    } else if constexpr (kIsFp8<KV>) {
-      return load_or_zero<uint2>(row, dim, dims);
-    } else {
-      return {load_or_zero<uint32_t>(row, dim, dims), load_or_zero<uint32_t>(row, dim + 8, dims)};
     }
   }
 };

@@ -6,94 +6,131 @@
 // leave partial results, at most two for a warp.
 #pragma once
 
-#include "cuda/params.cuh"
+#include "cuda/mixed_batch.cuh"
 
 namespace kernelcut::cuda {
 
-// What one range holds of one sequence.
+// What one range holds of one sequence, for one warp.
 struct Segment {
-  Sequence sequence;
-  int first_tile, tiles;  // counted from key 0
-  int part, parts;        // among the sequence's segments
+  HeadGroup group;
+  int first_row;
+  int first_tile, tiles;          // counted from key 0
+  int tiles_before, tiles_after;  // of the sequence, in other ranges
 };
 
-template <int kKeys, int kWarps>
+template <class Config>
 class DecodeSchedule {
  public:
-  int team;        // warps that share their loads, each for 16 rows
-  int row_blocks;  // teams for one KV head
-  int columns, ranges;
+  int warp;      // in the grid
+  int team = 1;  // warps that share their loads, each for 16 rows
 
   // Every warp works this out for itself, which is quicker than a barrier.
-  KC_DEVICE DecodeSchedule(const KernelParams& p, int warps) {
+  KC_DEVICE explicit DecodeSchedule(const KernelParams& p)
+      : warp(blockIdx.x * Config::kWarps + warp_index()) {
+    int blocks = gridDim.x;
+    if (beside_prefill(p)) {
+      blocks = max(1, decode_blocks(decode_share(p, sizeof(typename Config::KV)), blocks));
+    }
+    teams_ = blocks * Config::kWarps;
+
     int units = 0, sequences = 0, queries = 1;
-#pragma unroll 2
-    for (int index = lane_index(); index < p.batch; index += 32) {
-      const Sequence s = load_sequence(p, index);
-      if (!s.served_by(p)) continue;
+#pragma unroll 1
+    for (int base = 0; base < p.batch; base += 32) {
+      const Sequence s = lane_sequence(p, base);
       units += cost(p, s);
-      sequences += 1;
+      sequences += s.q_len > 0;
       queries = max(queries, s.q_len);
     }
     units = __reduce_add_sync(kAllLanes, units);
     sequences = __reduce_add_sync(kAllLanes, sequences);
-    const int rows = __reduce_max_sync(kAllLanes, queries) * p.by_group.value();
+    row_blocks_ = ceil_div(__reduce_max_sync(kAllLanes, queries) * p.by_group.value(), 16);
 
     // Unsplit sequences leave warps idle, and those can at least keep more loads in flight.
-    const int spare = p.num_splits == 1 ? warps / max(1, sequences * p.kv_heads) : 0;
-    team = 1;
-    row_blocks = ceil_div(rows, 16);
-    while (team < kWarps && (row_blocks > 1 || 2 * team <= spare)) {
-      team *= 2, warps /= 2;
-      row_blocks = ceil_div(row_blocks, 2);
+    while (team < Config::kWarps &&
+           (row_blocks_ > 1 || (p.num_splits == 1 && 2 * sequences * p.kv_heads <= teams_))) {
+      team *= 2, teams_ /= 2;
+      row_blocks_ = ceil_div(row_blocks_, 2);
     }
-    columns = p.kv_heads * row_blocks;
-    ranges = max(1, warps / columns);
-    if (p.num_splits) ranges = clamp_to(min(p.num_splits, ranges) * sequences, 1, ranges);
-    span_ = max(kMinSpan * team, ceil_div(units, ranges));
-    ranges = ceil_div(units, span_);
+    columns_ = p.kv_heads * row_blocks_;
+    ranges_ = max(1u, uint32_t(teams_) / columns_);
+    if (p.num_splits) ranges_ = clamp_to(min(p.num_splits, ranges_) * sequences, 1, ranges_);
+    span_ = max(kMinSpan * team, int(uint32_t(units + ranges_ - 1) / ranges_));
   }
 
-  // Calls visit(segment) for each segment of a range. Called by a whole warp.
+  KC_DEVICE static bool beside_prefill(const KernelParams& p) {
+    return Config::kHopper && shares_gpu(p);
+  }
+
+  KC_DEVICE int member() const { return warp & (team - 1); }
+
+  // A split sequence's segments are this many warps apart.
+  KC_DEVICE int warps_per_range() const { return columns_ * team; }
+
+  KC_DEVICE int ranges_holding(int tiles) const { return uint32_t(tiles + span_ - 1) / span_; }
+
+  // Calls visit(segment) for each segment that this warp's team has rows in.
   template <class Visit>
-  KC_DEVICE void for_each_segment(const KernelParams& p, int range, Visit visit) const {
-    const int begin = range * span_, end = begin + span_;
-    const bool split = p.num_splits != 1;
-    int passed = 0;
-    for (int base = 0; base < p.batch && passed < end; base += 32) {
-      const Sequence own = load_sequence(p, min(base + lane_index(), p.batch - 1));
-      const int units = base + lane_index() < p.batch && own.served_by(p) ? cost(p, own) : 0;
-      const int own_end = passed + inclusive_sum(units);
-      const int own_begin = own_end - units + kStartUp;
-      passed = __shfl_sync(kAllLanes, own_end, 31);
-      const bool inside = units && own_begin < end && (split ? own_end : own_begin + 1) > begin;
-      for (uint32_t lanes = __ballot_sync(kAllLanes, inside); lanes; lanes &= lanes - 1) {
-        const int lane = __ffs(lanes) - 1;
-        const Sequence s = load_sequence(p, base + lane);
-        const int start = __shfl_sync(kAllLanes, own_begin, lane);
-        const KeyRange keys = s.used_keys(p);
-        Segment segment = {s, keys.begin / kKeys, key_tiles<kKeys>(keys), 0, 1};
-        if (split) {
-          const int stop = start + segment.tiles, first_range = start / span_;
-          segment.first_tile += max(start, begin) - start;
-          segment.tiles = min(stop, end) - max(start, begin);
-          segment.part = range - first_range;
-          segment.parts = (stop - 1) / span_ - first_range + 1;
-        }
-        visit(segment);
-      }
+  KC_DEVICE void for_each_segment(const KernelParams& p, Visit visit) const {
+    const int first_job = warp >> (__ffs(team) - 1);
+    if (first_job >= teams_) return;
+    // A team gets a second job only if there is one range, so nothing is split then.
+    for (int job = first_job; job < ranges_ * columns_; job += teams_) {
+      const int range = uint32_t(job) / columns_, column = job - range * columns_;
+      const int kv_head = row_blocks_ == 1 ? column : uint32_t(column) / row_blocks_;
+      const int team_row = (column - kv_head * row_blocks_) * team * 16;
+      walk(p, range * span_, kv_head, team_row, visit);
     }
   }
 
  private:
+  static constexpr int kKeys = Config::kBlockKeys;
   static constexpr int kStartUp = 2;  // filling the pipeline for a sequence, in tiles
   static constexpr int kMinSpan = 3;  // below this, splitting saves less than combining costs
 
-  KC_DEVICE static int cost(const KernelParams& p, const Sequence& s) {
-    return kStartUp + key_tiles<kKeys>(s.used_keys(p));
+  // With no queries if it does not exist, or is another kernel's.
+  KC_DEVICE static Sequence lane_sequence(const KernelParams& p, int base) {
+    const int index = base + fresh_lane_index();
+    Sequence s = load_sequence(p, min(index, p.batch - 1));
+    if (index >= p.batch || !s.served_by(p)) s.q_len = 0;
+    return s;
   }
 
-  int span_;
+  KC_DEVICE static int cost(const KernelParams& p, const Sequence& s) {
+    return s.q_len > 0 ? kStartUp + key_tiles<kKeys>(s.used_keys(p)) : 0;
+  }
+
+  template <class Visit>
+  KC_DEVICE void walk(const KernelParams& p, int begin, int kv_head, int team_row,
+                      Visit visit) const {
+    const int end = begin + span_;
+    const bool split = p.num_splits != 1;
+    int passed = 0;
+    for (int base = 0; base < p.batch && passed < end; base += 32) {
+      const Sequence own = lane_sequence(p, base);
+      const int units = cost(p, own);
+      const int own_stop = passed + inclusive_sum(units), own_start = own_stop - units + kStartUp;
+      passed = __shfl_sync(kAllLanes, own_stop, 31);
+      const bool inside = own_start < end && (split ? own_stop : own_start + 1) > begin &&
+                          team_row < own.q_len * p.by_group.value();
+      for (uint32_t lanes = __ballot_sync(kAllLanes, inside); lanes; lanes &= lanes - 1) {
+        const int lane = __ffs(lanes) - 1;
+        const Sequence s = load_sequence(p, base + lane);
+        const KeyRange keys = s.used_keys(p);
+        const int start = __shfl_sync(kAllLanes, own_start, lane), tiles = key_tiles<kKeys>(keys);
+        const int before = max(0, begin - start), after = split ? max(0, start + tiles - end) : 0;
+        visit(Segment{{s, kv_head},
+                      team_row + 16 * member(),
+                      keys.begin / kKeys + before,
+                      tiles - before - after,
+                      before,
+                      after});
+      }
+    }
+  }
+
+  int teams_;       // that take part
+  int row_blocks_;  // teams for one KV head
+  int columns_, ranges_, span_;
 };
 
 }  // namespace kernelcut::cuda

@@ -4,6 +4,7 @@
 
 #include <utility>
 
+#include "cuda/key_loads.cuh"
 #include "cuda/runtime.h"
 #include "cuda/warp_products.cuh"
 
@@ -48,7 +49,6 @@ KC_DEVICE void prefill_block(const KernelParams& p, const HeadGroup& group, int 
   using Products = WarpProducts<Config>;
   using KeyTile = typename Products::KeyTile;
   using ValueTile = typename Products::ValueTile;
-  using KV = typename Config::KV;
   constexpr int kRowTiles = Config::kRowTiles, kKeys = Config::kBlockKeys;
   constexpr int kWarpKeys = kKeys / Config::kWarps;
 
@@ -61,46 +61,41 @@ KC_DEVICE void prefill_block(const KernelParams& p, const HeadGroup& group, int 
 
   const int first_row = block_row + 16 * kRowTiles * warp;
   const KeyRange keys = group.visible(p, block_row, Shape::kRows);
-  const int lane_key = warp * kWarpKeys + lane_index() % kWarpKeys;
   int first_key = (keys.begin / kKeys + key_tiles<kKeys>(keys) - 1) * kKeys;
-  int page = group.key_page(p, first_key + lane_key, keys);
-  const auto load = [&](auto tile, uint32_t address, const TensorView& tensor, int key, int dims) {
-    gather_rows<decltype(tile), kWarpKeys>(address, warp * kWarpKeys,
-                                           group.key_row<KV>(p, tensor, page, key + lane_key), dims,
-                                           p.narrow_kv);
+  KeyRun<kWarpKeys> run(p, group, first_key + warp * kWarpKeys, keys);
+  const auto load = [&](auto tile, const TensorView& tensor, int dims, uint32_t address) {
+    run.template copy<decltype(tile), Reuse::kLikely>(p, group, keys, tensor, dims,
+                                                      address + warp * kWarpKeys * 128);
     commit_copies();
   };
+  const auto start_rows = [&](int tile) {
+    typename Products::Queries::Rows rows;
+    Products::Queries::fetch(rows, p, group, first_row + 16 * tile);
+    return typename Products::RowSoftmax(p, group, first_row + 16 * tile, queries[tile].keep(rows));
+  };
 
-  load(KeyTile{}, k_tile, p.k, first_key, p.head_dim_qk);
-  (queries[kTile].load(p, group, first_row + 16 * kTile), ...);
-
-  Softmax softmax[] = {Softmax(p, group, first_row + 16 * kTile)...};
+  load(KeyTile{}, p.k, p.head_dim_qk, k_tile);
+  typename Products::RowSoftmax softmax[] = {start_rows(kTile)...};
   typename Products::Output output[kRowTiles];
   for (bool more = true; more; first_key -= kKeys) {
     more = first_key > keys.begin;
     wait_copies<0>();
     __syncthreads();
-    load(ValueTile{}, v_tile, p.v, first_key, p.head_dim_v);
-    page = group.key_page(p, first_key - kKeys + lane_key, keys);
-    float s[kRowTiles][Products::kScores];
+    load(ValueTile{}, p.v, p.head_dim_v, v_tile);
+    run = {p, group, run.first_key() - kKeys, keys};
+    typename Products::Scores s[kRowTiles];
     Products::score(s, queries, k_tile);
 
     wait_copies<0>();
     __syncthreads();
-    if (more) load(KeyTile{}, k_tile, p.k, first_key - kKeys, p.head_dim_qk);
-#pragma unroll
-    for (int tile = 0; tile < kRowTiles; ++tile) {
-      float correction[2];
-      if (softmax[tile].weigh(p, group, first_row + 16 * tile, first_key, s[tile], correction)) {
-        scale_rows(output[tile].values, correction);
-      }
-    }
-    Products::accumulate(output, s, v_tile);
+    if (more) load(KeyTile{}, p.k, p.head_dim_qk, k_tile);
+    typename Products::Weights weights[kRowTiles];
+    (softmax[kTile].weigh_for(output[kTile].values, p, group, first_row + 16 * kTile, first_key,
+                              s[kTile], weights[kTile]),
+     ...);
+    Products::accumulate(output, weights, v_tile);
   }
-
-  const uint32_t suspects[] = {
-      store_output<Config>(p, group, first_row + 16 * kTile, output[kTile], softmax[kTile])...};
-  (repair_output<Config>(p, group, first_row + 16 * kTile, suspects[kTile], softmax[kTile]), ...);
+  (store_output<Config>(p, group, first_row + 16 * kTile, output[kTile], softmax[kTile]), ...);
 }
 
 template <class Config>

@@ -1,7 +1,8 @@
 // A warpgroup that computes 64 rows of each work item.
 //
-// The tensor cores stay busy through the softmax in two ways: one tile's softmax runs while the
-// tile before is multiplied by V, and the warpgroups take turns to start their products.
+// The warpgroups take turns to start their products, so the tensor cores work for one while the
+// others are in their softmax. With kOverlap, a warpgroup's softmax also runs beside its own
+// product with the V before, at the price of a second set of registers for the weights.
 #pragma once
 
 #include "cuda/output.cuh"
@@ -9,131 +10,157 @@
 
 namespace kernelcut::sm90 {
 
+// As ShuffleTranspose, in far fewer instructions, through 512 bytes of shared memory.
+struct MatrixTranspose {
+  uint32_t buffer;
+
+  KC_DEVICE uint4 operator()(uint4 x, int lane) const {
+    const auto at = [&](int matrix, int row) {
+      return buffer + matrix * 128 + (row + 2 * matrix) % 8 * 16;
+    };
+    __syncwarp();
+    store_matrices(at(lane / 8, lane % 8), x);
+    __syncwarp();
+    return load_shared<uint4>(at(lane % 4, lane / 4));
+  }
+};
+
 template <class Config>
 class Consumer {
  public:
-  KC_DEVICE Consumer(const KernelParams& p, SharedMemory<Config> shared)
-      : p_(p), shared_(shared), warp_(warp_index() - 4) {}
+  using Shared = SharedMemory<Config>;
+
+  // `warp` counts among the consumers' warps.
+  KC_DEVICE Consumer(const KernelParams& p, const Shared& shared, int warp)
+      : p_(p), shared_(shared), warp_(warp) {}
 
   KC_DEVICE void run() {
     if (warp_ / 4 == Config::kConsumers - 1) pass_turn();
-    for (uint32_t item = 0;; ++item) {
-      shared_.queries.wait_full(item);
-      const int tiles = uniform(shared_.work(item).tiles);
-      if (tiles == 0) return;
-      attend(item, tiles);
-    }
+    shared_.for_each_work([this](const Work& work, int tiles) { attend(work, tiles); });
   }
 
  private:
-  using Shared = SharedMemory<Config>;
-  using Q = typename Config::Q;
-  using Weight = typename Shared::ValueTile::Element;
-  static constexpr int kKeys = Config::kBlockKeys;
-  static constexpr int kQuerySteps = Shared::QueryTile::kChunks / 2;
+  using Weight = typename Shared::Values::Tile::Element;
+  using QueryTile = typename Shared::Queries::Tile;
+  static constexpr int kKeys = Config::kBlockKeys, kQuerySteps = QueryTile::kChunks / 2;
+  static constexpr int kFirstTurnBarrier = 1;  // 0 is __syncthreads()
+  using RowSoftmax = Softmax<Weight, kKeys>;
+  using Scores = typename RowSoftmax::Scores;
+  using Weights = typename RowSoftmax::Weights;
   using Queries = uint4[Config::kQueryInRegisters ? kQuerySteps : 1];
-  using Scores = float[kKeys / 2];
-  using Weights = uint4[kKeys / 16];
   using Output = Accumulator<Config::kHeadDimV, false>;
 
-  KC_DEVICE void attend(uint32_t item, int tiles) {
-    const Work& work = shared_.work(item);
-    const int first_row = work.first_row + 16 * warp_;
+  KC_DEVICE void attend(const Work& work, int tiles) {
+    const HeadGroup& group = work.group;
+    const int first_row = uniform(work.first_row) + 16 * warp_;
     int key = uniform(work.last_key_tile);
     Queries queries;
     Scores s;
     Weights weights;
     float correction[2];
 
-    if constexpr (Config::kQueryInRegisters) read_queries(queries, item);
-    // What cp.async wrote needs a fence before wgmma reads it, and the fence is slow.
-    const TileRange& boxed = work.boxed;
-    shared_.keys.wait_full(step_);
-    if (!Config::kQueryInRegisters || !boxed.contains(0)) fence_async_proxy();
-    start_scores(s, queries, step_);
-    Softmax softmax(p_, work.group, first_row);
+    shared_.queries.wait_full(q_at_);
+    if constexpr (Config::kQueryInRegisters) read_queries(queries);
+    shared_.keys.wait_full(k_at_);
+    start_scores(s, queries);
+    RowSoftmax softmax(p_, group, first_row);
     Output output;
-    wait_products<0>();
-    release_scored(s, step_, item, tiles == 1);
-    softmax.weigh(p_, work.group, first_row, key, s, correction);
-    pack(weights, s);
+    finish_scores<0>(s, tiles == 1);
+    softmax.weigh(p_, group, first_row, key, s, weights, correction);
 
 #pragma unroll 1
-    for (int tile = 1; tile < tiles; ++tile, ++step_) {
+    for (int left = tiles - 1; left > 0; --left) {
       key -= kKeys;
-      shared_.keys.wait_full(step_ + 1);
-      shared_.values.wait_full(step_);
-      if (!boxed.covers(tile - 1, 2)) fence_async_proxy();
-      wait_turn();
-      start_scores(s, queries, step_ + 1);
-      start_values(output, weights, step_);
-      pass_turn();
-      wait_products<1>();
-      release_scored(s, step_ + 1, item, tile == tiles - 1);
-      const bool raised = softmax.weigh(p_, work.group, first_row, key, s, correction);
-      pin(s);
-      // The branch also keeps ptxas from moving the wait for V's product ahead of the exponents.
-      if (!Config::kLateWait) finish_values(output, step_);
-      if (raised) {
-        wait_products<0>();
-        pin(output.values);
-        scale_rows(output.values, correction);
+      if constexpr (Config::kOverlap) {
+        shared_.keys.wait_full(k_at_);
+        wait_turn();
+        start_scores(s, queries);
+        shared_.values.wait_full(v_at_);
+        start_values(output, weights);
+        pass_turn();
+        finish_scores<1>(s, left == 1);
+        Weights next;
+        if (__builtin_expect(!softmax.try_weigh(key, s, next), 0)) {
+          softmax.weigh(p_, group, first_row, key, s, next, correction);
+          wait_products<0>();
+          pin(output.values);
+          scale_rows(output.values, correction);
+        }
+        finish_values<0>(output);
+#pragma unroll
+        for (int i = 0; i < kKeys / 16; ++i)
+          weights[i] = {next[i].x ^ p_.zero, next[i].y ^ p_.zero, next[i].z ^ p_.zero,
+                        next[i].w ^ p_.zero};
+      } else {
+        shared_.values.wait_full(v_at_);
+        wait_turn();
+        start_values(output, weights);
+        shared_.keys.wait_full(k_at_);
+        start_scores(s, queries);
+        pass_turn();
+        finish_values<1>(output);
+        finish_scores<0>(s, left == 1);
+        softmax.weigh_for(output.values, p_, group, first_row, key, s, weights);
       }
-      if (Config::kLateWait) finish_values(output, step_);
-      pack(weights, s);
     }
 
-    shared_.values.wait_full(step_);
-    if (!boxed.contains(tiles - 1)) fence_async_proxy();
-    start_values(output, weights, step_);
-    finish_values(output, step_++);
-    const uint32_t suspects = store_output<Config>(p_, work.group, first_row, output, softmax);
-    repair_output<Config>(p_, work.group, first_row, suspects, softmax);
+    shared_.values.wait_full(v_at_);
+    start_values(output, weights);
+    const FinishedRows<Config> rows(p_, group, first_row, softmax);
+    finish_values<0>(output);
+    const bool poisoned = is_poisoned(output.values);
+    if constexpr (Shared::kHasTransposers) {
+      rows.store(p_, output,
+                 MatrixTranspose{shared_.transposers + warp_ * Shared::kTransposerBytes});
+    } else {
+      rows.store(p_, output);
+    }
+    if (__builtin_expect(poisoned, 0)) rows.repair(p_, group, first_row, softmax);
+    q_at_.advance();
   }
 
-  KC_DEVICE void read_queries(Queries& queries, uint32_t item) const {
+  KC_DEVICE void read_queries(Queries& queries) const {
     const int lane = fresh_lane_index();
 #pragma unroll
     for (int i = 0; i < kQuerySteps; ++i) {
       uint32_t r[4];
-      load_matrices(r, shared_.queries.tile(item) + pair_offset<typename Shared::QueryTile>(
-                                                        16 * warp_ + lane % 16, lane / 16, i));
+      load_matrices(r, shared_.queries.tile(q_at_) +
+                           pair_offset<QueryTile>(16 * warp_ + lane % 16, lane / 16, i));
       queries[i] = {r[0], r[1], r[2], r[3]};
     }
     pin(queries);
-    shared_.queries.empty(item).arrive();
+    shared_.queries.empty(q_at_).arrive();
   }
 
-  KC_DEVICE void start_scores(Scores& s, Queries& queries, uint32_t step) const {
-    const Operand<typename Shared::QueryTile> q(shared_.queries.tile(0) + warp_ / 4 * 64 * 128);
-    const Operand<typename Shared::KeyTile> k(shared_.keys.tile(step));
+  KC_DEVICE void start_scores(Scores& s, Queries& queries) const {
+    using Product = Wgmma<typename Config::Q, kKeys, false>;
+    const Operand<QueryTile> q(shared_.queries.tile(q_at_) + warp_ / 4 * 64 * 128);
+    const Operand<typename Shared::Keys::Tile> k(shared_.keys.tile(k_at_));
     begin_products();
 #pragma unroll
     for (int i = 0; i < kQuerySteps; ++i) {
       if constexpr (Config::kQueryInRegisters) {
-        Wgmma<Q, kKeys, false>::run(s, queries[i], k.columns(i), i > 0);
+        Product::run(s, queries[i], k.columns(i), i > 0);
       } else {
-        Wgmma<Q, kKeys, false>::run(s, q.columns(i), k.columns(i), i > 0);
+        Product::run(s, q.columns(i), k.columns(i), i > 0);
       }
     }
     commit_products();
   }
 
-  KC_DEVICE void release_scored(Scores& s, uint32_t step, uint32_t item, bool last) const {
+  template <int kStillInFlight>
+  KC_DEVICE void finish_scores(Scores& s, bool last) {
+    wait_products<kStillInFlight>();
     pin(s);
-    shared_.keys.empty(step).arrive();
-    if (!Config::kQueryInRegisters && last) shared_.queries.empty(item).arrive();
+    shared_.keys.empty(k_at_).arrive();
+    if (!Config::kQueryInRegisters) shared_.queries.empty(q_at_).arrive(last);
+    k_at_.advance();
   }
 
-  KC_DEVICE static void pack(Weights& weights, const Scores& s) {
-#pragma unroll
-    for (int i = 0; i < kKeys / 16; ++i) weights[i] = pack_weights<Weight>(s, i);
-    pin(weights);
-  }
-
-  KC_DEVICE void start_values(Output& output, Weights& weights, uint32_t step) const {
-    const Operand<typename Shared::ValueTile> v(shared_.values.tile(step));
+  KC_DEVICE void start_values(Output& output, Weights& weights) const {
+    const Operand<typename Shared::Values::Tile> v(shared_.values.tile(v_at_));
     pin(output.values);
+    pin(weights);
     begin_products();
 #pragma unroll
     for (int i = 0; i < kKeys / 16; ++i) {
@@ -142,10 +169,12 @@ class Consumer {
     commit_products();
   }
 
-  KC_DEVICE void finish_values(Output& output, uint32_t step) const {
-    wait_products<0>();
+  template <int kStillInFlight>
+  KC_DEVICE void finish_values(Output& output) {
+    wait_products<kStillInFlight>();
     pin(output.values);
-    shared_.values.empty(step).arrive();
+    shared_.values.empty(v_at_).arrive();
+    v_at_.advance();
   }
 
   KC_DEVICE void wait_turn() const {
@@ -158,9 +187,10 @@ class Consumer {
   }
 
   const KernelParams& p_;
-  SharedMemory<Config> shared_;
-  int warp_;           // among the consumers' warps
-  uint32_t step_ = 0;  // key tiles so far, over all items
+  const Shared& shared_;
+  int warp_;
+  typename Shared::Queries::At q_at_;
+  Cursor<Config::kStages> k_at_, v_at_;
 };
 
 }  // namespace kernelcut::sm90

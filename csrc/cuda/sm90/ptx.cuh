@@ -19,11 +19,12 @@ struct Barrier {
   }
 
   // One arrival for the whole warp.
-  KC_DEVICE void arrive() const {
+  KC_DEVICE void arrive(bool wanted = true) const {
     __syncwarp();
     asm volatile(
-        "{.reg .pred first; elect.sync _|first, 0xffffffff;\n"
-        "@first mbarrier.arrive.shared::cta.b64 _, [%0];}" ::"r"(address)
+        "{.reg .pred first; elect.sync _|first, 0xffffffff; setp.ne.and.b32 first, %1, 0, first;\n"
+        "@first mbarrier.arrive.shared::cta.b64 _, [%0];}" ::"r"(address),
+        "r"(int{wanted})
         : "memory");
   }
 
@@ -32,11 +33,6 @@ struct Barrier {
     asm volatile("mbarrier.expect_tx.relaxed.cta.shared::cta.b64 [%0], %1;" ::"r"(address),
                  "r"(bytes)
                  : "memory");
-  }
-
-  // Holds the phase open until this thread's cp.async copies have landed.
-  KC_DEVICE void expect_copies() const {
-    asm volatile("cp.async.mbarrier.arrive.shared::cta.b64 [%0];" ::"r"(address) : "memory");
   }
 
   KC_DEVICE void wait(int parity) const {
@@ -74,6 +70,29 @@ KC_DEVICE void load_box(uint32_t target, const CUtensorMap& map, Barrier full, i
 
 KC_DEVICE void prefetch_map(const CUtensorMap& map) {
   asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory");
+}
+
+template <class Words>
+KC_DEVICE Words load_shared(uint32_t address) {
+  Words w;
+  if constexpr (sizeof(Words) == 8) {
+    asm volatile("ld.shared.v2.b32 {%0, %1}, [%2];"
+                 : "=r"(w.x), "=r"(w.y)
+                 : "r"(address)
+                 : "memory");
+  } else {
+    asm volatile("ld.shared.v4.b32 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(w.x), "=r"(w.y), "=r"(w.z), "=r"(w.w)
+                 : "r"(address)
+                 : "memory");
+  }
+  return w;
+}
+
+KC_DEVICE void store_matrices(uint32_t address, uint4 x) {
+  asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(address),
+               "r"(x.x), "r"(x.y), "r"(x.z), "r"(x.w)
+               : "memory");
 }
 
 KC_DEVICE void store_shared(uint32_t address, uint2 low, uint2 high) {

@@ -1,4 +1,4 @@
-// What the producer and the consumers of the prefill kernel share.
+// What the warps of the prefill kernel share.
 #pragma once
 
 #include "cuda/convert.cuh"
@@ -8,67 +8,127 @@
 
 namespace kernelcut::sm90 {
 
-struct TensorMaps {
-  CUtensorMap k, v;
-  int box_keys;  // 0 if TMA cannot fetch this call's keys
+// Whose turn it is in a ring of kStages buffers.
+template <int kStages>
+struct Cursor {
+  uint32_t stage = 0, parity = 0;
+
+  KC_DEVICE void advance() {
+    if (++stage == kStages) stage = 0, parity ^= 1;
+  }
 };
 
-// A ring of buffers. Uses are counted from 0 on both sides.
-template <class Tile, int kStages>
+// A ring of buffers, each with a barrier for "full" and one for "empty".
+template <class TileType, int kStages>
 struct Ring {
+  using Tile = TileType;
+  using At = Cursor<kStages>;
+  static constexpr int kTileBytes = kStages * Tile::kBytes, kBarrierBytes = 16 * kStages;
   uint32_t tiles, barriers;
 
-  KC_DEVICE uint32_t tile(uint32_t use) const { return tiles + use % kStages * Tile::kBytes; }
-  KC_DEVICE Barrier full(uint32_t use) const { return {barriers + use % kStages * 16}; }
-  KC_DEVICE Barrier empty(uint32_t use) const { return {barriers + use % kStages * 16 + 8}; }
-  KC_DEVICE void wait_full(uint32_t use) const { full(use).wait(use / kStages % 2); }
-  KC_DEVICE void wait_empty(uint32_t use) const { empty(use).wait((use / kStages + 1) % 2); }
+  KC_DEVICE uint32_t tile(At at) const { return tiles + at.stage * Tile::kBytes; }
+  KC_DEVICE Barrier full(At at) const { return {barriers + at.stage * 16}; }
+  KC_DEVICE Barrier empty(At at) const { return {barriers + at.stage * 16 + 8}; }
+  KC_DEVICE void wait_full(At at) const { full(at).wait(at.parity); }
+  KC_DEVICE void wait_empty(At at) const { empty(at).wait(at.parity ^ 1); }
 
-  KC_DEVICE void init(int producer_warps, int consumer_warps) const {
+  KC_DEVICE void init(int filling_warps, int emptying_warps) const {
     for (int stage = 0; stage < kStages; ++stage) {
-      full(stage).init(producer_warps);
-      empty(stage).init(consumer_warps);
+      full({uint32_t(stage)}).init(filling_warps);
+      empty({uint32_t(stage)}).init(emptying_warps);
     }
   }
 };
 
 // Keys meet the queries in the queries' type, so FP8 queries use the FP8 tensor cores. FP8 values
-// are always widened: those cores would round the weights to 3 bits of mantissa, and their short
-// accumulator stops growing over a long sequence.
+// are always widened: those cores would round the weights to 3 bits of mantissa, and their sums
+// keep too few bits for a long sequence. What is to be widened lands in a ring of its own first.
 template <class Config>
 struct SharedMemory {
-  static constexpr int kRows = 64 * Config::kConsumers, kStages = Config::kStages;
-  using QueryTile = Tile<typename Config::Q, kRows, Config::kHeadDimQK>;
-  using KeyTile = Tile<typename Config::Q, Config::kBlockKeys, Config::kHeadDimQK>;
-  using ValueTile = Tile<Widened<typename Config::KV>, Config::kBlockKeys, Config::kHeadDimV>;
+  using Q = typename Config::Q;
+  using KV = typename Config::KV;
+  static constexpr int kRows = 64 * Config::kConsumers, kKeys = Config::kBlockKeys;
+  static constexpr bool kWidensKeys = sizeof(Q) != sizeof(KV), kWidensValues = kIsFp8<KV>;
+  static constexpr int kQueryWarps = 2, kConsumerWarps = 4 * Config::kConsumers;
 
-  // The producer is at most two items ahead of the slowest consumer.
+  using Queries = Ring<Tile<Q, kRows, Config::kHeadDimQK>, Config::kQueryStages>;
+  using Keys = Ring<Tile<Q, kKeys, Config::kHeadDimQK>, Config::kStages>;
+  using Values = Ring<Tile<Widened<KV>, kKeys, Config::kHeadDimV>, Config::kStages>;
+  using StoredKeys = Ring<Tile<KV, kKeys, Config::kHeadDimQK>, kWidensKeys ? 2 : 0>;
+  using StoredValues = Ring<Tile<KV, kKeys, Config::kHeadDimV>, kWidensValues ? 2 : 0>;
+
+  // The scheduler is at most kQueryStages + 1 items ahead of the slowest reader.
   static constexpr int kWorkSlots = 4;
-  static constexpr int kKeysAt = QueryTile::kBytes;
-  static constexpr int kValuesAt = kKeysAt + kStages * KeyTile::kBytes;
-  static constexpr int kBarriersAt = kValuesAt + kStages * ValueTile::kBytes;
-  static constexpr int kWorkAt = kBarriersAt + 16 * (1 + 2 * kStages);
-  static constexpr int kBytes = kWorkAt + kWorkSlots * sizeof(Work);
-  static_assert(kBytes <= 227 * 1024);
+  static_assert(Config::kQueryStages + 1 < kWorkSlots);
 
-  Ring<QueryTile, 1> queries;
-  Ring<KeyTile, kStages> keys;
-  Ring<ValueTile, kStages> values;
-  Work* works;
+  struct Control {
+    uint64_t work_ready[kWorkSlots], work_wanted;
+    Work work[kWorkSlots];
+  };
 
-  KC_DEVICE explicit SharedMemory(char* memory) {
-    const uint32_t base = shared_address(memory), barriers = base + kBarriersAt;
-    queries = {base, barriers};
-    keys = {base + kKeysAt, barriers + 16};
-    values = {base + kValuesAt, barriers + 16 * (1 + kStages)};
-    works = reinterpret_cast<Work*>(memory + kWorkAt);
+  template <class... Rings>
+  static constexpr int kTilesOf = (Rings::kTileBytes + ...);
+  static constexpr int kBarriersAt = kTilesOf<Queries, Keys, Values, StoredKeys, StoredValues>;
+  static constexpr int kControlAt = kBarriersAt + 256, kTransposersAt = kBarriersAt + 512;
+  static_assert(16 * (2 * Config::kStages + 6) <= 256 && sizeof(Control) <= 256);
+
+  static constexpr int kLimit = 227 * 1024, kTransposerBytes = 512;
+  static constexpr int kFullBytes = kTransposersAt + kConsumerWarps * kTransposerBytes;
+  static constexpr bool kHasTransposers = kFullBytes <= kLimit;
+  static constexpr int kBytes = kHasTransposers ? kFullBytes : kTransposersAt;
+  static_assert(kBytes <= kLimit);
+
+  Queries queries;
+  Keys keys;
+  Values values;
+  StoredKeys stored_keys;
+  StoredValues stored_values;
+  uint32_t transposers;
+
+  KC_DEVICE explicit SharedMemory(char* memory)
+      : control_(reinterpret_cast<Control*>(memory + kControlAt)) {
+    uint32_t tiles = shared_address(memory);
+    // Or the compiler derives the address anew, slowly, at each use.
+    asm("" : "+r"(tiles));
+    uint32_t barriers = tiles + kBarriersAt;
+    transposers = tiles + kTransposersAt;
+    const auto place = [&](auto& ring) {
+      ring = {tiles, barriers};
+      tiles += ring.kTileBytes, barriers += ring.kBarrierBytes;
+    };
+    place(queries), place(keys), place(values), place(stored_keys), place(stored_values);
   }
 
-  // An item's Work is published along with its queries.
-  KC_DEVICE Work& work(uint32_t item) const { return works[item % kWorkSlots]; }
-};
+  KC_DEVICE void init() const {
+    queries.init(kQueryWarps, kConsumerWarps);
+    keys.init(kWidensKeys ? 4 : 1, kConsumerWarps);
+    values.init(kWidensValues ? 4 : 1, kConsumerWarps);
+    stored_keys.init(1, 4);
+    stored_values.init(1, 4);
+    for (int slot = 0; slot < kWorkSlots; ++slot) work_ready(slot).init(1);
+    work_wanted().init(1);
+    fence_async_proxy();
+  }
 
-// Named barriers; 0 is __syncthreads().
-inline constexpr int kProducerBarrier = 1, kFirstTurnBarrier = 2;
+  KC_DEVICE Work& work(uint32_t item) const { return control_->work[item % kWorkSlots]; }
+  KC_DEVICE Barrier work_wanted() const { return {shared_address(&control_->work_wanted)}; }
+  KC_DEVICE Barrier work_ready(uint32_t item) const {
+    return {shared_address(&control_->work_ready[item % kWorkSlots])};
+  }
+
+  // Calls visit(work, tiles) for each item that this block takes.
+  template <class Visit>
+  KC_DEVICE void for_each_work(Visit visit) const {
+    for (uint32_t item = 0;; ++item) {
+      work_ready(item).wait(item / kWorkSlots % 2);
+      const int tiles = uniform(work(item).tiles);
+      if (tiles == 0) return;
+      visit(work(item), tiles);
+    }
+  }
+
+ private:
+  Control* control_;
+};
 
 }  // namespace kernelcut::sm90
