@@ -29,7 +29,7 @@ class KeyRun {
                                    tensor.token_stride, dims, lane_index());
       }
     } else {
-      gather_rows<Tile, kCount, kReuse>(target, in_use.contains(lane_key()) ? row : nullptr, dims,
+      gather_rows<Tile, kCount>(target, in_use.contains(lane_key()) ? row : nullptr, dims,
                                         p.narrow_kv, fresh_lane_index());
     }
   }

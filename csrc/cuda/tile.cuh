@@ -52,7 +52,7 @@ KC_DEVICE void copy_chunks(uint32_t target, const char* source, int bytes_left) 
 // A warp copies kCount rows, of which lane i names the i-th, to a row of a tile that is a multiple
 // of 8. Null rows and the columns from `columns` on become zeros, so that unused memory never
 // reaches a product. Narrow rows are aligned to 8 bytes only.
-template <class Tile, int kCount, Reuse kReuse = Reuse::kLikely>
+template <class Tile, int kCount>
 KC_DEVICE void gather_rows(uint32_t target, const typename Tile::Element* lane_row, int columns,
                            bool narrow, int lane) {
   static_assert(kCount <= 32 && kCount % 8 == 0);
@@ -77,7 +77,7 @@ KC_DEVICE void gather_rows(uint32_t target, const typename Tile::Element* lane_r
 #pragma unroll 4
   for (int pass = 0; pass < kCount / 4; ++pass) {
     const char* row = row_of_pass(pass);
-    copy_chunks<Tile, kReuse>(target + pass_offset<Tile>(pass, lane), row + first_byte,
+    copy_chunks<Tile, Reuse::kLikely>(target + pass_offset<Tile>(pass, lane), row + first_byte,
                               row ? bytes_left : 0);
   }
 }
@@ -88,9 +88,12 @@ KC_DEVICE void copy_16_rows(uint32_t target, const typename Tile::Element* first
                             int64_t stride, int columns, int lane) {
   const int first_byte = lane % 8 * 16, bytes_left = columns * sizeof(*first_row) - first_byte;
   const auto* row = first_row + lane / 8 * stride;
+  // Ends in an XOR: ptxas before 13.4 miscompiles a copy with a cache hint whose target is the sum
+  // of a uniform and a per-lane value.
+  const uint32_t first = (target + lane / 8 * 128) ^ ((lane ^ lane / 8) % 8 * 16);
 #pragma unroll
   for (int pass = 0; pass < 4; ++pass, row += 4 * stride) {
-    copy_chunks<Tile, kReuse>(target + pass_offset<Tile>(pass, lane),
+    copy_chunks<Tile, kReuse>((first ^ pass % 2 * 64) + pass * 4 * 128,
                               reinterpret_cast<const char*>(row) + first_byte, bytes_left);
   }
 }

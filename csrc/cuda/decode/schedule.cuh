@@ -31,7 +31,7 @@ class DecodeSchedule {
     if (beside_prefill(p)) {
       blocks = max(1, decode_blocks(decode_share(p, sizeof(typename Config::KV)), blocks));
     }
-    teams_ = blocks * Config::kWarps;
+    teams_ = uniform(blocks) * Config::kWarps;
 
     int units = 0, sequences = 0, queries = 1;
 #pragma unroll 1

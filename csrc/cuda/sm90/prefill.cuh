@@ -15,7 +15,7 @@ struct Warpgroups {
   static constexpr int kThreads = 128 * (kHelpers + Config::kConsumers);
   // The helpers keep a few registers each, and the consumers share the rest.
   static constexpr int kRegistersAtLaunch = 65536 / kThreads / 8 * 8;
-  static constexpr int kHelperRegisters = Config::kConsumers == 2 ? 40 : 32;
+  static constexpr int kHelperRegisters = Config::kConsumers == 2 ? 40 : kHelpers == 1 ? 32 : 24;
   static constexpr int kConsumerRegisters =
       kRegistersAtLaunch +
       kHelpers * (kRegistersAtLaunch - kHelperRegisters) / Config::kConsumers / 8 * 8;

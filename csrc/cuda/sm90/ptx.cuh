@@ -35,6 +35,18 @@ struct Barrier {
                  : "memory");
   }
 
+  // Whether wait() would return at once, in the whole warp.
+  KC_DEVICE bool has_passed(int parity) const {
+    uint32_t passed;
+    asm volatile(
+        "{.reg .pred done; mbarrier.test_wait.parity.shared::cta.b64 done, [%1], %2;\n"
+        "selp.u32 %0, 1, 0, done;}"
+        : "=r"(passed)
+        : "r"(address), "r"(parity)
+        : "memory");
+    return __all_sync(kAllLanes, passed);
+  }
+
   KC_DEVICE void wait(int parity) const {
     asm volatile(
         "{.reg .pred done;\n"

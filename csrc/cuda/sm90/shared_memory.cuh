@@ -31,6 +31,7 @@ struct Ring {
   KC_DEVICE Barrier empty(At at) const { return {barriers + at.stage * 16 + 8}; }
   KC_DEVICE void wait_full(At at) const { full(at).wait(at.parity); }
   KC_DEVICE void wait_empty(At at) const { empty(at).wait(at.parity ^ 1); }
+  KC_DEVICE bool is_empty(At at) const { return empty(at).has_passed(at.parity ^ 1); }
 
   KC_DEVICE void init(int filling_warps, int emptying_warps) const {
     for (int stage = 0; stage < kStages; ++stage) {
