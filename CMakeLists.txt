@@ -80,7 +80,6 @@ target_include_directories(_C SYSTEM PRIVATE "${dlpack_include}")
 target_link_libraries(_C PRIVATE kernels Threads::Threads ${CMAKE_DL_LIBS})
 if("cuda" IN_LIST generated_backends)
   find_package(CUDAToolkit REQUIRED)
-  target_compile_definitions(_C PRIVATE KERNELCUT_WITH_CUDA)
   target_link_libraries(_C PRIVATE CUDA::cudart_static)
   # This copy of the CUDA runtime must not mix with the one that torch loads.
   target_link_options(_C PRIVATE LINKER:--exclude-libs,ALL)

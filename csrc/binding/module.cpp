@@ -5,7 +5,7 @@
 
 #include "binding/attention_arguments.h"
 #include "binding/attention_dispatch.h"
-#include "binding/device_guard.h"
+#include "binding/launch_context.h"
 #include "binding/python_scalars.h"
 #include "binding/torch_bridge.h"
 
@@ -104,7 +104,6 @@ py::object attention(py::handle router, py::handle q, py::handle k, py::handle v
   TorchLaunchContext context(torch, device);
   {
     const py::gil_scoped_release unlocked;
-    const DeviceGuard guard(device);
     plan->run(p, context);
   }
   last_plan = *plan;

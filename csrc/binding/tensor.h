@@ -37,6 +37,14 @@ struct Tensor {
     return size(dim) > 1 ? view.strides[dim < 0 ? dim + dims() : dim] : 0;
   }
 
+  bool is_contiguous() const {
+    int64_t step = 1;
+    for (int dim = dims() - 1; dim >= 0; step *= size(dim--)) {
+      if (view.strides[dim] != step) return false;
+    }
+    return true;
+  }
+
   bool empty() const {
     for (int dim = 0; dim < dims(); ++dim) {
       if (size(dim) == 0) return true;

@@ -41,6 +41,7 @@ Torch::Torch()
       dtype_keyword_(py::make_tuple(interned("dtype"))) {
   const py::module_ torch = py::module_::import("torch");
   tensor_type_ = torch.attr("Tensor");
+  empty_like_ = torch.attr("empty_like");
   is_grad_enabled_ = torch.attr("is_grad_enabled");
   get_num_threads_ = torch.attr("get_num_threads");
 
@@ -100,6 +101,12 @@ DType Torch::dtype_of(const Tensor& tensor) const {
 
 py::object Torch::new_empty(const Tensor& like, std::initializer_list<int64_t> shape,
                             DType dtype) const {
+  const DLTensor& view = like.view;
+  if (std::equal(shape.begin(), shape.end(), view.shape, view.shape + view.ndim) &&
+      dlpack_dtypes_[static_cast<int>(dtype)] == view.dtype && like.is_contiguous()) {
+    // With no arguments to parse, this takes a third less time.
+    return checked(PyObject_CallOneArg(empty_like_.ptr(), static_cast<PyObject*>(like.object)));
+  }
   py::tuple sizes(shape.size());
   for (size_t dim = 0; dim < shape.size(); ++dim) sizes[dim] = py::int_(shape.begin()[dim]);
   PyObject* arguments[] = {static_cast<PyObject*>(like.object), sizes.ptr(),
@@ -108,35 +115,14 @@ py::object Torch::new_empty(const Tensor& like, std::initializer_list<int64_t> s
       PyObject_VectorcallMethod(new_empty_name_.ptr(), arguments, 2, dtype_keyword_.ptr()));
 }
 
-TorchLaunchContext::TorchLaunchContext(const Torch& torch, DLDevice where)
-    : api_(torch.api_), where_(where) {
-  if (where.device_type == kDLCPU) {
-    threads = torch.get_num_threads_().cast<int>();
-    return;
-  }
-  device = where.device_id;
-  if (api_->current_work_stream(where.device_type, device, &stream) != 0) {
+int Torch::threads() const { return get_num_threads_().cast<int>(); }
+
+void* Torch::current_stream(DLDevice device) const {
+  void* stream = nullptr;
+  if (api_->current_work_stream(device.device_type, device.device_id, &stream) != 0) {
     throw py::error_already_set();
   }
-}
-
-TorchLaunchContext::~TorchLaunchContext() {
-  for (DLManagedTensorVersioned* block : held_) block->deleter(block);
-}
-
-void* TorchLaunchContext::scratch(size_t bytes) {
-  int64_t size = static_cast<int64_t>(std::max<size_t>(bytes, 1));
-  DLTensor prototype{nullptr, where_, 1, {kDLUInt, 8, 1}, &size, nullptr, 0};
-  DLManagedTensorVersioned* block = nullptr;
-  std::string error;
-  const auto keep_error = [](void* text, const char*, const char* message) {
-    *static_cast<std::string*>(text) = message;
-  };
-  if (api_->managed_tensor_allocator(&prototype, &block, &error, keep_error) != 0) {
-    fail<std::runtime_error>("could not allocate ", bytes, " bytes of scratch memory: ", error);
-  }
-  held_.push_back(block);
-  return static_cast<char*>(block->dl_tensor.data) + block->dl_tensor.byte_offset;
+  return stream;
 }
 
 }  // namespace kernelcut

@@ -1,15 +1,13 @@
-// All that the binding needs of torch, through DLPack's C exchange API and no torch header.
+// torch's tensors, through DLPack's C exchange API and no torch header.
 #pragma once
 
 #include <pybind11/pybind11.h>
 
 #include <array>
 #include <initializer_list>
-#include <vector>
 
 #include "attention_tables.h"
 #include "binding/tensor.h"
-#include "common/launch.h"
 
 namespace kernelcut {
 
@@ -30,32 +28,17 @@ class Torch {
   pybind11::object new_empty(const Tensor& like, std::initializer_list<int64_t> shape,
                              DType dtype) const;
 
- private:
-  friend class TorchLaunchContext;
+  int threads() const;
+  void* current_stream(DLDevice device) const;
 
+ private:
   Torch();
 
   const DLPackExchangeAPI* api_;
-  pybind11::object tensor_type_, is_grad_enabled_, get_num_threads_;
+  pybind11::object tensor_type_, empty_like_, is_grad_enabled_, get_num_threads_;
   pybind11::object requires_grad_name_, new_empty_name_, dtype_keyword_;
   std::array<pybind11::object, kDTypeCount> torch_dtypes_;
   std::array<DLDataType, kDTypeCount> dlpack_dtypes_;
-};
-
-// Construction needs the GIL; scratch() does not.
-class TorchLaunchContext final : public LaunchContext {
- public:
-  TorchLaunchContext(const Torch& torch, DLDevice where);
-  TorchLaunchContext(const TorchLaunchContext&) = delete;
-  TorchLaunchContext& operator=(const TorchLaunchContext&) = delete;
-  ~TorchLaunchContext();
-
-  void* scratch(size_t bytes) override;
-
- private:
-  const DLPackExchangeAPI* api_;
-  DLDevice where_;
-  std::vector<DLManagedTensorVersioned*> held_;
 };
 
 }  // namespace kernelcut
