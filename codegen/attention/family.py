@@ -98,7 +98,7 @@ class Attention(Family[Point]):
         if kernel.implementation.backend == "cuda":
             q_bits, kv_bits = DTYPES[point.q].bits, DTYPES[point.kv].bits
             tile = tile_for(implementation, point.op, q_bits, kv_bits, point.head_dim)
-        constants = asdict(tile) if tile else {}
+        constants = {**asdict(tile), "hopper": implementation == "sm90"} if tile else {}
         return Source(
             "attention_unit.j2",
             {

@@ -20,20 +20,19 @@ class Sm80PrefillTile:
 class Sm90PrefillTile:
     consumers: int  # warpgroups of 64 rows
     block_keys: int
-    stages: int
-    query_stages: int
-    overlap: int
-    query_in_registers: int = 0
-    turns: int = 1
+    stages: int  # tiles of K, and of V, in shared memory
+    query_stages: int  # 2 loads the next item's queries ahead
+    overlap: bool = False  # a warpgroup's softmax runs beside its own product with V
+    # Products that V's dims are cut into. One must fit the registers that a thread starts with.
+    value_parts: int = 1
 
 
 @dataclass(frozen=True)
 class DecodeTile:
     warps: int
     block_keys: int
-    stages: int
-    hopper: int = 0  # starts early, and runs beside the prefill kernel of a mixed batch
-    registers: int = 255  # 192 leave room for the combine kernel to start early
+    stages: int  # tiles that each warp has in flight
+    registers: int = 255  # with 8 warps, 192 leave room for the combine kernel to start early
 
 
 Tile = Sm80PrefillTile | Sm90PrefillTile | DecodeTile
@@ -54,12 +53,12 @@ _SM80_PREFILL: _Table[Sm80PrefillTile] = {
 }
 
 _SM90_PREFILL: _Table[Sm90PrefillTile] = {
-    (64, 64): (_H(3, 128, 3, 2, 0), _H(2, 128, 3, 2, 1), _H(2, 128, 3, 2, 1)),
-    (96, 96): (_H(2, 128, 2, 2, 1), _H(2, 128, 2, 1, 0), _H(2, 128, 2, 2, 0)),
-    (128, 128): (_H(3, 64, 4, 2, 0), _H(2, 128, 2, 1, 0), _H(2, 128, 2, 2, 0)),
-    (192, 128): (_H(2, 128, 2, 1, 0), _H(2, 80, 2, 1, 0), _H(2, 96, 2, 1, 0)),
-    (192, 192): (_H(2, 96, 2, 1, 0), _H(2, 64, 2, 1, 0), _H(2, 80, 2, 1, 0)),
-    (256, 256): (_H(2, 80, 2, 1, 0), _H(2, 48, 2, 1, 0), _H(2, 64, 2, 1, 0)),
+    (64, 64): (_H(3, 128, 3, 2), _H(3, 96, 3, 2), _H(3, 96, 3, 2)),
+    (96, 96): (_H(3, 64, 4, 2), _H(3, 64, 3, 2), _H(3, 64, 4, 2)),
+    (128, 128): (_H(3, 64, 4, 2), _H(3, 64, 3, 2), _H(3, 64, 4, 2)),
+    (192, 128): (_H(2, 128, 2, 1, True), _H(2, 80, 2, 1), _H(2, 96, 2, 1)),
+    (192, 192): (_H(2, 96, 2, 1), _H(2, 64, 2, 1), _H(2, 80, 2, 1)),
+    (256, 256): (_H(2, 64, 2, 1, True), _H(2, 48, 2, 1, False, 2), _H(2, 64, 2, 1, False, 2)),
 }
 
 _SM80_DECODE: _Table[DecodeTile] = {
@@ -72,12 +71,12 @@ _SM80_DECODE: _Table[DecodeTile] = {
 }
 
 _SM90_DECODE: _Table[DecodeTile] = {
-    (64, 64): (_D(8, 32, 3, 1), _D(8, 32, 3, 1), _D(8, 32, 3, 1)),
-    (96, 96): (_D(8, 16, 3, 1), _D(8, 32, 3, 1), _D(8, 32, 3, 1)),
-    (128, 128): (_D(4, 32, 2, 1), _D(8, 32, 2, 1, 192), _D(8, 32, 2, 1, 192)),
-    (192, 128): (_D(8, 16, 2, 1), _D(8, 16, 3, 1), _D(8, 16, 3, 1)),
-    (192, 192): (_D(4, 16, 4, 1), _D(8, 16, 2, 1), _D(8, 16, 2, 1)),
-    (256, 256): (_D(4, 16, 3, 1), _D(8, 16, 2, 1), _D(8, 16, 2, 1)),
+    (64, 64): (_D(8, 32, 2, 192), _D(8, 32, 2, 192), _D(8, 32, 2, 192)),
+    (96, 96): (_D(8, 16, 2, 192), _D(8, 32, 2, 192), _D(8, 32, 2, 192)),
+    (128, 128): (_D(8, 16, 2, 192), _D(8, 32, 2, 192), _D(8, 32, 2, 192)),
+    (192, 128): (_D(4, 16, 3), _D(4, 32, 2), _D(4, 32, 2)),
+    (192, 192): (_D(4, 16, 3), _D(4, 32, 2), _D(4, 32, 2)),
+    (256, 256): (_D(4, 16, 2), _D(4, 32, 2), _D(4, 32, 2)),
 }
 
 

@@ -2,6 +2,7 @@
 //
 // Each warp streams its keys through a pipeline of its own, with no block-wide barrier. When a KV
 // head has more than 16 packed rows, a team of warps takes turns to load and all read every tile.
+// With kHopper, the kernel starts early and runs beside the prefill kernel of a mixed batch.
 #pragma once
 
 #include "cuda/decode/partials.cuh"

@@ -30,7 +30,7 @@ class KeyRun {
       }
     } else {
       gather_rows<Tile, kCount>(target, in_use.contains(lane_key()) ? row : nullptr, dims,
-                                        p.narrow_kv, fresh_lane_index());
+                                p.narrow_kv, fresh_lane_index());
     }
   }
 

@@ -19,7 +19,7 @@ KC_DEVICE float decode_share(const KernelParams& p, int kv_element_bytes) {
   // Nanoseconds of one H200 multiprocessor for each key and dim.
   constexpr float kPrefillRow = 2.0f / 4600.0f;
   const float decode_tile = kv_element_bytes == 1 ? 1.0f / 36.0f : 1.0f / 26.0f;
-  constexpr int kStartUpKeys = 64;
+  constexpr int kStartUpKeys = 64, kTypicalRows = 128;  // of a prefill tile
 
   const int decode_queries = p.min_queries > 1 ? p.min_queries - 1 : p.max_queries;
   float prefill = 0.0f, decode = 0.0f;
@@ -29,7 +29,7 @@ KC_DEVICE float decode_share(const KernelParams& p, int kv_element_bytes) {
     const float work = keys.end - keys.begin + kStartUpKeys;
     const int rows = s.q_len * p.by_group.value();
     if (s.q_len > decode_queries) {
-      prefill += work * kPrefillRow * (128 * ceil_div(rows, 128));
+      prefill += work * kPrefillRow * (kTypicalRows * ceil_div(rows, kTypicalRows));
     } else {
       decode += work * decode_tile * ceil_div(rows, 16);
     }

@@ -26,7 +26,7 @@ struct KernelParams : AttentionParams {
   Divisor by_group, by_page_size;
   bool narrow_q, narrow_kv;  // FP8 rows may be aligned to 8 bytes only
   bool runs_of_16;           // keys 16i to 16i + 15 are evenly spaced, and not narrow
-  uint32_t zero = 0;
+  uint32_t opaque_zero = 0;  // which the compiler cannot fold away
 
   template <class Config>
   static KernelParams of(const AttentionParams& p) {

@@ -78,7 +78,7 @@ KC_DEVICE void gather_rows(uint32_t target, const typename Tile::Element* lane_r
   for (int pass = 0; pass < kCount / 4; ++pass) {
     const char* row = row_of_pass(pass);
     copy_chunks<Tile, Reuse::kLikely>(target + pass_offset<Tile>(pass, lane), row + first_byte,
-                              row ? bytes_left : 0);
+                                      row ? bytes_left : 0);
   }
 }
 

@@ -47,22 +47,19 @@ class Consumer {
   using RowSoftmax = Softmax<Weight, kKeys>;
   using Scores = typename RowSoftmax::Scores;
   using Weights = typename RowSoftmax::Weights;
-  using Queries = uint4[Config::kQueryInRegisters ? kQuerySteps : 1];
   using Output = Accumulator<Config::kHeadDimV, false>;
 
   KC_DEVICE void attend(const Work& work, int tiles) {
     const HeadGroup& group = work.group;
     const int first_row = uniform(work.first_row) + 16 * warp_;
     int key = uniform(work.last_key_tile);
-    Queries queries;
     Scores s;
     Weights weights;
     float correction[2];
 
     shared_.queries.wait_full(q_at_);
-    if constexpr (Config::kQueryInRegisters) read_queries(queries);
     shared_.keys.wait_full(k_at_);
-    start_scores(s, queries);
+    start_scores(s);
     RowSoftmax softmax(p_, group, first_row);
     Output output;
     finish_scores<0>(s, tiles == 1);
@@ -74,7 +71,7 @@ class Consumer {
       if constexpr (Config::kOverlap) {
         shared_.keys.wait_full(k_at_);
         wait_turn();
-        start_scores(s, queries);
+        start_scores(s);
         shared_.values.wait_full(v_at_);
         start_values(output, weights);
         pass_turn();
@@ -87,16 +84,13 @@ class Consumer {
           scale_rows(output.values, correction);
         }
         finish_values<0>(output);
-#pragma unroll
-        for (int i = 0; i < kKeys / 16; ++i)
-          weights[i] = {next[i].x ^ p_.zero, next[i].y ^ p_.zero, next[i].z ^ p_.zero,
-                        next[i].w ^ p_.zero};
+        copy_weights(weights, next);
       } else {
         shared_.values.wait_full(v_at_);
         wait_turn();
         start_values(output, weights);
         shared_.keys.wait_full(k_at_);
-        start_scores(s, queries);
+        start_scores(s);
         pass_turn();
         finish_values<1>(output);
         finish_scores<0>(s, left == 1);
@@ -119,31 +113,23 @@ class Consumer {
     q_at_.advance();
   }
 
-  KC_DEVICE void read_queries(Queries& queries) const {
-    const int lane = fresh_lane_index();
+  // Given a plain copy, ptxas puts both sets in the same registers and serialises the products.
+  KC_DEVICE void copy_weights(Weights& to, const Weights& from) const {
+    const uint32_t zero = p_.opaque_zero;
 #pragma unroll
-    for (int i = 0; i < kQuerySteps; ++i) {
-      uint32_t r[4];
-      load_matrices(r, shared_.queries.tile(q_at_) +
-                           pair_offset<QueryTile>(16 * warp_ + lane % 16, lane / 16, i));
-      queries[i] = {r[0], r[1], r[2], r[3]};
+    for (int i = 0; i < kKeys / 16; ++i) {
+      to[i] = {from[i].x ^ zero, from[i].y ^ zero, from[i].z ^ zero, from[i].w ^ zero};
     }
-    pin(queries);
-    shared_.queries.empty(q_at_).arrive();
   }
 
-  KC_DEVICE void start_scores(Scores& s, Queries& queries) const {
+  KC_DEVICE void start_scores(Scores& s) const {
     using Product = Wgmma<typename Config::Q, kKeys, false>;
     const Operand<QueryTile> q(shared_.queries.tile(q_at_) + warp_ / 4 * 64 * 128);
     const Operand<typename Shared::Keys::Tile> k(shared_.keys.tile(k_at_));
     begin_products();
 #pragma unroll
     for (int i = 0; i < kQuerySteps; ++i) {
-      if constexpr (Config::kQueryInRegisters) {
-        Product::run(s, queries[i], k.columns(i), i > 0);
-      } else {
-        Product::run(s, q.columns(i), k.columns(i), i > 0);
-      }
+      Product::run(s, q.columns(i), k.columns(i), i > 0);
     }
     commit_products();
   }
@@ -153,18 +139,23 @@ class Consumer {
     wait_products<kStillInFlight>();
     pin(s);
     shared_.keys.empty(k_at_).arrive();
-    if (!Config::kQueryInRegisters) shared_.queries.empty(q_at_).arrive(last);
+    shared_.queries.empty(q_at_).arrive(last);
     k_at_.advance();
   }
 
   KC_DEVICE void start_values(Output& output, Weights& weights) const {
+    constexpr int kColumns = Config::kHeadDimV / Config::kValueParts;
     const Operand<typename Shared::Values::Tile> v(shared_.values.tile(v_at_));
     pin(output.values);
     pin(weights);
     begin_products();
 #pragma unroll
-    for (int i = 0; i < kKeys / 16; ++i) {
-      Wgmma<Weight, Config::kHeadDimV, true>::run(output.values, weights[i], v.rows(i), true);
+    for (int first = 0; first < Config::kHeadDimV; first += kColumns) {
+      auto& part = reinterpret_cast<float (&)[kColumns / 2]>(output.values[first / 2]);
+#pragma unroll
+      for (int i = 0; i < kKeys / 16; ++i) {
+        Wgmma<Weight, kColumns, true>::run(part, weights[i], v.rows(i, first), true);
+      }
     }
     commit_products();
   }
@@ -177,13 +168,11 @@ class Consumer {
     v_at_.advance();
   }
 
-  KC_DEVICE void wait_turn() const {
-    if (Config::kTurns) barrier_sync(kFirstTurnBarrier + warp_ / 4, 256);
-  }
+  KC_DEVICE void wait_turn() const { barrier_sync(kFirstTurnBarrier + warp_ / 4, 256); }
 
   KC_DEVICE void pass_turn() const {
     const int next = warp_ / 4 + 1 == Config::kConsumers ? 0 : warp_ / 4 + 1;
-    if (Config::kTurns) barrier_arrive(kFirstTurnBarrier + next, 256);
+    barrier_arrive(kFirstTurnBarrier + next, 256);
   }
 
   const KernelParams& p_;

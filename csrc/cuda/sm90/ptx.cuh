@@ -135,8 +135,10 @@ class Operand {
     return at(step / 4 * Tile::kBlockBytes + step % 4 * 32);
   }
 
-  // The product runs down the rows, 16 a step.
-  KC_DEVICE uint64_t rows(int step) const { return at(step * 16 * 128); }
+  // The product runs down the rows, 16 a step, and takes the columns from `first` on.
+  KC_DEVICE uint64_t rows(int step, int first) const {
+    return at(step * 16 * 128 + first * sizeof(typename Tile::Element) / 128 * Tile::kBlockBytes);
+  }
 
  private:
   KC_DEVICE uint64_t at(int byte) const {
