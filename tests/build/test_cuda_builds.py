@@ -5,6 +5,7 @@ import re
 
 import pytest
 
+from codegen.attention.rules import TILE_DIMS
 from codegen.toolchain import find_nvcc
 
 pytestmark = pytest.mark.skipif(
@@ -40,6 +41,16 @@ def test_hopper_kernels_neither_spill_nor_serialise(install):
     spills = {name: int(stores) + int(loads) for name, stores, loads in re.findall(report, log)}
     assert all(any(f"{k['name']}_config" in name for name in spills) for k in manifest["kernels"])
     assert {name: size for name, size in spills.items() if size} == {}
+
+
+def test_every_tile_compiles(install):
+    dims = ",".join(f"{qk}/{v}" for qk, v in TILE_DIMS)
+    select = f"q=bf16 kv=bf16,e4m3 head_dim={dims}; q=e4m3 head_dim={dims}"
+    log = install.build(select=select, backends="cuda", archs="8.0;9.0")
+    manifest, _ = install.probe()
+    widths, ops, implementations = 3, 2, 2
+    assert len(manifest["kernels"]) == len(TILE_DIMS) * widths * ops * implementations
+    assert not re.findall(r".*(?:are serialized|Potential Performance Loss).*", log)
 
 
 def test_a_cuda_build_imports_without_a_driver_and_keeps_its_symbols_to_itself(install):
