@@ -28,7 +28,7 @@ __global__ void __launch_bounds__(Warpgroups<Config>::kThreads, 1)
   using Groups = Warpgroups<Config>;
   extern __shared__ __align__(1024) char memory[];
   const SharedMemory<Config> shared(memory);
-  if (threadIdx.x == 0) shared.init();
+  if (threadIdx.x == 0) shared.init(Groups::kThreads / 32);
   __syncthreads();
   wait_previous_kernel();
   release_next_kernel();

@@ -40,6 +40,7 @@ class Producer {
     int rank = 0;
     const auto publish = [&](int number) {
       const Work work = find_work<Config>(p_, queue, number, maps_.box_keys, rank);
+      shared_.work_done(item).wait(item / Shared::kWorkSlots % 2 ^ 1);
       if (fresh_lane_index() == 0) shared_.work(item) = work;
       shared_.work_ready(item).arrive();
     };
@@ -67,6 +68,7 @@ class Producer {
       }
       commit_copies();
       announce_copies<0>(shared_.queries.full(at));
+      shared_.work_done(item).arrive();
     }
   }
 

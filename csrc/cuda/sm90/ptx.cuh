@@ -13,9 +13,8 @@ using namespace cuda;
 struct Barrier {
   uint32_t address;
 
-  KC_DEVICE void init(int arrivals) const {
-    asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(address), "r"(arrivals)
-                 : "memory");
+  KC_DEVICE void init(int warps) const {
+    asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(address), "r"(warps) : "memory");
   }
 
   // One arrival for the whole warp.
@@ -54,6 +53,16 @@ struct Barrier {
         "@!done bra retry;}" ::"r"(address),
         "r"(parity)
         : "memory");
+  }
+};
+
+// Every lane arrives. For memory that threads read themselves: racecheck does not credit a warp
+// with one lane's arrival, and would bury a real race under false ones.
+struct LaneBarrier : Barrier {
+  KC_DEVICE void init(int warps) const { Barrier::init(32 * warps); }
+
+  KC_DEVICE void arrive() const {
+    asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(address) : "memory");
   }
 };
 

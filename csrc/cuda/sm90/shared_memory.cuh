@@ -19,9 +19,10 @@ struct Cursor {
 };
 
 // A ring of buffers, each with a barrier for "full" and one for "empty".
-template <class TileType, int kStages>
+template <class TileType, int kStages, class BarrierType = Barrier>
 struct Ring {
   using Tile = TileType;
+  using Barrier = BarrierType;
   using At = Cursor<kStages>;
   static constexpr int kTileBytes = kStages * Tile::kBytes, kBarrierBytes = 16 * kStages;
   uint32_t tiles, barriers;
@@ -55,15 +56,13 @@ struct SharedMemory {
   using Queries = Ring<Tile<Q, kRows, Config::kHeadDimQK>, Config::kQueryStages>;
   using Keys = Ring<Tile<Q, kKeys, Config::kHeadDimQK>, Config::kStages>;
   using Values = Ring<Tile<Widened<KV>, kKeys, Config::kHeadDimV>, Config::kStages>;
-  using StoredKeys = Ring<Tile<KV, kKeys, Config::kHeadDimQK>, kWidensKeys ? 2 : 0>;
-  using StoredValues = Ring<Tile<KV, kKeys, Config::kHeadDimV>, kWidensValues ? 2 : 0>;
+  using StoredKeys = Ring<Tile<KV, kKeys, Config::kHeadDimQK>, kWidensKeys ? 2 : 0, LaneBarrier>;
+  using StoredValues = Ring<Tile<KV, kKeys, Config::kHeadDimV>, kWidensValues ? 2 : 0, LaneBarrier>;
 
-  // The scheduler is at most kQueryStages + 1 items ahead of the slowest reader.
-  static constexpr int kWorkSlots = 4;
-  static_assert(Config::kQueryStages + 1 < kWorkSlots);
+  static constexpr int kWorkSlots = 4;  // more than the scheduler can get ahead
 
   struct Control {
-    uint64_t work_ready[kWorkSlots], work_wanted;
+    uint64_t work_ready[kWorkSlots], work_done[kWorkSlots], work_wanted;
     Work work[kWorkSlots];
   };
 
@@ -100,13 +99,16 @@ struct SharedMemory {
     place(queries), place(keys), place(values), place(stored_keys), place(stored_values);
   }
 
-  KC_DEVICE void init() const {
+  KC_DEVICE void init(int warps) const {
     queries.init(kQueryWarps, kConsumerWarps);
     keys.init(kWidensKeys ? 4 : 1, kConsumerWarps);
     values.init(kWidensValues ? 4 : 1, kConsumerWarps);
     stored_keys.init(1, 4);
     stored_values.init(1, 4);
-    for (int slot = 0; slot < kWorkSlots; ++slot) work_ready(slot).init(1);
+    for (int slot = 0; slot < kWorkSlots; ++slot) {
+      work_ready(slot).init(1);
+      work_done(slot).init(warps);
+    }
     work_wanted().init(1);
     fence_async_proxy();
   }
@@ -117,6 +119,10 @@ struct SharedMemory {
     return {shared_address(&control_->work_ready[item % kWorkSlots])};
   }
 
+  KC_DEVICE LaneBarrier work_done(uint32_t item) const {
+    return {shared_address(&control_->work_done[item % kWorkSlots])};
+  }
+
   // Calls visit(work, tiles) for each item that this block takes.
   template <class Visit>
   KC_DEVICE void for_each_work(Visit visit) const {
@@ -125,6 +131,7 @@ struct SharedMemory {
       const int tiles = uniform(work(item).tiles);
       if (tiles == 0) return;
       visit(work(item), tiles);
+      work_done(item).arrive();
     }
   }
 

@@ -11,8 +11,8 @@ struct TensorMaps {
 };
 
 // wgmma reads through another proxy than cp.async writes.
-template <int kStillInFlight>
-KC_DEVICE void announce_copies(Barrier full) {
+template <int kStillInFlight, class FullBarrier>
+KC_DEVICE void announce_copies(FullBarrier full) {
   wait_copies<kStillInFlight>();
   fence_async_proxy();
   full.arrive();
@@ -30,7 +30,8 @@ class TileLoader {
       const TileRange boxed = {uniform(work.boxed.begin), uniform(work.boxed.end)};
       int key = uniform(work.last_key_tile);
       uint32_t entry = 0;
-      Barrier landing = {};  // of the tile before, if its rows are still on their way
+      typename Ring::Barrier landing =
+          {};  // of the tile before, if its rows are still on their way
 #pragma unroll 1
       for (int tile = 0; tile < tiles; ++tile, key -= kKeys, at_.advance()) {
         // Soon enough to hide the next item's start, and late enough to keep the blocks even.
