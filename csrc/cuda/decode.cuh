@@ -14,7 +14,7 @@ namespace kernelcut::cuda {
 
 template <class Config>
 struct DecodeWarp {
-  using Products = WarpProducts<Config>;
+  using Products = WarpProducts<Config, typename Config::KV>;
   using KeyTile = typename Products::KeyTile;
   using ValueTile = typename Products::ValueTile;
   using Queries = typename Products::Queries;

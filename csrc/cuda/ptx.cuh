@@ -109,6 +109,29 @@ KC_DEVICE void wait_copies() {
   asm volatile("cp.async.wait_group %0;" ::"n"(kStillInFlight) : "memory");
 }
 
+template <class Words>
+KC_DEVICE Words load_shared(uint32_t address) {
+  Words w;
+  if constexpr (sizeof(Words) == 8) {
+    asm volatile("ld.shared.v2.b32 {%0, %1}, [%2];"
+                 : "=r"(w.x), "=r"(w.y)
+                 : "r"(address)
+                 : "memory");
+  } else {
+    asm volatile("ld.shared.v4.b32 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(w.x), "=r"(w.y), "=r"(w.z), "=r"(w.w)
+                 : "r"(address)
+                 : "memory");
+  }
+  return w;
+}
+
+KC_DEVICE void store_shared(uint32_t address, uint2 low, uint2 high) {
+  asm volatile("st.shared.v4.b32 [%0], {%1, %2, %3, %4};" ::"r"(address), "r"(low.x), "r"(low.y),
+               "r"(high.x), "r"(high.y)
+               : "memory");
+}
+
 KC_DEVICE void load_matrices(uint32_t (&r)[4], uint32_t address) {
   asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
                : "=r"(r[0]), "=r"(r[1]), "=r"(r[2]), "=r"(r[3])

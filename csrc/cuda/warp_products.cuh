@@ -1,6 +1,6 @@
 // The two products of attention on mma.sync, for one warp and one tile of keys.
 //
-// FP8 keys and values are widened to FP16 in registers. ldmatrix hands a lane four adjacent bytes
+// Tiles that hold FP8 are widened to FP16 in registers. ldmatrix hands a lane four adjacent bytes
 // where mma.sync expects two pairs that lie apart, so the queries are loaded in that same order,
 // and the output is interleaved.
 #pragma once
@@ -91,22 +91,22 @@ struct WarpQueries {
   }
 };
 
-template <class Config>
+// `Held` is the type of the keys and values in shared memory.
+template <class Config, class Held>
 struct WarpProducts {
-  using KV = typename Config::KV;
-  using Wide = Widened<KV>;
-  using KeyTile = Tile<KV, Config::kBlockKeys, Config::kHeadDimQK>;
-  using ValueTile = Tile<KV, Config::kBlockKeys, Config::kHeadDimV>;
+  using Wide = Widened<Held>;
+  using KeyTile = Tile<Held, Config::kBlockKeys, Config::kHeadDimQK>;
+  using ValueTile = Tile<Held, Config::kBlockKeys, Config::kHeadDimV>;
   using Queries = WarpQueries<Config>;
   using RowSoftmax = Softmax<Wide, Config::kBlockKeys>;
   using Scores = typename RowSoftmax::Scores;
   using Weights = typename RowSoftmax::Weights;
-  using Output = Accumulator<Config::kHeadDimV, kIsFp8<KV>>;
+  using Output = Accumulator<Config::kHeadDimV, kIsFp8<Held>>;
 
   // s = queries times keys.
   template <int kRowTiles>
   KC_DEVICE static void score(Scores (&s)[kRowTiles], const Queries* queries, uint32_t keys) {
-    constexpr int kStepsPerLoad = kIsFp8<KV> ? 2 : 1, kCount = RowSoftmax::kCount;
+    constexpr int kStepsPerLoad = kIsFp8<Held> ? 2 : 1, kCount = RowSoftmax::kCount;
     const int lane = lane_index();
 #pragma unroll
     for (int i = 0; i < kRowTiles * kCount; ++i) s[i / kCount][i % kCount] = 0.0f;
@@ -128,7 +128,7 @@ struct WarpProducts {
         for (int i = 0; i < 2 * kStepsPerLoad; ++i) {
           const int eight = i % 2, step = i / 2;
           uint2 b = {raw[2 * eight], raw[2 * eight + 1]};
-          if constexpr (kIsFp8<KV>) b = widen<Wide, KV>(raw[2 * eight + step]);
+          if constexpr (kIsFp8<Held>) b = widen<Wide, Held>(raw[2 * eight + step]);
 #pragma unroll
           for (int tile = 0; tile < kRowTiles; ++tile) {
             mma<Wide>(s[tile] + 8 * sixteen + 4 * eight, a[step][tile], b.x, b.y);
@@ -159,10 +159,10 @@ struct WarpProducts {
 #pragma unroll
         for (int half = 0; half < 2; ++half) {
           const int chunk = 2 * load + half;
-          if constexpr (kIsFp8<KV>) {
+          if constexpr (kIsFp8<Held>) {
             // A register holds two dims of two keys; regroup it by dim.
-            const uint2 b0 = widen<Wide, KV>(__byte_perm(raw[2 * half], 0, 0x3120));
-            const uint2 b1 = widen<Wide, KV>(__byte_perm(raw[2 * half + 1], 0, 0x3120));
+            const uint2 b0 = widen<Wide, Held>(__byte_perm(raw[2 * half], 0, 0x3120));
+            const uint2 b1 = widen<Wide, Held>(__byte_perm(raw[2 * half + 1], 0, 0x3120));
             add(2 * chunk, b0.x, b1.x);
             add(2 * chunk + 1, b0.y, b1.y);
           } else {

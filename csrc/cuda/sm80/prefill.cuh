@@ -6,6 +6,7 @@
 
 #include "cuda/key_loads.cuh"
 #include "cuda/runtime.h"
+#include "cuda/sm80/widen_rows.cuh"
 #include "cuda/warp_products.cuh"
 
 namespace kernelcut::sm80 {
@@ -14,7 +15,7 @@ using namespace cuda;
 
 template <class Config>
 struct PrefillShape {
-  using Products = WarpProducts<Config>;
+  using Products = WarpProducts<Config, Widened<typename Config::KV>>;
   static constexpr int kRows = 16 * Config::kRowTiles * Config::kWarps;
   static constexpr int kQueryBytes = kRows * Config::kHeadDimQK * 2;
   static constexpr int kSharedBytes =
@@ -46,9 +47,12 @@ template <class Config, size_t... kTile>
 KC_DEVICE void prefill_block(const KernelParams& p, const HeadGroup& group, int block_row,
                              std::index_sequence<kTile...>) {
   using Shape = PrefillShape<Config>;
-  using Products = WarpProducts<Config>;
+  using Products = typename Shape::Products;
+  using KV = typename Config::KV;
   using KeyTile = typename Products::KeyTile;
   using ValueTile = typename Products::ValueTile;
+  using StoredKeys = Tile<KV, Config::kBlockKeys, Config::kHeadDimQK>;
+  using StoredValues = Tile<KV, Config::kBlockKeys, Config::kHeadDimV>;
   constexpr int kRowTiles = Config::kRowTiles, kKeys = Config::kBlockKeys;
   constexpr int kWarpKeys = kKeys / Config::kWarps;
 
@@ -59,13 +63,13 @@ KC_DEVICE void prefill_block(const KernelParams& p, const HeadGroup& group, int 
                       tiles + (KeyTile::kBytes + ValueTile::kBytes) / 16) +
                   warp * kRowTiles;
 
+  const uint32_t k_rows = k_tile + warp * kWarpKeys * 128, v_rows = k_rows + KeyTile::kBytes;
   const int first_row = block_row + 16 * kRowTiles * warp;
   const KeyRange keys = group.visible(p, block_row, Shape::kRows);
   int first_key = (keys.begin / kKeys + key_tiles<kKeys>(keys) - 1) * kKeys;
   KeyRun<kWarpKeys> run(p, group, first_key + warp * kWarpKeys, keys);
-  const auto load = [&](auto tile, const TensorView& tensor, int dims, uint32_t address) {
-    run.template copy<decltype(tile), Reuse::kLikely>(p, group, keys, tensor, dims,
-                                                      address + warp * kWarpKeys * 128);
+  const auto load = [&](auto tile, const TensorView& tensor, int dims, uint32_t rows) {
+    run.template copy<decltype(tile), Reuse::kLikely>(p, group, keys, tensor, dims, rows);
     commit_copies();
   };
   const auto start_rows = [&](int tile) {
@@ -74,21 +78,25 @@ KC_DEVICE void prefill_block(const KernelParams& p, const HeadGroup& group, int 
     return typename Products::RowSoftmax(p, group, first_row + 16 * tile, queries[tile].keep(rows));
   };
 
-  load(KeyTile{}, p.k, p.head_dim_qk, k_tile);
+  load(StoredKeys{}, p.k, p.head_dim_qk, k_rows);
   typename Products::RowSoftmax softmax[] = {start_rows(kTile)...};
   typename Products::Output output[kRowTiles];
   for (bool more = true; more; first_key -= kKeys) {
     more = first_key > keys.begin;
     wait_copies<0>();
+    if constexpr (kIsFp8<KV>)
+      widen_rows<StoredKeys, KeyTile, kWarpKeys, DimOrder::kAsQueries>(k_rows);
     __syncthreads();
-    load(ValueTile{}, p.v, p.head_dim_v, v_tile);
+    load(StoredValues{}, p.v, p.head_dim_v, v_rows);
     run = {p, group, run.first_key() - kKeys, keys};
     typename Products::Scores s[kRowTiles];
     Products::score(s, queries, k_tile);
 
     wait_copies<0>();
+    if constexpr (kIsFp8<KV>)
+      widen_rows<StoredValues, ValueTile, kWarpKeys, DimOrder::kPlain>(v_rows);
     __syncthreads();
-    if (more) load(KeyTile{}, p.k, p.head_dim_qk, k_tile);
+    if (more) load(StoredKeys{}, p.k, p.head_dim_qk, k_rows);
     typename Products::Weights weights[kRowTiles];
     (softmax[kTile].weigh_for(output[kTile].values, p, group, first_row + 16 * kTile, first_key,
                               s[kTile], weights[kTile]),

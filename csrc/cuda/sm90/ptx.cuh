@@ -93,32 +93,9 @@ KC_DEVICE void prefetch_map(const CUtensorMap& map) {
   asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory");
 }
 
-template <class Words>
-KC_DEVICE Words load_shared(uint32_t address) {
-  Words w;
-  if constexpr (sizeof(Words) == 8) {
-    asm volatile("ld.shared.v2.b32 {%0, %1}, [%2];"
-                 : "=r"(w.x), "=r"(w.y)
-                 : "r"(address)
-                 : "memory");
-  } else {
-    asm volatile("ld.shared.v4.b32 {%0, %1, %2, %3}, [%4];"
-                 : "=r"(w.x), "=r"(w.y), "=r"(w.z), "=r"(w.w)
-                 : "r"(address)
-                 : "memory");
-  }
-  return w;
-}
-
 KC_DEVICE void store_matrices(uint32_t address, uint4 x) {
   asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(address),
                "r"(x.x), "r"(x.y), "r"(x.z), "r"(x.w)
-               : "memory");
-}
-
-KC_DEVICE void store_shared(uint32_t address, uint2 low, uint2 high) {
-  asm volatile("st.shared.v4.b32 [%0], {%1, %2, %3, %4};" ::"r"(address), "r"(low.x), "r"(low.y),
-               "r"(high.x), "r"(high.y)
                : "memory");
 }
 
