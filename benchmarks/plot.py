@@ -48,7 +48,7 @@ def table(report: Json) -> str:
 def plot(report: Json, path: Path) -> None:
     results = [each for each in report["results"] if each["status"] == "ok" and each["peers"]]
     best = [result["peers"][0] for result in results]
-    figure = Figure(figsize=(9, 1.2 + 0.3 * len(results)), layout="constrained")
+    figure = Figure(figsize=(11, 1.2 + 0.3 * len(results)), layout="constrained")
     axes = figure.subplots()
     bars = axes.barh(
         [f"{result['workload']}  {result['title']}" for result in results],
