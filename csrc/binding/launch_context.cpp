@@ -3,7 +3,10 @@
 #include <dlfcn.h>
 
 #include <algorithm>
+#include <cstdint>
 #include <new>
+
+#include "binding/errors.h"
 
 namespace kernelcut {
 namespace {
@@ -34,15 +37,11 @@ struct TorchLaunchContext::Cuda {
   Call<void*>* release = find_in_torch<Call<void*>>("aoti_torch_cuda_caching_allocator_raw_delete");
 };
 
-TorchLaunchContext::TorchLaunchContext(const Torch& torch, DLDevice where) {
-  if (where.device_type == kDLCPU) {
-    threads = torch.threads();
-    return;
-  }
+TorchLaunchContext::TorchLaunchContext(int gpu, void* gpu_stream) {
   static const Cuda cuda;
   cuda_ = &cuda;
-  device = where.device_id;
-  stream = torch.current_stream(where);
+  device = gpu;
+  stream = gpu_stream;
   // torch's own guard, because its allocator goes by torch's idea of the current device.
   if (cuda.enter_device(device, &device_guard_) != 0) {
     fail<std::runtime_error>("could not make cuda:", device, " the current device");

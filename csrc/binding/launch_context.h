@@ -3,15 +3,15 @@
 
 #include <vector>
 
-#include "binding/torch_bridge.h"
 #include "common/launch.h"
 
 namespace kernelcut {
 
-// Construction needs the GIL; scratch() does not.
+// Needs neither the GIL nor pybind11, which costs each file that includes it seconds to compile.
 class TorchLaunchContext final : public LaunchContext {
  public:
-  TorchLaunchContext(const Torch& torch, DLDevice where);
+  explicit TorchLaunchContext(int cpu_threads) { threads = cpu_threads; }
+  TorchLaunchContext(int gpu, void* gpu_stream);
   TorchLaunchContext(const TorchLaunchContext&) = delete;
   TorchLaunchContext& operator=(const TorchLaunchContext&) = delete;
   ~TorchLaunchContext();

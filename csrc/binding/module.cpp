@@ -101,7 +101,9 @@ py::object attention(py::handle router, py::handle q, py::handle k, py::handle v
     result = py::make_tuple(result, lse);
   }
 
-  TorchLaunchContext context(torch, device);
+  TorchLaunchContext context =
+      a.q.on_cpu() ? TorchLaunchContext(torch.threads())
+                   : TorchLaunchContext(device.device_id, torch.current_stream(device));
   {
     const py::gil_scoped_release unlocked;
     plan->run(p, context);
