@@ -209,10 +209,10 @@ void check_offsets(const char* name, const int32_t* offsets, int batch, int toke
 // Only pages that some query sees must exist: engines free those that fall out of a window.
 void check_pages(const AttentionParams& p, const Sequence& s) {
   if (s.q_len == 0) return;
-  const KeyRange keys = s.visible(p, 0, s.q_len - 1);
+  const KeyRange keys = s.used_keys(p);
   if (keys.empty()) return;
   for (int slot = keys.begin / p.page_size; slot <= (keys.end - 1) / p.page_size; ++slot) {
-    const int page = p.block_table[s.index * p.table_stride + slot];
+    const int page = static_cast<int32_t>(raw_table_entry(p, s, slot));
     if (page < 0 || page >= p.pages) {
       fail("block_table must name one of the ", p.pages, " pages of k wherever it is used; got ",
            "block_table[", s.index, ", ", slot, "] = ", page);

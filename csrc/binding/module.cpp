@@ -155,5 +155,4 @@ PYBIND11_MODULE(_C, module) {
   module.attr("OPS") = tuple_of(kOpNames);
   module.attr("IMPLEMENTATIONS") = tuple_of(kImplementationNames);
   module.attr("DTYPES") = tuple_of(kDTypeNames);
-  module.attr("MAX_DECODE_QUERIES") = kMaxDecodeQueries;
 }

@@ -36,7 +36,7 @@ int pieces_per_task(double piece_work, double task_work, int limit) {
 void add_blocks(const AttentionParams& p, const Sequence& s, bool wide, double task_work,
                 KeySplitting splitting, std::vector<Block>& blocks) {
   const int64_t rows = int64_t{s.q_len} * p.group();
-  const KeyRange keys = s.visible(p, 0, s.q_len - 1);
+  const KeyRange keys = s.used_keys(p);
   const bool may_split = splitting == KeySplitting::kAllowed;
   int task_heads = 1, task_rows = kRowGranule;
   if (wide) {
@@ -78,7 +78,7 @@ Schedule make_schedule(const AttentionParams& p, const Routines& routines, int t
     const Sequence s = load_sequence(p, index);
     if (!s.served_by(p)) continue;
     sequences.push_back(s);
-    total_work += work(p.kv_heads, int64_t{s.q_len} * p.group(), s.visible(p, 0, s.q_len - 1));
+    total_work += work(p.kv_heads, int64_t{s.q_len} * p.group(), s.used_keys(p));
   }
   // All threads or one: OpenMP ends the threads that a smaller team leaves out.
   Schedule schedule{{}, total_work < 2 * kMinTaskWork ? 1 : std::max(threads, 1)};

@@ -3,7 +3,6 @@ from typing import Any
 OPS: tuple[str, ...]
 IMPLEMENTATIONS: tuple[str, ...]
 DTYPES: tuple[str, ...]
-MAX_DECODE_QUERIES: int
 
 def attention(router: object, /, *arguments: object) -> Any: ...
 def last_kernels() -> list[str]: ...

@@ -30,12 +30,16 @@ def compiled_for(log):
     return set(re.findall(r"Compiling entry function '\w+' for '(\w+)'", log))
 
 
+def serialised(log):
+    return re.findall(r".*(?:are serialized|Potential Performance Loss).*", log)
+
+
 def test_hopper_kernels_neither_spill_nor_serialise(install):
     log = install.build(select=HOPPER, backends="cuda", archs="9.0")
     manifest, _ = install.probe()
     assert [kernel["implementation"] for kernel in manifest["kernels"]] == ["sm90"] * 10
     assert compiled_for(log) == {"sm_90a"}
-    assert not re.findall(r".*(?:are serialized|Potential Performance Loss).*", log)
+    assert not serialised(log)
 
     report = r"Function properties for (\w+)\n.* (\d+) bytes spill stores, (\d+) bytes spill loads"
     spills = {name: int(stores) + int(loads) for name, stores, loads in re.findall(report, log)}
@@ -50,7 +54,7 @@ def test_every_tile_compiles(install):
     manifest, _ = install.probe()
     widths, ops, implementations = 3, 2, 2
     assert len(manifest["kernels"]) == len(TILE_DIMS) * widths * ops * implementations
-    assert not re.findall(r".*(?:are serialized|Potential Performance Loss).*", log)
+    assert not serialised(log)
 
 
 def test_a_cuda_build_imports_without_a_driver_and_keeps_its_symbols_to_itself(install):

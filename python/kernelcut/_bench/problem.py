@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from kernelcut._bench.workloads import Workload
-from kernelcut.codegen import attention
+from kernelcut._dtypes import TORCH_DTYPES
 
 
 @dataclass(frozen=True)
@@ -68,7 +68,7 @@ def make_problem(workload: Workload) -> Problem:
         values = torch.randn(
             shape, generator=generator, device=workload.device, dtype=torch.bfloat16
         )
-        return values.to(getattr(torch, attention.DTYPES[dtype].torch))
+        return values.to(TORCH_DTYPES[dtype])
 
     slots: tuple[int, ...] = (sum(workload.keys),)
     pages: list[Tensor] = []
