@@ -9,8 +9,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from . import report
-from .attention import FAMILY, Point
 from .errors import UserError
+from .families.attention import FAMILY, Point
 from .options import CORE_OPTIONS, resolve
 from .plan import Plan, make_plan
 

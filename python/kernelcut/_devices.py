@@ -7,7 +7,7 @@ from typing import Any
 
 from kernelcut._manifest import manifest
 from kernelcut.codegen import archs
-from kernelcut.codegen.attention import FAMILY
+from kernelcut.codegen.families.attention import FAMILY
 
 BACKENDS = tuple(dict.fromkeys(each.backend for each in FAMILY.implementations))
 CPU_ORDINAL = -1

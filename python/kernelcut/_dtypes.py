@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import torch
 
-from kernelcut.codegen.attention import DTYPES
+from kernelcut.codegen.families.attention import DTYPES
 
 TORCH_DTYPES: dict[str, torch.dtype] = {
     name: getattr(torch, dtype.torch) for name, dtype in DTYPES.items()

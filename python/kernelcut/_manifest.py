@@ -6,7 +6,7 @@ import json
 from typing import Any
 
 from kernelcut import _C
-from kernelcut.codegen.attention import Point
+from kernelcut.codegen.families.attention import Point
 
 
 def manifest() -> dict[str, Any]:

@@ -15,7 +15,7 @@ from kernelcut._devices import BACKENDS, CPU_ORDINAL, Device
 from kernelcut._errors import KernelNotBuiltError
 from kernelcut._manifest import built_kernel, manifest
 from kernelcut.codegen import archs, pip_command
-from kernelcut.codegen.attention import FAMILY, OPS, Point, make_point
+from kernelcut.codegen.families.attention import FAMILY, OPS, Point, make_point
 
 if TYPE_CHECKING:
     import torch

@@ -13,7 +13,7 @@ from kernelcut._manifest import point_of
 from kernelcut._verify import coverage
 from kernelcut.codegen import report
 from kernelcut.codegen.archs import Arch
-from kernelcut.codegen.attention import FAMILY
+from kernelcut.codegen.families.attention import FAMILY
 from kernelcut.codegen.options import Options
 from kernelcut.codegen.plan import make_plan
 

@@ -8,7 +8,7 @@ import sys
 
 import kernelcut
 from kernelcut import _C
-from kernelcut.codegen.attention import DTYPES
+from kernelcut.codegen.families.attention import DTYPES
 
 
 def outcome(op, q, kv, head_dim):

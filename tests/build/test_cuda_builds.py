@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from codegen.attention.rules import TILE_DIMS
+from codegen.families.attention.rules import TILE_DIMS
 from codegen.toolchain import find_nvcc
 
 pytestmark = pytest.mark.skipif(

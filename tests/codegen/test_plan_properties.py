@@ -8,7 +8,7 @@ import pytest
 
 from codegen import UserError, pip_command, report
 from codegen.archs import Arch
-from codegen.attention import FAMILY, make_point
+from codegen.families.attention import FAMILY, make_point
 from codegen.options import Options
 from codegen.plan import make_plan
 

@@ -10,7 +10,7 @@ from kernelcut._bench.problem import Problem, make_problem
 from kernelcut._bench.report import YARDSTICK, Result, Timing
 from kernelcut._bench.timing import Timer, median_times, timer_factory
 from kernelcut._bench.workloads import Workload
-from kernelcut.codegen.attention import FAMILY
+from kernelcut.codegen.families.attention import FAMILY
 
 
 def _describe(error: Exception) -> str:

@@ -16,7 +16,7 @@ from kernelcut._routing import use_implementation
 from kernelcut._verify.calls import Scenario, make_call, run_and_compare
 from kernelcut._verify.scenarios import SHORT_LENGTHS, TRIALS, Dims
 from kernelcut.codegen import selector
-from kernelcut.codegen.attention import FAMILY, Point
+from kernelcut.codegen.families.attention import FAMILY, Point
 from kernelcut.codegen.options import Options
 from kernelcut.codegen.plan import make_plan
 

@@ -10,9 +10,9 @@ from typing import Any
 
 from ..errors import UserError, notice
 from ..selector import Settings, Term
-from .axes import HEAD_DIM_STEP, HeadDim, adds_fp8
+from .attention.axes import HEAD_DIM_STEP, HeadDim, adds_fp8
+from .attention.rules import MAX_HEAD_DIM
 from .dtypes import FP8, HALVES, dtype_name
-from .rules import MAX_HEAD_DIM
 
 # Each in today's spelling first, and then in older ones.
 _DECODER = ("text_config", "llm_config", "language_config")

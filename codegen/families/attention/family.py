@@ -5,15 +5,15 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import asdict, replace
 
-from ..archs import Arch
-from ..errors import unknown
-from ..family import Cost, Family, Implementation, Kernel, Source
-from ..options import Option
-from ..selector import Settings, Term
+from ...archs import Arch
+from ...errors import unknown
+from ...family import Cost, Family, Implementation, Kernel, Source
+from ...options import Option
+from ...selector import Settings, Term
+from ..dtypes import DTYPES
+from ..models import model_terms
 from . import costs, rules
 from .axes import AXES, HEAD_DIM_STEP, OPS, Point, format_head_dim
-from .dtypes import DTYPES
-from .models import model_terms
 from .tiles import tile_for
 
 # The header and the function template that a unit instantiates.

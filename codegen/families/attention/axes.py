@@ -6,9 +6,9 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ..errors import UserError, unknown
-from ..selector import Axis, Context, Settings
-from .dtypes import DTYPES, FP8, HALVES, dtype_name
+from ...errors import UserError, unknown
+from ...selector import Axis, Context, Settings
+from ..dtypes import DTYPES, FP8, HALVES, dtype_name
 
 OPS = ("prefill", "decode")
 HEAD_DIM_STEP = 8

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ..family import Cost
+from ...family import Cost
 
 # pip, CMake, the binding and the table.
 BASE = Cost(23, 380, 0.3)

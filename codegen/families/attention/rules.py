@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from ..family import Fold, NotSelected, Unsupported
-from ..selector import Settings, Term
+from ...family import Fold, NotSelected, Unsupported
+from ...selector import Settings, Term
+from ..dtypes import FP8, HALVES
 from .axes import HEAD_DIM_STEP, HeadDim, Point, adds_fp8, format_head_dim
-from .dtypes import FP8, HALVES
 
 # Smallest first.
 TILE_DIMS = ((64, 64), (96, 96), (128, 128), (192, 128), (192, 192), (256, 256))
