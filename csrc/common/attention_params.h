@@ -40,6 +40,20 @@ struct HeadScalars {
 // A window side that reaches every key. Positions stay below it, so sums with it fit an int.
 inline constexpr int kUnbounded = 1 << 30;
 
+// What V has to do with the scores.
+enum class ValueForm : int32_t {
+  kApart,   // nothing: score = q.k
+  kInKeys,  // v is a view of k's leading columns, so one read serves both
+  kScored,  // score = q.k + q_v.v
+};
+
+// The keys that each query token of a sparse call attends to, in any order.
+struct KeyIndices {
+  const int32_t* data;  // [total_q, count]
+  int64_t stride;
+  int count;
+};
+
 struct AttentionParams {
   TensorView q, k, v, out;
   float* lse;  // dense [heads, total_q], or null
@@ -57,7 +71,7 @@ struct AttentionParams {
   int pages, page_size;  // the first two sizes of K and V, seen as 4-D
 
   int batch, total_q, heads, kv_heads;
-  int head_dim_qk, head_dim_v;  // multiples of 8, at most the kernel's own
+  int head_dim_qk, head_dim_v;  // of q and k, and of v: multiples of 8, at most the kernel's own
 
   // This launch serves the sequences whose query count lies in [min_queries, max_queries], and
   // leaves the rows of the others alone. min_queries is at least 1.
@@ -71,6 +85,10 @@ struct AttentionParams {
 
   HeadScalars q_descale, k_descale, v_descale;  // by KV head; absent unless the operand is FP8
   HeadScalars alibi_slopes, sinks;              // by query head
+
+  ValueForm value_form;
+  TensorView q_v;      // [total_q, heads, head_dim_v], for kScored
+  KeyIndices indices;  // for the sparse op: see common/sparse.h
 
   KC_INLINE int group() const { return heads / kv_heads; }
 };

@@ -1,0 +1,41 @@
+// Multi-head latent attention, where V is also a part of K.
+#pragma once
+
+#include "common/attention_params.h"
+
+namespace kernelcut {
+
+// The two terms of a score: q_main.k_main + q_rest.k_rest, each under its own descale of K.
+struct ScoreTerms {
+  TensorView q_main, k_main, q_rest, k_rest;
+  int main_dims, rest_dims;
+  HeadScalars main_descale, rest_descale;
+};
+
+template <class T>
+TensorView from_column(TensorView tensor, int column) {
+  tensor.data = static_cast<T*>(tensor.data) + column;
+  return tensor;
+}
+
+// q.k, cut after `main_dims` columns.
+template <class Q, class KV>
+ScoreTerms cut_terms(const AttentionParams& p, int main_dims) {
+  return {p.q,
+          p.k,
+          from_column<Q>(p.q, main_dims),
+          from_column<KV>(p.k, main_dims),
+          main_dims,
+          p.head_dim_qk - main_dims,
+          p.k_descale,
+          p.k_descale};
+}
+
+// kInKeys and kScored in one shape, where k_main is V.
+template <class Q, class KV>
+ScoreTerms latent_terms(const AttentionParams& p) {
+  if (p.value_form == ValueForm::kInKeys) return cut_terms<Q, KV>(p, p.head_dim_v);
+  return {p.q_v, p.v, p.q, p.k, p.head_dim_v, p.head_dim_qk, p.v_descale, p.k_descale};
+}
+
+}  // namespace kernelcut
