@@ -14,11 +14,14 @@ from matplotlib.figure import Figure
 
 Json = dict[str, Any]
 
+CEILINGS = ("read", "copy", "gemm")
+
 
 def _cells(result: Json) -> list[str]:
     if result["status"] != "ok":
         return [result["workload"], result["title"], result["status"], *[""] * 5]
-    best, read = next(iter(result["peers"]), None), result["read"]
+    best = next(iter(result["peers"]), None)
+    ceilings = [f"{result[name]['ratio']:.0%} of a {name}" for name in CEILINGS if result.get(name)]
     return [
         result["workload"],
         result["title"],
@@ -27,7 +30,7 @@ def _cells(result: Json) -> list[str]:
         f"{best['name']}: {best['us']:,.1f}" if best else "",
         f"**{best['ratio']:.2f}**" if best else "",
         ", ".join(f"{peer['name']} {peer['ratio']:.2f}" for peer in result["peers"][1:]),
-        f"{read['ratio']:.0%}" if read else "",
+        ", ".join(ceilings),
     ]
 
 
@@ -37,7 +40,7 @@ def caption(report: Json) -> str:
 
 def table(report: Json) -> str:
     rows = [
-        ["Id", "Workload", "us", "Rate", "Best peer, us", "Ratio", "Other peers", "Of a bare read"],
+        ["Id", "Workload", "us", "Rate", "Best peer, us", "Ratio", "Other peers", "Ceiling"],
         ["---", "---", "--:", "--:", "---", "--:", "---", "--:"],
         *map(_cells, report["results"]),
     ]

@@ -11,11 +11,12 @@ import torch
 
 import kernelcut
 from kernelcut import _bench, _routing
-from kernelcut._bench import accuracy, contenders, timing
-from kernelcut._bench.contenders import Contender
-from kernelcut._bench.problem import make_problem
-from kernelcut._bench.workloads import WORKLOADS
+from kernelcut._bench import suites, timing
+from kernelcut._bench.suites.attention import accuracy, contenders
+from kernelcut._bench.suites.attention.problem import make_problem
+from kernelcut._bench.workload import Contender
 
+WORKLOADS = suites.workloads()
 PLOT = Path(__file__).parents[2] / "benchmarks" / "plot.py"
 
 
@@ -102,7 +103,7 @@ class TestOnTheCpu:
             yield Contender("zeros", lambda: torch.zeros_like(problem.q))
             raise ModuleNotFoundError("no module")
 
-        monkeypatch.setattr(contenders, "fa3", peer)
+        monkeypatch.setitem(contenders.PEERS, "fa3", peer)
         status, report = bench("--json")
         result = report["results"][0]
         assert status == 0
@@ -143,6 +144,13 @@ def test_contenders_take_turns_in_a_rotating_order():
 def test_a_bad_option_is_named(bench, words):
     with pytest.raises(ValueError, match=f"{words[0]} .*{words[1]}"):
         bench(*words)
+
+
+def test_the_workloads_are_listed_without_being_run(bench):
+    status, text = bench("--list", "--workloads", "P1", "c")
+    assert status == 0
+    assert [line.split()[0] for line in text.splitlines()] == ["P1", "C1", "C2"]
+    assert [row["device"] for row in bench("--list", "--json")[1]] == ["cpu", "cpu"]
 
 
 def test_the_options_need_no_torch():

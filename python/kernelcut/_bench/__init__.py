@@ -6,29 +6,30 @@ import sys
 from collections.abc import Collection
 from contextlib import redirect_stdout
 from dataclasses import asdict
+from typing import TYPE_CHECKING
 
-from kernelcut._bench.report import YARDSTICK, Report, render
-from kernelcut._bench.workloads import WORKLOADS
+from kernelcut._bench.report import CEILINGS, Report, render
 from kernelcut.codegen import UserError
 
-PEERS = ("sdpa", "fa2", "cudnn", "fa3", "flashinfer", YARDSTICK)
+if TYPE_CHECKING:
+    from kernelcut._bench.workload import Workload
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--list", action="store_true", help="show the workloads and their peers")
     parser.add_argument(
         "--workloads",
         nargs="+",
         metavar="NAME",
-        help=f"any of {', '.join(WORKLOADS)}, or a letter for all that start with it "
-        "(default: the GPU's if there is one, else the CPU's, which are C)",
+        help="ids such as P1, or a letter for all that start with it "
+        "(default: the GPU's if there is one, else the CPU's)",
     )
     parser.add_argument(
         "--peers",
         nargs="*",
-        default=PEERS,
         metavar="NAME",
-        help=f"any of {', '.join(PEERS)} (default: all that are installed); "
-        "flashinfer compiles for minutes on first use",
+        help=f"peers such as fa3, and the ceilings {', '.join(CEILINGS)} "
+        "(default: all that are installed); flashinfer compiles for minutes on first use",
     )
     parser.add_argument(
         "--replays", type=int, default=30, help="timings in each median (default: %(default)s)"
@@ -49,20 +50,37 @@ def _chosen(option: str, words: list[str], names: Collection[str]) -> list[str]:
     return list(dict.fromkeys(chosen))
 
 
-def run(args: argparse.Namespace) -> int:
-    names = _chosen("--workloads", args.workloads or [], WORKLOADS)
-    peers = _chosen("--peers", args.peers, PEERS)
-    if args.replays < 1:
-        raise UserError(f"--replays must be at least 1; got {args.replays}")
+def _listing(workloads: list["Workload"], as_json: bool) -> str:
+    if as_json:
+        rows = [
+            {"workload": w.name, "title": w.title, "device": w.device, "peers": w.peers}
+            for w in workloads
+        ]
+        return json.dumps(rows, indent=2)
+    width = max(len(w.title) for w in workloads)
+    lines = (f"{w.name:<4}{w.device:<6}{w.title:<{width}}  {' '.join(w.peers)}" for w in workloads)
+    return "\n".join(line.rstrip() for line in lines)
 
+
+def run(args: argparse.Namespace) -> int:
     from tqdm import tqdm
 
-    from kernelcut._bench import machine
+    from kernelcut._bench import machine, suites
     from kernelcut._bench.measure import measure
 
+    known = suites.workloads()
+    workloads = [known[name] for name in _chosen("--workloads", args.workloads or [], known)]
+    peers = [*dict.fromkeys(peer for each in known.values() for peer in each.peers), *CEILINGS]
+    if args.peers is not None:
+        peers = _chosen("--peers", args.peers, peers)
+    if args.replays < 1:
+        raise UserError(f"--replays must be at least 1; got {args.replays}")
+    if args.list:
+        print(_listing(workloads or list(known.values()), args.json))
+        return 0
+
     device = machine.default_device()
-    workloads = [WORKLOADS[name] for name in names]
-    workloads = workloads or [each for each in WORKLOADS.values() if each.device == device]
+    workloads = workloads or [each for each in known.values() if each.device == device]
     if device == "cpu" and (on_gpu := [each.name for each in workloads if each.device == "cuda"]):
         raise UserError(f"torch sees no GPU, which these workloads need: {', '.join(on_gpu)}")
 

@@ -6,7 +6,7 @@ from importlib.metadata import distributions
 
 import torch
 
-from kernelcut._bench.workloads import Workload
+from kernelcut._bench.workload import Workload
 
 _DISTRIBUTION_OF = {
     "kernelcut": "kernelcut",

@@ -1,16 +1,12 @@
-"""Times one workload on kernelcut and its peers."""
+"""Times one workload on kernelcut, its peers and its ceilings."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from functools import partial
 
-import kernelcut
-from kernelcut._bench import accuracy, contenders
-from kernelcut._bench.contenders import Contender
-from kernelcut._bench.problem import Problem, make_problem
-from kernelcut._bench.report import YARDSTICK, Result, Timing
+from kernelcut._bench.report import CEILINGS, Result, Timing
 from kernelcut._bench.timing import Timer, median_times, timer_factory
-from kernelcut._bench.workloads import Workload
-from kernelcut.codegen.families.attention import FAMILY
+from kernelcut._bench.workload import Contender, Workload
 
 
 def _describe(error: Exception) -> str:
@@ -28,11 +24,14 @@ def _recording_failure(name: str, errors: dict[str, str]) -> Iterator[None]:
 
 
 def _peer_timers(
-    peer: str, problem: Problem, make_timer: Callable[[Contender], Timer], errors: dict[str, str]
+    peer: str,
+    contenders: Callable[[], Iterable[Contender]],
+    make_timer: Callable[[Contender], Timer],
+    errors: dict[str, str],
 ) -> list[Timer]:
     timers = []
     with _recording_failure(peer, errors):
-        for contender in getattr(contenders, peer)(problem):
+        for contender in contenders():
             with _recording_failure(contender.name, errors):
                 timers.append(make_timer(contender))
     return timers
@@ -41,33 +40,32 @@ def _peer_timers(
 def _rate(workload: Workload, us: float) -> tuple[float | None, str | None]:
     if workload.bound == "host":
         return None, None
-    amount, unit = (
-        (workload.flops, "FLOP") if workload.bound == "compute" else (workload.kv_bytes, "B")
-    )
     per_us, prefix = (1e6, "T") if workload.device == "cuda" else (1e3, "G")
-    return amount / us / per_us, f"{prefix}{unit}/s"
+    unit = "FLOP" if workload.bound == "compute" else "B"
+    return workload.work / us / per_us, f"{prefix}{unit}/s"
 
 
 def _time_and_check(workload: Workload, peers: list[str], replays: int, result: Result) -> None:
-    problem, make_timer = make_problem(workload), timer_factory(workload)
-    ours = make_timer(contenders.ours(problem))
+    trial, make_timer = workload.prepare(), timer_factory(workload)
+    ours = make_timer(trial.ours)
+    offered = [*((p, partial(trial.peer, p)) for p in workload.peers), *trial.ceilings.items()]
     rivals = [
         (peer, timer)
-        for peer in peers
-        for timer in _peer_timers(peer, problem, make_timer, result.peer_errors)
+        for peer, contenders in offered
+        if peer in peers
+        for timer in _peer_timers(peer, contenders, make_timer, result.peer_errors)
     ]
     our_us, *times = median_times([ours, *(timer for _, timer in rivals)], replays)
     result.us = our_us
     result.rate, result.rate_unit = _rate(workload, our_us)
 
-    expected = accuracy.expected_sample(problem)
-    if fault := accuracy.our_fault(expected, ours.out):
+    if fault := trial.our_fault(ours.out):
         result.status, result.reason = "failed", fault
     for us, (peer, timer) in sorted(zip(times, rivals, strict=True), key=lambda pair: pair[0]):
         timing = Timing(timer.contender.name, us, us / our_us)
-        if peer == YARDSTICK:
-            result.read = result.read or timing
-        elif fault := accuracy.peer_fault(expected, timer.contender.to_packed(timer.out)):
+        if peer in CEILINGS:
+            setattr(result, peer, getattr(result, peer) or timing)
+        elif fault := trial.peer_fault(timer.contender.to_our_layout(timer.out)):
             result.peer_errors[timing.name] = fault
         else:
             result.peers.append(timing)
@@ -75,13 +73,8 @@ def _time_and_check(workload: Workload, peers: list[str], replays: int, result: 
 
 def measure(workload: Workload, peers: list[str], replays: int) -> Result:
     result = Result(workload.name, workload.title)
-    answers = {
-        point: kernelcut.supports(**vars(point), device=workload.device)
-        for point in workload.points
-    }
-    if missing := [point for point, answer in answers.items() if not answer]:
-        result.status, result.reason = "not built", answers[missing[0]].reason
-        result.select = answers[missing[0]].select and FAMILY.selector(missing)
+    if missing := workload.not_built():
+        result.status, result.reason, result.select = "not built", missing.reason, missing.select
         return result
     try:
         _time_and_check(workload, peers, replays, result)

@@ -1,10 +1,11 @@
 """The results of a run, as ``--json`` gives them and as text."""
 
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, get_args
 
-# Timed like a peer, but it computes no attention, so it is never the best one.
-YARDSTICK = "read"
+# Timed like peers, but they do only a part of the job, so none is ever the best peer.
+Ceiling = Literal["read", "copy", "gemm"]
+CEILINGS: tuple[Ceiling, ...] = get_args(Ceiling)
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,8 @@ class Result:
     rate_unit: str | None = None
     peers: list[Timing] = field(default_factory=list)  # the fastest first
     read: Timing | None = None
+    copy: Timing | None = None
+    gemm: Timing | None = None
     peer_errors: dict[str, str] = field(default_factory=dict)
 
 
@@ -42,7 +45,7 @@ def _result_lines(result: Result) -> list[str]:
     if result.us is not None:
         rate = f"{result.rate:.4g} {result.rate_unit}" if result.rate else ""
         lines.append(f"    {'kernelcut':<24}{result.us:>11,.1f} us  {rate}")
-    for timing in [*result.peers, *filter(None, [result.read])]:
+    for timing in [*result.peers, *filter(None, [result.read, result.copy, result.gemm])]:
         best = "  best peer" if timing in result.peers[:1] else ""
         lines.append(f"    {timing.name:<24}{timing.us:>11,.1f} us  {timing.ratio:.2f}x{best}")
     if result.status == "failed":

@@ -9,8 +9,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from kernelcut._bench.contenders import Contender
-from kernelcut._bench.workloads import Workload
+from kernelcut._bench.workload import Contender, Workload
 
 _SAMPLES_PER_TURN = 3
 _CALLS_PER_HOST_SAMPLE = 50
@@ -60,7 +59,8 @@ class GraphTimer(Timer):
         same_stream = torch.cuda.stream(torch.cuda.current_stream())
         with same_stream, contender.context(), torch.cuda.graph(self._graph):
             out = contender.call()
-        super().__init__(contender, out.fill_(torch.nan))
+        # Only a replay can make the output right again.
+        super().__init__(contender, out.fill_(torch.nan if out.is_floating_point() else -1))
 
     def sample(self, count: int) -> list[float]:
         event = partial(torch.cuda.Event, enable_timing=True)
@@ -99,4 +99,5 @@ def median_times(timers: Sequence[Timer], samples: int) -> list[float]:
         for place in range(len(timers)):
             index = (turn + place) % len(timers)
             times[index] += timers[index].sample(min(_SAMPLES_PER_TURN, samples - taken))
-    return [statistics.median(own) for own in times]
+    scales = (timer.contender.time_scale for timer in timers)
+    return [statistics.median(own) * scale for own, scale in zip(times, scales, strict=True)]

@@ -8,13 +8,13 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from kernelcut._bench.workloads import Workload
+from kernelcut._bench.suites.attention.shape import Shape
 from kernelcut._dtypes import TORCH_DTYPES
 
 
 @dataclass(frozen=True)
 class Problem:
-    workload: Workload
+    shape: Shape
     q: Tensor
     k: Tensor
     v: Tensor
@@ -29,7 +29,7 @@ class Problem:
     def descales(self) -> dict[str, Tensor]:
         """Ones for the FP8 operands: some peers apply any other value in a further kernel."""
         operands = {"q_descale": self.q, "k_descale": self.k, "v_descale": self.v}
-        ones = torch.ones(len(self.workload.keys), self.workload.kv_heads, device=self.q.device)
+        ones = torch.ones(len(self.shape.keys), self.shape.kv_heads, device=self.q.device)
         return {name: ones for name, operand in operands.items() if operand.element_size() == 1}
 
     def keywords(self) -> dict[str, Any]:
@@ -37,11 +37,11 @@ class Problem:
         layout = {"cu_seqlens_k": self.int32(self.k_starts)}
         if self.pages:
             table = pad_sequence(self.pages, batch_first=True)
-            layout = {"seqused_k": self.int32(self.workload.keys), "block_table": table}
+            layout = {"seqused_k": self.int32(self.shape.keys), "block_table": table}
         return {
             "cu_seqlens_q": self.int32(self.q_starts),
-            "max_seqlen_q": max(self.workload.queries),
-            "max_seqlen_k": max(self.workload.keys),
+            "max_seqlen_q": max(self.shape.queries),
+            "max_seqlen_k": max(self.shape.keys),
             "causal": True,
             **layout,
             **self.descales(),
@@ -52,41 +52,39 @@ class Problem:
         if not self.pages:
             span = slice(*self.k_starts[sequence : sequence + 2])
             return self.k[span], self.v[span]
-        pages, length = self.pages[sequence], self.workload.keys[sequence]
+        pages, length = self.pages[sequence], self.shape.keys[sequence]
         k, v = (x.view(torch.uint8)[pages].view(x.dtype).flatten(0, 1) for x in (self.k, self.v))
         return k[:length], v[:length]
 
     def batched(self, tokens: Tensor) -> Tensor:
         """A view of packed tokens as [batch, length, heads, dim], for equal lengths."""
-        return torch.unflatten(tokens, 0, (len(self.workload.keys), -1))
+        return torch.unflatten(tokens, 0, (len(self.shape.keys), -1))
 
 
-def make_problem(workload: Workload) -> Problem:
-    generator = torch.Generator(workload.device).manual_seed(0)
+def make_problem(shape: Shape) -> Problem:
+    generator = torch.Generator(shape.device).manual_seed(0)
 
-    def normal(dtype: str, *shape: int) -> Tensor:
-        values = torch.randn(
-            shape, generator=generator, device=workload.device, dtype=torch.bfloat16
-        )
+    def normal(dtype: str, *sizes: int) -> Tensor:
+        values = torch.randn(sizes, generator=generator, device=shape.device, dtype=torch.bfloat16)
         return values.to(TORCH_DTYPES[dtype])
 
-    slots: tuple[int, ...] = (sum(workload.keys),)
+    slots: tuple[int, ...] = (sum(shape.keys),)
     pages: list[Tensor] = []
-    if workload.page:
-        counts = [-(-length // workload.page) for length in workload.keys]
-        slots = (sum(counts), workload.page)
-        shuffled = torch.randperm(sum(counts), generator=generator, device=workload.device).int()
+    if shape.page:
+        counts = [-(-length // shape.page) for length in shape.keys]
+        slots = (sum(counts), shape.page)
+        shuffled = torch.randperm(sum(counts), generator=generator, device=shape.device).int()
         pages = list(torch.split(shuffled, counts))
 
-    shapes = [torch.Size((*slots, workload.kv_heads, dim)) for dim in workload.head_dim]
-    kv_storage = normal(workload.kv, sum(shape.numel() for shape in shapes))
+    kv_sizes = [torch.Size((*slots, shape.kv_heads, dim)) for dim in shape.head_dim]
+    kv_storage = normal(shape.kv, sum(size.numel() for size in kv_sizes))
     return Problem(
-        workload,
-        q=normal(workload.q, sum(workload.queries), workload.heads, workload.head_dim[0]),
-        k=kv_storage[: shapes[0].numel()].view(shapes[0]),
-        v=kv_storage[shapes[0].numel() :].view(shapes[1]),
+        shape,
+        q=normal(shape.q, sum(shape.queries), shape.heads, shape.head_dim[0]),
+        k=kv_storage[: kv_sizes[0].numel()].view(kv_sizes[0]),
+        v=kv_storage[kv_sizes[0].numel() :].view(kv_sizes[1]),
         kv_storage=kv_storage,
-        q_starts=[0, *accumulate(workload.queries)],
-        k_starts=[0, *accumulate(workload.keys)],
+        q_starts=[0, *accumulate(shape.queries)],
+        k_starts=[0, *accumulate(shape.keys)],
         pages=pages,
     )

@@ -9,8 +9,8 @@ import flashinfer
 import torch
 from torch import Tensor
 
-from kernelcut._bench.contenders import Contender
-from kernelcut._bench.problem import Problem
+from kernelcut._bench.suites.attention.problem import Problem
+from kernelcut._bench.workload import Contender
 
 
 def _workspace(problem: Problem) -> Tensor:
@@ -20,7 +20,7 @@ def _workspace(problem: Problem) -> Tensor:
 def _page_lists(problem: Problem, sequences: range) -> tuple[Tensor, Tensor, Tensor]:
     """Where each sequence's pages start, the pages, and how full each last one is."""
     pages = [problem.pages[index] for index in sequences]
-    filled = [(problem.workload.keys[index] - 1) % problem.k.shape[1] + 1 for index in sequences]
+    filled = [(problem.shape.keys[index] - 1) % problem.k.shape[1] + 1 for index in sequences]
     return problem.int32([0, *accumulate(map(len, pages))]), torch.cat(pages), problem.int32(filled)
 
 
@@ -36,7 +36,7 @@ def _paged_call(
 
 
 def _sizes(problem: Problem) -> tuple[int, int, int]:
-    return problem.workload.heads, problem.workload.kv_heads, problem.workload.head_dim[0]
+    return problem.shape.heads, problem.shape.kv_heads, problem.shape.head_dim[0]
 
 
 def _ragged_prefill(problem: Problem, backend: str) -> Callable[[], Tensor]:
@@ -50,7 +50,7 @@ def _paged_prefill(problem: Problem, count: int, out: Tensor, backend: str) -> C
     """Serves the first `count` sequences."""
     wrapper = flashinfer.BatchPrefillWithPagedKVCacheWrapper(_workspace(problem), backend=backend)
     lists = problem.int32(problem.q_starts[: count + 1]), *_page_lists(problem, range(count))
-    _plan(wrapper, problem, *lists, *_sizes(problem), problem.workload.page, causal=True)
+    _plan(wrapper, problem, *lists, *_sizes(problem), problem.shape.page, causal=True)
     return _paged_call(wrapper, problem, range(count), out)
 
 
@@ -60,9 +60,7 @@ def _decode(problem: Problem, first: int, out: Tensor, tensor_cores: bool) -> Ca
     wrapper = flashinfer.BatchDecodeWithPagedKVCacheWrapper(
         _workspace(problem), use_tensor_cores=tensor_cores, backend="fa2"
     )
-    _plan(
-        wrapper, problem, *_page_lists(problem, sequences), *_sizes(problem), problem.workload.page
-    )
+    _plan(wrapper, problem, *_page_lists(problem, sequences), *_sizes(problem), problem.shape.page)
     return _paged_call(wrapper, problem, sequences, out)
 
 
@@ -82,8 +80,8 @@ def _two_calls(problem: Problem, chunks: int, backend: str) -> Callable[[], Tens
 def contenders(problem: Problem) -> Iterator[Contender]:
     """A paged batch holds its prefill chunks first, and then its one-query decodes."""
     backend = "fa3" if torch.cuda.get_device_capability()[0] == 9 else "fa2"
-    batch = len(problem.workload.queries)
-    chunks = batch - problem.workload.queries.count(1)
+    batch = len(problem.shape.queries)
+    chunks = batch - problem.shape.queries.count(1)
     if not problem.pages:
         yield Contender("flashinfer", _ragged_prefill(problem, backend))
     elif chunks == 0:

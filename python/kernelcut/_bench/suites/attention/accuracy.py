@@ -5,7 +5,7 @@ import random
 from torch import Tensor
 
 from kernelcut import _reference
-from kernelcut._bench.problem import Problem
+from kernelcut._bench.suites.attention.problem import Problem
 
 _RANDOM_SEQUENCES = 4
 _RANDOM_ROWS = 14
@@ -15,7 +15,7 @@ _PEER_ERROR_LIMIT = 0.1
 
 def expected_sample(problem: Problem) -> _reference.Expected:
     """The extreme sequences and some others, each at its two ends and some rows between."""
-    choose, keys = random.Random(0).choices, problem.workload.keys
+    choose, keys = random.Random(0).choices, problem.shape.keys
     extremes = 0, len(keys) - 1, keys.index(min(keys)), keys.index(max(keys))
     sequences = {*extremes, *choose(range(len(keys)), k=_RANDOM_SEQUENCES)}
     spans = [range(*problem.q_starts[index : index + 2]) for index in sorted(sequences)]

@@ -4,9 +4,7 @@ A peer is a function, named as on the command line, that yields its ways to serv
 """
 
 import importlib
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
+from collections.abc import Iterator
 from functools import partial
 
 import torch
@@ -15,16 +13,8 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import scaled_dot_product_attention
 
 import kernelcut
-from kernelcut._bench.problem import Problem
-
-
-@dataclass(frozen=True)
-class Contender:
-    name: str
-    call: Callable[[], Tensor]
-    # Both stay outside the timed part.
-    context: Callable[[], AbstractContextManager[object]] = nullcontext
-    to_packed: Callable[[Tensor], Tensor] = lambda out: out
+from kernelcut._bench.suites.attention.problem import Problem
+from kernelcut._bench.workload import Contender
 
 
 def ours(problem: Problem) -> Contender:
@@ -42,7 +32,7 @@ def _sdpa(name: str, backend: SDPBackend, problem: Problem, k: Tensor, v: Tensor
 
 
 def _gpu_sdpa(name: str, backend: SDPBackend, problem: Problem) -> Iterator[Contender]:
-    if problem.q.is_cuda and not problem.pages and problem.workload.kv == "bf16":
+    if problem.q.is_cuda and not problem.pages and problem.shape.kv == "bf16":
         k, v = (problem.batched(x).transpose(1, 2) for x in (problem.k, problem.v))
         yield _sdpa(name, backend, problem, k, v)
 
@@ -50,7 +40,7 @@ def _gpu_sdpa(name: str, backend: SDPBackend, problem: Problem) -> Iterator[Cont
 def sdpa(problem: Problem) -> Iterator[Contender]:
     """torch's fused CPU kernel. It has no paging, so it gets a head-major copy of K and V."""
     if problem.q.is_cpu:
-        sequences = map(problem.sequence_kv, range(len(problem.workload.keys)))
+        sequences = map(problem.sequence_kv, range(len(problem.shape.keys)))
         k, v = (torch.stack(x).transpose(1, 2).contiguous() for x in zip(*sequences, strict=True))
         yield _sdpa("sdpa", SDPBackend.FLASH_ATTENTION, problem, k, v)
 
@@ -68,29 +58,21 @@ def fa3(problem: Problem) -> Iterator[Contender]:
     if not problem.q.is_cuda or problem.pages:
         return
     library = importlib.import_module("fa3_fwd_interface")
-    workload, operands = problem.workload, (problem.q, problem.k, problem.v)
+    shape, operands = problem.shape, (problem.q, problem.k, problem.v)
     options = {"causal": True, **problem.descales()}
     dense = partial(library.flash_attn_func, *map(problem.batched, operands), **options)
-    yield Contender("fa3", dense, to_packed=lambda out: out.flatten(0, 1))
+    yield Contender("fa3", dense, to_our_layout=lambda out: out.flatten(0, 1))
     starts = problem.int32(problem.q_starts), problem.int32(problem.k_starts)
-    longest = max(workload.queries), max(workload.keys)
+    longest = max(shape.queries), max(shape.keys)
     varlen = partial(library.flash_attn_varlen_func, *operands, *starts, *longest, **options)
     yield Contender("fa3 varlen", varlen)
 
 
 def flashinfer(problem: Problem) -> Iterator[Contender]:
     # Each further head dim or query dtype would cost minutes of compilation.
-    workload = problem.workload
-    if problem.q.is_cuda and workload.head_dim == (128, 128) and workload.q == "bf16":
-        yield from importlib.import_module("kernelcut._bench.flashinfer_peer").contenders(problem)
+    shape = problem.shape
+    if problem.q.is_cuda and shape.head_dim == (128, 128) and shape.q == "bf16":
+        yield from importlib.import_module(f"{__package__}.flashinfer_peer").contenders(problem)
 
 
-def read(problem: Problem) -> Iterator[Contender]:
-    """Reads as many bytes as the workload's K and V hold, and does nothing else."""
-    if problem.workload.bound != "memory":
-        return
-    words = problem.kv_storage.view(torch.float32)[: problem.workload.kv_bytes // 4]
-    yield Contender("read by torch.sum", words.sum)
-    if words.is_cuda:
-        kernel = importlib.import_module("kernelcut._bench.read_kernel")
-        yield Contender("read by triton", partial(kernel.read, words))
+PEERS = {peer.__name__: peer for peer in (sdpa, fa2, cudnn, fa3, flashinfer)}
