@@ -1,0 +1,144 @@
+"""``kernels.toml``: build options in a file, each value with its line."""
+
+from __future__ import annotations
+
+import json
+import re
+import sys
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from .errors import UserError, unknown
+from .given import Given, read_text
+
+if sys.version_info >= (3, 11):
+    import tomllib
+else:
+    import tomli as tomllib
+
+SCHEMA = 1
+
+# tomllib keeps no positions. These split a text that it has accepted, so they need refuse nothing.
+_TOKEN = re.compile(
+    "|".join(
+        (
+            r"#[^\n]*",
+            r'"""(?:\\.|[^\\])*?"{3,5}',
+            r"'''.*?'{3,5}",
+            r'"(?:\\.|[^"\\])*"',
+            r"'[^']*'",
+            r"[][,=]",
+            r"""[^][,=#"'\s\ufeff]+""",
+        )
+    ),
+    re.DOTALL,
+)
+
+
+@dataclass(frozen=True)
+class Setting:
+    """One ``name = value`` of a file. A value that is no list counts as a list of one."""
+
+    items: tuple[Given, ...]
+    tokens: tuple[re.Match[str], ...]  # of the value, less its comments
+
+
+@dataclass(frozen=True)
+class Config:
+    path: Path
+    text: str
+    settings: dict[str, Setting]  # by lower-case name
+
+    def items(self, name: str) -> tuple[Given, ...]:
+        return self.settings[name].items if name in self.settings else ()
+
+    def adding(self, name: str, item: str) -> Config:
+        """The file with one more item in an option's list, and all else as it was written."""
+        text, newline = self.text, "\r\n" if "\r\n" in self.text else "\n"
+        line = f"  {json.dumps(item)},{newline}"
+        if name not in self.settings:
+            gap = newline if text.removeprefix("\ufeff") and not text.endswith("\n") else ""
+            return _parse(self.path, f"{text}{gap}{name} = [{newline}{line}]{newline}")
+
+        *before, last = self.settings[name].tokens
+        if not before:
+            head = f"{text[: last.start()]}[{newline}  {last[0]},"
+            return _parse(self.path, f"{head}{newline}{line}]{text[last.end() :]}")
+        at = before[-1].end()
+        comma = "" if before[-1][0] in "[," else ","
+        comments = text[at : last.start()].rstrip()
+        head = f"{text[:at]}{comma}{comments}"
+        return _parse(self.path, f"{head}{newline}{line}{text[last.start() :]}")
+
+
+def find(name: str, presets: Path | None) -> Path:
+    """The file that the ``config`` option names: a path, or a preset."""
+    path = Path(name).expanduser()
+    if path.is_dir() and (path / "kernels.toml").exists():
+        return path / "kernels.toml"
+    if path.is_file() or presets is None or not re.fullmatch(r"[\w-]+", name):
+        return path
+    shipped = {preset.stem: preset for preset in sorted(presets.glob("*.toml"))}
+    if name.lower() not in shipped:
+        raise UserError(f"there is no {path.absolute()}, and {unknown('preset', name, shipped)}")
+    return shipped[name.lower()]
+
+
+def load(path: Path, options: Collection[str]) -> Config:
+    config = _parse(path, read_text(path))
+    for name, setting in config.settings.items():
+        if name not in (*options, "schema"):
+            where = f"{path}:{_line(setting.tokens[0])}"
+            raise UserError(f"{where}: {unknown('option', name, ['schema', *options])}")
+    return config
+
+
+def _parse(path: Path, text: str) -> Config:
+    try:
+        values = tomllib.loads(text.removeprefix("\ufeff"))
+    except tomllib.TOMLDecodeError as error:
+        raise _syntax_error(path, text, str(error)) from None
+    tokens = [token for token in _TOKEN.finditer(text) if token[0][0] != "#"]
+
+    settings: dict[str, Setting] = {}
+    start = 0
+    for key, value in values.items():
+        where, name = f"{path}:{_line(tokens[start])}", key.lower()
+        listed = value if isinstance(value, list) else [value]
+        if name == "schema" and value not in (SCHEMA, str(SCHEMA)):
+            raise UserError(f"{where}: this version reads schema = {SCHEMA}, got {value!r}")
+        if not all(isinstance(item, str | int | float) for item in listed):
+            raise UserError(
+                f"{where}: {key} must be text or a list of texts; the file has no [tables]"
+            )
+        if name in settings:
+            raise UserError(f"{where}: {name} is given twice")
+        start += len((key, "="))
+        end = start
+        while isinstance(value, list) and tokens[end][0] != "]":
+            end += 1
+        own = tuple(tokens[start : end + 1])
+        settings[name] = Setting(tuple(_items(path, listed, own)), own)
+        start = end + 1
+    return Config(path, text, settings)
+
+
+def _items(path: Path, values: list[object], tokens: tuple[re.Match[str], ...]) -> Iterator[Given]:
+    literals = (token for token in tokens if token[0] not in ("[", "]", ","))
+    for value, token in zip(values, literals, strict=True):
+        # TOML drops a line break that directly follows the opening quotes.
+        dropped = bool(re.match(r"""(\"{3}|'{3})\r?\n""", token[0]))
+        yield Given(value if isinstance(value, str) else token[0], path, _line(token) + dropped)
+
+
+def _line(token: re.Match[str]) -> int:
+    return token.string.count("\n", 0, token.start()) + 1
+
+
+def _syntax_error(path: Path, text: str, message: str) -> UserError:
+    lines = text.rstrip().split("\n")
+    position = re.search(r"at line (\d+)", message)
+    line = min(int(position[1]), len(lines)) if position else len(lines)
+    hint = "; text goes in quotes" if message.startswith("Invalid value") else ""
+    return UserError(f"{path}:{line}: not TOML: {message}{hint}\n  {lines[line - 1].strip()[:200]}")

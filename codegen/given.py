@@ -1,0 +1,59 @@
+"""Text that a user gave, which remembers its file and line."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from .errors import UserError
+
+MAX_FILE_BYTES = 1 << 20
+
+
+@dataclass(frozen=True)
+class Given:
+    text: str
+    file: Path | None = None  # None for a flag or a variable
+    line: int = 0
+
+    @property
+    def where(self) -> str:
+        """What a message about it starts with."""
+        return f"{self.file}:{self.line}: " if self.file else ""
+
+    @property
+    def path(self) -> Path:
+        """A relative path in a file starts at that file."""
+        return (self.file.parent if self.file else Path()) / Path(self.text).expanduser()
+
+    def split(self, separators: str) -> Iterator[Given]:
+        """The parts between any of these characters, stripped, each with its own line."""
+        for part in re.finditer(rf"[^\s{separators}][^{separators}]*", self.text):
+            line = self.line + self.text.count("\n", 0, part.start())
+            yield replace(self, text=part[0].rstrip(), line=line)
+
+    @contextmanager
+    def blamed(self) -> Iterator[None]:
+        """Puts the file and line on a mistake that is found inside."""
+        try:
+            yield
+        except UserError as error:
+            raise UserError(f"{self.where}{error}") from None
+
+
+def read_text(path: Path) -> str:
+    """A file as it was saved, with its line ends and any BOM."""
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_FILE_BYTES + 1)
+        if len(data) > MAX_FILE_BYTES:
+            raise UserError(f"{path} is larger than the limit of {MAX_FILE_BYTES >> 20} MiB")
+        return data.decode()
+    except OSError as error:
+        raise UserError(f"cannot read {path.absolute()}: {error.strerror}") from None
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise UserError(f"{path}:{line}: not UTF-8 text: save the file as UTF-8") from None
