@@ -51,6 +51,8 @@ KC_INLINE float to_float(FP16 x) {
   float value;
   asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(x.bits));
   return value;
+#elif defined(__SYCL_DEVICE_ONLY__)
+  return __builtin_bit_cast(_Float16, x.bits);
 #else
   const uint32_t magnitude = x.bits & 0x7fffu;
   const uint32_t rebias = magnitude >= 0x7c00u ? 0x70000000u : 0x38000000u;
