@@ -4,19 +4,21 @@ from __future__ import annotations
 
 import argparse
 import json
+import runpy
 import sys
 from collections.abc import Sequence
 from pathlib import Path
 
 from . import report
 from .errors import UserError
-from .families.attention import FAMILY, Point
+from .jobs import job_count
+from .library import Library
 from .options import CORE_OPTIONS, resolve
 from .plan import Plan, make_plan
 
 
-def add_plan_arguments(parser: argparse.ArgumentParser) -> None:
-    _add_build_options(parser)
+def add_plan_arguments(parser: argparse.ArgumentParser, library: Library | None = None) -> None:
+    _add_build_options(parser, library or _load(""))
     parser.add_argument("--json", action="store_true", help="print the plan as JSON")
 
 
@@ -27,38 +29,59 @@ def run_plan(args: argparse.Namespace) -> int:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    parser = argparse.ArgumentParser(prog="python -m codegen")
-    commands = parser.add_subparsers(dest="command", required=True)
-    add_plan_arguments(commands.add_parser("plan", help="show what a build would compile"))
-    generate = commands.add_parser("generate", help="write the sources of a build")
-    _add_build_options(generate)
-    generate.add_argument("--out", type=Path, required=True, help="the folder to write to")
-    generate.add_argument("--cxx-version", default="", help="the C++ compiler, for the manifest")
-    generate.add_argument("--nvcc", default="", help="the CUDA compiler, if already chosen")
-    args = parser.parse_args(argv)
+    first = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    first.add_argument("--declaration", default="", help="the Python file of another library")
     try:
+        library = _load(first.parse_known_args(argv)[0].declaration)
+        args = _parser(first, library).parse_args(argv)
         return run_plan(args) if args.command == "plan" else _run_generate(args)
     except (UserError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         return 2
 
 
-def _add_build_options(parser: argparse.ArgumentParser) -> None:
-    for option in (*CORE_OPTIONS, *FAMILY.options):
-        parser.add_argument(f"--{option.name}", help=f"{option.help}; also {option.variable}")
+def _load(declaration: str) -> Library:
+    if declaration:
+        library = runpy.run_path(declaration).get("LIBRARY")
+        if not isinstance(library, Library):
+            raise UserError(f"{declaration} must set LIBRARY to a {__package__}.Library")
+        return library
+    if not (Path(__file__).parent / "families").is_dir():
+        raise UserError("name the file that declares the kernels with --declaration")
+    from .families import LIBRARY
+
+    return LIBRARY
 
 
-def _plan(args: argparse.Namespace, nvcc: str = "") -> Plan[Point]:
-    return make_plan(FAMILY, resolve(vars(args), FAMILY.options, nvcc))
+def _parser(first: argparse.ArgumentParser, library: Library) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog=f"python -m {__package__}", parents=[first])
+    commands = parser.add_subparsers(dest="command", required=True)
+    add_plan_arguments(commands.add_parser("plan", help="show what a build would compile"), library)
+    generate = commands.add_parser("generate", help="write the sources of a build")
+    _add_build_options(generate, library)
+    generate.add_argument("--out", type=Path, required=True, help="the folder to write to")
+    generate.add_argument("--cxx-version", default="", help="the C++ compiler, for the manifest")
+    generate.add_argument("--nvcc", default="", help="the CUDA compiler, if already chosen")
+    return parser
+
+
+def _add_build_options(parser: argparse.ArgumentParser, library: Library) -> None:
+    parser.set_defaults(library=library)
+    for option in (*CORE_OPTIONS, *library.options):
+        variable = option.variable(library.name)
+        parser.add_argument(f"--{option.name}", help=f"{option.help}; also {variable}")
+
+
+def _plan(args: argparse.Namespace, nvcc: str = "") -> Plan:
+    return make_plan(args.library, resolve(vars(args), args.library, nvcc))
 
 
 def _run_generate(args: argparse.Namespace) -> int:
     from . import writer  # planning alone has no need of jinja2
 
     plan = _plan(args, args.nvcc)
-    compilers = {"c++": args.cxx_version}
-    if plan.options.nvcc:
-        compilers["cuda"] = f"NVIDIA {plan.options.nvcc.version}"
-    writer.write(writer.render(plan, compilers), args.out)
+    jobs = job_count(plan.estimate.peak_memory_mb)
+    writer.write(writer.render(plan, args.cxx_version, jobs), args.out)
     print(report.as_text(plan))
+    print(f"Compilers at once: {jobs}")
     return 0

@@ -11,6 +11,14 @@ class UserError(ValueError):
     """A mistake in what the user gave. The message is complete without a traceback."""
 
 
+class KernelNotBuiltError(RuntimeError):
+    """This install lacks a kernel. ``select`` is a selector that adds it."""
+
+    def __init__(self, message: str, select: str = "") -> None:
+        super().__init__(message)
+        self.select = select
+
+
 def unknown(what: str, given: str, choices: Collection[str]) -> UserError:
     nearest = difflib.get_close_matches(given.lower(), choices, n=1)
     hint = f" (did you mean {nearest[0]}?)" if nearest else ""

@@ -1,16 +1,18 @@
-"""What a kernel family declares: its axes, rules, implementations and sources."""
+"""What a kernel family declares: its axes, rules, implementations and C++ signature."""
 
 from __future__ import annotations
 
 import itertools
-from abc import ABC, abstractmethod
+import re
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import ClassVar, Generic, TypeVar
+from dataclasses import dataclass, field, make_dataclass
+from typing import Any, ClassVar, Generic, TypeVar
 
 from .archs import Arch
-from .options import Option
-from .selector import Axis, Settings, Term, group
+from .axis import Axis, Context, Settings
+from .backends import BACKENDS
+from .cost import Cost
+from .selector import Term, group
 
 # A family's point: a frozen dataclass with one field for each axis.
 P = TypeVar("P", bound=Hashable)
@@ -46,6 +48,28 @@ class Fold(Rule, Generic[P]):
 
 
 @dataclass(frozen=True)
+class Limit(Rule, Generic[P]):
+    """Calls that some implementations' kernels cannot serve, and that go on to the next."""
+
+    kind = "limit"
+    implementations: tuple[str, ...]
+    applies: Callable[[P, frozenset[str]], bool]  # to a call's point and features
+
+
+@dataclass(frozen=True)
+class _NoImplementation(Rule):
+    kind = "unsupported"
+
+
+@dataclass(frozen=True)
+class Feature:
+    """An argument of a call that no selector names, but that a limit may depend on."""
+
+    name: str
+    used: Callable[[Any], bool] = lambda value: value is not None and value is not False
+
+
+@dataclass(frozen=True)
 class Implementation:
     name: str
     backend: str
@@ -58,16 +82,10 @@ class Kernel(Generic[P]):
     """One compile unit. Its name is that of its file, its symbol and its messages."""
 
     name: str
+    family: Family[P]
     implementation: Implementation
     point: P  # folded
     requested: tuple[P, ...]  # the points that it is built for
-
-
-@dataclass(frozen=True)
-class Cost:
-    cpu_seconds: float
-    peak_memory_mb: float
-    binary_mb: float
 
 
 @dataclass(frozen=True)
@@ -78,44 +96,80 @@ class Source:
     context: Mapping[str, object] = field(default_factory=dict)
 
 
-class Family(ABC, Generic[P]):
-    point: Callable[..., P]
+class Family(Generic[P]):
+    """Subclass it, and set at least the attributes that have no default."""
+
+    name: str
     axes: Sequence[Axis]
-    unsupported: Sequence[Unsupported[P]]
-    not_selected: Sequence[NotSelected[P]]
-    folds: Sequence[Fold[P]]
-    implementations: Sequence[Implementation]
-    options: Sequence[Option]  # beyond select, backends and archs
-    base_cost: Cost  # of what every build compiles
-    backend_costs: Mapping[str, Cost]  # of what a backend's units share
+    signature: str  # the C++ function type of every launcher
+    header: str  # declares the types of the signature
+    template: str  # of a unit, which defines the launcher `name`
 
-    @abstractmethod
-    def terms(self, settings: Settings) -> list[Term]:
-        """The terms that the family's own options add to the selection."""
+    point: Callable[..., P]  # made from the axes, unless it is set
+    implementations: Sequence[Implementation] = (
+        Implementation("cpu", "cpu"),
+        Implementation("cuda", "cuda"),
+    )
+    unsupported: Sequence[Unsupported[P]] = ()
+    not_selected: Sequence[NotSelected[P]] = ()
+    folds: Sequence[Fold[P]] = ()
+    features: Sequence[Feature] = ()
+    limits: Sequence[Limit[P]] = ()
+    always = False  # every build has all its valid points, whatever is selected
 
-    @abstractmethod
+    def __init__(self) -> None:
+        if not hasattr(self, "point"):
+            self.point = make_dataclass("Point", [axis.name for axis in self.axes], frozen=True)
+        self.ops = next((axis.wildcard for axis in self.axes if axis.name == "op"), ())
+        self._backends = {each.backend for each in self.implementations}
+
     def kernel_name(self, point: P, implementation: str) -> str:
-        """The name of the kernel that serves a point."""
+        """The name of the kernel of a folded point."""
+        values = [a.format(getattr(point, a.name)) for a in self.axes if a.name != "op"]
+        name = "_".join([getattr(point, "op", self.name), implementation, *values])
+        return re.sub(r"\W", "_", name, flags=re.ASCII)
 
-    @abstractmethod
     def describe(self, kernel: Kernel[P]) -> dict[str, object]:
-        """A kernel's entry in the manifest, apart from its name and implementation."""
+        """A kernel's entry in the manifest. It holds a point that the kernel serves."""
+        return self.fields(kernel.point)
 
-    @abstractmethod
     def cost(self, kernel: Kernel[P]) -> Cost:
         """What compiling a unit for one target takes."""
+        return BACKENDS[kernel.implementation.backend].unit_cost
 
-    @abstractmethod
     def unit(self, kernel: Kernel[P]) -> Source:
         """The source that instantiates a kernel."""
+        implementation = kernel.implementation
+        names = {"implementation": implementation.name, "backend": implementation.backend}
+        return Source(self.template, {**self.fields(kernel.point), "name": kernel.name, **names})
 
-    @abstractmethod
-    def tables(self, kernels: Sequence[Kernel[P]], manifest: str) -> dict[str, Source]:
-        """The dispatch sources, by file name."""
+    def make_point(self, **values: Any) -> P:
+        """A point from values in any spelling. A missing one is the first of its default."""
+        chosen: dict[str, Hashable] = {}
+        for axis in self.axes:
+            value = values.get(axis.name)
+            if value is None and (axis.name not in values or None not in axis.wildcard):
+                chosen[axis.name] = next(iter(axis.default(Context(chosen, Term("", {}), {}))))
+            else:
+                parts = value if isinstance(value, tuple | list) else [value]
+                chosen[axis.name] = axis.parse("/".join(map(str, parts)).lower())
+        return self.point(**chosen)
 
     def refusal(self, point: P, backend: str) -> Rule | None:
         """The rule by which no build can serve a point on a backend, if there is one."""
-        return next((rule for rule in self.unsupported if rule.applies(point, backend)), None)
+        for rule in self.unsupported:
+            if rule.applies(point, backend):
+                return rule
+        if backend in self._backends:
+            return None
+        return _NoImplementation(
+            f"no-{backend}-{self.name}", f"{self.name} has no {backend} kernel"
+        )
+
+    def limit(self, point: P, implementation: str, features: frozenset[str]) -> Rule | None:
+        """The rule by which an implementation cannot serve a call, if there is one."""
+        rules = (rule for rule in self.limits if implementation in rule.implementations)
+        return next((rule for rule in rules if rule.applies(point, features)), None)
 
     def fold(self, point: P) -> P:
         for rule in self.folds:
@@ -129,8 +183,16 @@ class Family(ABC, Generic[P]):
         for row in itertools.product(*values):
             yield self.point(**dict(zip(names, row, strict=True)))
 
+    def encode(self, point: P) -> tuple[int, ...]:
+        """The ints of the C++ struct of a point. They sort as points should be listed."""
+        return tuple(code for a in self.axes for code in a.encode(getattr(point, a.name)))
+
+    def decode(self, codes: Iterable[int]) -> P:
+        rest = iter(codes)
+        return self.point(**{axis.name: axis.decode(rest) for axis in self.axes})
+
     def ordered(self, points: Iterable[P]) -> list[P]:
-        return sorted(set(points), key=lambda p: [a.order(getattr(p, a.name)) for a in self.axes])
+        return sorted(set(points), key=self.encode)
 
     def selector(self, points: Iterable[P]) -> str:
         """A selector of exactly these points, which leans on no default."""

@@ -4,13 +4,17 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 from . import archs, toolchain
+from .backends import BACKENDS
 from .errors import UserError, notice, unknown
 
-BACKENDS = ("cpu", "cuda")
+if TYPE_CHECKING:
+    from .library import Library
+
 _DEFAULT_ARCHS = "8.0;9.0"
 
 
@@ -20,14 +24,13 @@ class Option:
     help: str
     normalise: Callable[[str], str] = str
 
-    @property
-    def variable(self) -> str:
-        return f"KERNELCUT_{self.name.upper()}"
+    def variable(self, library: str) -> str:
+        return f"{library}_{self.name}".upper()
 
 
 CORE_OPTIONS = (
     Option("select", "a selector, such as 'q=bf16 kv=bf16,e4m3 head_dim=128'"),
-    Option("backends", "any of cpu and cuda (default: cpu, and cuda where nvcc is found)"),
+    Option("backends", f"any of {', '.join(BACKENDS)} (default: those whose compiler is found)"),
     Option(
         "archs",
         "CUDA targets, spelled as in TORCH_CUDA_ARCH_LIST "
@@ -41,44 +44,49 @@ class Options:
     select: str = ""
     backends: tuple[str, ...] = ("cpu",)
     archs: tuple[archs.Arch, ...] = ()
-    settings: Mapping[str, str] = field(default_factory=dict)  # the family's own options
-    nvcc: toolchain.Nvcc | None = None
+    settings: Mapping[str, str] = field(default_factory=dict)  # the library's own options
+    compilers: Mapping[str, toolchain.Compiler] = field(default_factory=dict)  # by backend
 
 
-def resolve(given: Mapping[str, str], own: Sequence[Option], nvcc_path: str = "") -> Options:
+def resolve(given: Mapping[str, str], library: Library, nvcc_path: str = "") -> Options:
     """An option that is missing or empty is read from its environment variable."""
 
     def value(option: Option) -> str:
-        text = given.get(option.name) or os.environ.get(option.variable, "")
+        text = given.get(option.name) or os.environ.get(option.variable(library.name), "")
         return option.normalise(text.strip())
 
     select, backend_list, arch_list = map(value, CORE_OPTIONS)
-    settings = {option.name: value(option) for option in own}
+    settings = {option.name: value(option) for option in library.options}
     named = _words(backend_list.lower())
-    for backend in named:
-        if backend not in BACKENDS:
-            raise unknown("backend", backend, BACKENDS)
-    cpu_only = Options(select, settings=settings)
-    if named and "cuda" not in named:
-        return cpu_only
+    for name in named:
+        if name not in library.backends:
+            raise unknown("backend", name, library.backends)
 
-    nvcc = toolchain.find_nvcc(nvcc_path)
-    if nvcc is None:
-        missing = "nvcc was not found on PATH, or through CUDA_HOME or CUDACXX"
-        if named:
-            raise UserError(f"backends names cuda, but {missing}")
-        notice(f"only the CPU backend is selected: {missing}")
-        return cpu_only
-
-    usable = _usable_archs(arch_list, nvcc)
-    if not usable:
-        none_left = f"no CUDA arch is left: set archs to {archs.OLDEST} or newer"
-        if named or arch_list:
-            raise UserError(none_left)
-        notice(f"only the CPU backend is selected, as {none_left}")
-        return cpu_only
-    backends = tuple(backend for backend in BACKENDS if not named or backend in named)
-    return Options(select, backends, usable, settings, nvcc)
+    backends, compilers = [], {}
+    usable: tuple[archs.Arch, ...] = ()
+    for name in library.backends:
+        if named and name not in named:
+            continue
+        backend = BACKENDS[name]
+        compiler = backend.find(nvcc_path if name == "cuda" else "") if backend.find else None
+        problem = backend.missing if backend.find and not compiler else ""
+        if isinstance(compiler, toolchain.Nvcc):
+            usable = _usable_archs(arch_list, compiler)
+            if not usable:
+                problem = f"no CUDA arch is left: set archs to {archs.OLDEST} or newer"
+                if arch_list:
+                    raise UserError(problem)
+        if problem and named:
+            raise UserError(f"backends names {name}, but {problem}")
+        if problem:
+            notice(f"the {name} backend is left out: {problem}")
+            continue
+        backends.append(name)
+        if compiler:
+            compilers[name] = compiler
+    if not backends:
+        raise UserError("no backend is left to build")
+    return Options(select, tuple(backends), usable, settings, compilers)
 
 
 def _usable_archs(given: str, nvcc: toolchain.Nvcc) -> tuple[archs.Arch, ...]:

@@ -12,7 +12,11 @@ from typing import Any
 
 
 def pip_command(
-    manifest: Mapping[str, Any], select: str, backend: str | None = None, arch: str | None = None
+    manifest: Mapping[str, Any],
+    select: str,
+    backend: str | None = None,
+    arch: str | None = None,
+    library: str = "kernelcut",
 ) -> str:
     """A shell line that builds what a manifest holds, plus a selector, a backend and an arch.
 
@@ -24,25 +28,26 @@ def pip_command(
         "select": _joined("; ", manifest["selector"], select),
         "backends": _joined(",", *options["backends"], backend),
         "archs": _joined(";", *options["archs"], arch),
-        # KERNELCUT_FP8=off may still be set in the shell.
+        # These may still be set in the shell, and would forbid or exclude the new kernel.
+        "config": "none" if options.get("config") else "",
         "fp8": "auto" if options.get("fp8") == "off" else "",
     }
     # pip caches a wheel by its source alone, whatever the options.
     pip = [sys.executable, "-m", "pip", "install", "--force-reinstall", "--no-deps"]
-    flags = [f"-Ckernelcut.{name}={shlex.quote(text)}" for name, text in settings.items() if text]
-    return " ".join([shlex.join([*pip, "--no-cache-dir", *_as_installed()]), *flags])
+    flags = [f"-C{library}.{name}={shlex.quote(text)}" for name, text in settings.items() if text]
+    return " ".join([shlex.join([*pip, "--no-cache-dir", *_as_installed(library)]), *flags])
 
 
 def _joined(separator: str, *parts: str | None) -> str:
     return separator.join(dict.fromkeys(filter(None, parts)))
 
 
-def _as_installed() -> list[str]:
+def _as_installed(library: str) -> list[str]:
     """pip's arguments for the source and the destination of this install."""
     # Imported here, as it takes longer than all else that planning needs.
     from importlib import metadata
 
-    installed = next(iter(metadata.distributions(name="kernelcut")), None)
+    installed = next(iter(metadata.distributions(name=library)), None)
     if installed is None:
         return ["."]
     origin = json.loads(installed.read_text("direct_url.json") or "{}")

@@ -4,15 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import asdict
+from typing import Any
 
-from .family import P
+from .family import Kernel
 from .plan import Plan
 from .selector import group
 
 
-def contents(plan: Plan[P]) -> dict[str, object]:
+def contents(plan: Plan) -> dict[str, object]:
     """What ``plan --json`` and the manifest share."""
-    family, options = plan.family, plan.options
+    library, options = plan.library, plan.options
     return {
         "schema": 1,
         "options": {
@@ -25,17 +26,10 @@ def contents(plan: Plan[P]) -> dict[str, object]:
             name: {"archs": [str(a) for a in target.archs], "ptx": target.ptx and str(target.ptx)}
             for name, target in plan.targets.items()
         },
-        "selector": family.selector(plan.requested),
-        "requested": [family.fields(point) for point in plan.requested],
-        "kernels": [
-            {
-                "name": kernel.name,
-                "backend": kernel.implementation.backend,
-                "implementation": kernel.implementation.name,
-                **family.describe(kernel),
-            }
-            for kernel in plan.kernels
-        ],
+        "selector": library.selector(plan.requested),
+        "requested": [library.fields(point) for point in plan.requested],
+        "kernels": [_entry(kernel) for kernel in plan.kernels],
+        "always": [_entry(kernel) for kernel in plan.always],
         "pruned": [
             {"rule": rule.name, "kind": rule.kind, "reason": rule.reason, "count": count}
             for rule, count in plan.pruned.items()
@@ -43,23 +37,34 @@ def contents(plan: Plan[P]) -> dict[str, object]:
     }
 
 
-def as_data(plan: Plan[P]) -> dict[str, object]:
+def _entry(kernel: Kernel[Any]) -> dict[str, object]:
+    return {
+        "name": kernel.name,
+        "backend": kernel.implementation.backend,
+        "implementation": kernel.implementation.name,
+        **kernel.family.describe(kernel),
+    }
+
+
+def as_data(plan: Plan) -> dict[str, object]:
     return {**contents(plan), "estimate": asdict(plan.estimate)}
 
 
-def as_text(plan: Plan[P]) -> str:
-    axes = plan.family.axes
+def as_text(plan: Plan) -> str:
     lines = [f"Selected points: {len(plan.requested)}"]
-    lines += _table([[axis.name for axis in axes], *group(plan.requested, axes)])
+    for family, points in plan.library.by_family(plan.requested).items():
+        lines += _table([[axis.name for axis in family.axes], *group(points, family.axes)])
 
     counts = []
-    for implementation in plan.family.implementations:
+    for implementation in plan.library.implementations:
         if count := sum(kernel.implementation == implementation for kernel in plan.kernels):
             target = plan.targets.get(implementation.name)
             archs = f"for CUDA arch {', '.join(map(str, target.archs))}" if target else ""
             newer = " and newer" if target and target.ptx else ""
             counts.append([implementation.name, str(count), archs + newer])
     lines += ["", f"Kernels to compile: {len(plan.kernels)}", *_table(counts)]
+    if plan.always:
+        lines.append(f"In every build: {', '.join(kernel.name for kernel in plan.always)}")
 
     if plan.pruned:
         rows = [[rule.kind, str(n), rule.name, rule.reason] for rule, n in plan.pruned.items()]

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
+from .axis import Axis, Context, Settings
 from .errors import UserError, unknown
 
-Settings = Mapping[str, str]
+_NO_AXIS = object()
 
 
 @dataclass(frozen=True)
@@ -26,41 +26,9 @@ class Term:
 
     def matches(self, point: object) -> bool:
         return all(
-            axis in self.wildcards or getattr(point, axis) in values
+            axis in self.wildcards or getattr(point, axis, _NO_AXIS) in values
             for axis, values in self.named.items()
         )
-
-
-@dataclass(frozen=True)
-class Context:
-    """What the default of an axis may depend on."""
-
-    chosen: Mapping[str, Any]  # the values of the axes declared before it
-    term: Term
-    settings: Settings
-
-
-@dataclass(frozen=True)
-class Axis:
-    name: str
-    parse: Callable[[str], Hashable]  # gets lower case, and raises UserError
-    wildcard: tuple[Hashable, ...]
-    default: Callable[[Context], Iterable[Hashable]]
-    format: Callable[[Any], str] = str
-
-    def values(self, context: Context) -> Iterable[Hashable]:
-        term = context.term
-        if not term.gives(self.name):
-            return self.default(context)
-        every = self.wildcard if self.name in term.wildcards else ()
-        return dict.fromkeys((*term.named.get(self.name, ()), *every))
-
-    def order(self, value: Hashable) -> tuple[tuple[int, ...], int]:
-        """Numbers sort by size, and names as they are declared."""
-        text = self.format(value)
-        if text[0].isdigit():
-            return tuple(map(int, re.findall(r"\d+", text))), 0
-        return (), self.wildcard.index(value)
 
 
 def parse(text: str, axes: Sequence[Axis]) -> list[Term]:

@@ -13,9 +13,14 @@ from .errors import UserError
 
 
 @dataclass(frozen=True)
-class Nvcc:
+class Compiler:
     path: str
+    vendor: str
     version: str
+
+
+@dataclass(frozen=True)
+class Nvcc(Compiler):
     archs: frozenset[Arch]
 
 
@@ -34,7 +39,7 @@ def find_nvcc(given: str = "") -> Nvcc | None:
     if version is None:
         raise UserError(f"{path} does not answer --version as nvcc does")
     listed = _output(path, "--list-gpu-arch").split()
-    return Nvcc(path, version[1], frozenset(arch for entry in listed for arch in parse(entry)))
+    return Nvcc(path, "NVIDIA", version[1], frozenset(a for entry in listed for a in parse(entry)))
 
 
 def present_gpus() -> str:

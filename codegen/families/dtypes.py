@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
+from ..axis import Axis, Context, Enum
 from ..errors import unknown
 
 
@@ -45,3 +47,12 @@ def dtype_name(spelling: object) -> str:
     if word not in _NAMES:
         raise unknown("dtype", str(spelling), DTYPES)
     return _NAMES[word]
+
+
+def dtype_axis(
+    name: str, default: Callable[[Context], Iterable[str]], wildcard: Iterable[str] = DTYPES
+) -> Axis:
+    """An axis that C++ holds as a ``DType``."""
+    return Axis(
+        name, dtype_name, tuple(wildcard), default, enum=Enum("DType", tuple(DTYPES), str.upper)
+    )

@@ -8,11 +8,13 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from ..axis import Settings
 from ..errors import UserError, notice
-from ..selector import Settings, Term
-from .attention.axes import HEAD_DIM_STEP, HeadDim, adds_fp8
+from ..selector import Term
+from .attention.axes import HEAD_DIM_STEP, HeadDim
 from .attention.rules import MAX_HEAD_DIM
 from .dtypes import FP8, HALVES, dtype_name
+from .fp8 import adds_fp8
 
 # Each in today's spelling first, and then in older ones.
 _DECODER = ("text_config", "llm_config", "language_config")

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "binding/dispatch.h"
 #include "common/sequence.h"
 
 namespace kernelcut {
@@ -220,8 +221,20 @@ void check_pages(const AttentionParams& p, const Sequence& s) {
   }
 }
 
-// A GPU's lengths are never read back: its kernels clamp them instead.
-void check_host_lengths(const AttentionArguments& a, const AttentionParams& p) {
+void check_lengths(const AttentionArguments& a, AttentionParams p) {
+  HostCopies on_host;
+  const auto readable = [&](const Tensor& tensor) {
+    return tensor ? static_cast<const int32_t*>(on_host(tensor).data()) : nullptr;
+  };
+  p.cu_seqlens_q = readable(a.cu_seqlens_q);
+  p.cu_seqlens_k = readable(a.cu_seqlens_k);
+  p.seqused_k = readable(a.seqused_k);
+  if (p.block_table) {
+    const Tensor table = on_host(a.block_table);
+    p.block_table = static_cast<const int32_t*>(table.data());
+    p.table_stride = table.stride(0);
+  }
+
   check_offsets("cu_seqlens_q", p.cu_seqlens_q, p.batch, p.total_q);
   if (p.cu_seqlens_k) return check_offsets("cu_seqlens_k", p.cu_seqlens_k, p.batch, p.page_size);
   const int64_t capacity = p.pages ? int64_t{p.page_size} * (a.block_table ? p.table_width : 1) : 0;
@@ -242,7 +255,7 @@ AttentionParams check_inputs(const AttentionArguments& arguments) {
   check_operands(arguments, p);
   check_layout(arguments, p);
   check_options(arguments, p);
-  if (arguments.q.on_cpu()) check_host_lengths(arguments, p);
+  if (checks_metadata(arguments.q)) check_lengths(arguments, p);
   return p;
 }
 

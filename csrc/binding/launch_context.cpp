@@ -66,6 +66,7 @@ void* TorchLaunchContext::scratch(size_t bytes) {
     block = nullptr;
   }
   if (!block) fail<std::runtime_error>("out of memory: could not get ", bytes, " bytes of scratch");
+  scratch_bytes_ += bytes;
   return held_.emplace_back(block);
 }
 

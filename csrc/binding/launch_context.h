@@ -7,7 +7,7 @@
 
 namespace kernelcut {
 
-// Needs neither the GIL nor pybind11, which costs each file that includes it seconds to compile.
+// Does not need the GIL.
 class TorchLaunchContext final : public LaunchContext {
  public:
   explicit TorchLaunchContext(int cpu_threads) { threads = cpu_threads; }
@@ -17,6 +17,7 @@ class TorchLaunchContext final : public LaunchContext {
   ~TorchLaunchContext();
 
   void* scratch(size_t bytes) override;
+  size_t scratch_bytes() const { return scratch_bytes_; }
 
  private:
   struct Cuda;
@@ -24,6 +25,7 @@ class TorchLaunchContext final : public LaunchContext {
   const Cuda* cuda_ = nullptr;  // null on the CPU
   void* device_guard_ = nullptr;
   std::vector<void*> held_;
+  size_t scratch_bytes_ = 0;
 };
 
 }  // namespace kernelcut

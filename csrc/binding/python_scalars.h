@@ -42,6 +42,14 @@ inline bool flag_of(const char* name, pybind11::handle object) {
   return static_cast<bool>(caster);
 }
 
+inline bool is_base2(const char* name, pybind11::handle base) {
+  if (PyUnicode_Check(base.ptr())) {
+    if (PyUnicode_CompareWithASCIIString(base.ptr(), "e") == 0) return false;
+    if (PyUnicode_CompareWithASCIIString(base.ptr(), "2") == 0) return true;
+  }
+  reject_scalar<ValueError>(name, "'e' or '2'", base);
+}
+
 inline std::pair<int64_t, int64_t> pair_of(const char* name, pybind11::handle object) {
   PyObject* items = object.ptr();
   if (!(PyTuple_Check(items) || PyList_Check(items)) || PySequence_Fast_GET_SIZE(items) != 2) {

@@ -58,8 +58,9 @@ Torch::Torch()
   }
 
   // torch itself says how DLPack spells each declared dtype.
+  const py::object declared = py::module_::import("kernelcut._dtypes").attr("TORCH_DTYPES");
   for (int i = 0; i < kDTypeCount; ++i) {
-    torch_dtypes_[i] = torch.attr(kDTypeTorchNames[i]);
+    torch_dtypes_[i] = declared[kDTypeNames[i]];
     const py::object sample =
         torch.attr("empty")(0, py::arg("dtype") = torch_dtypes_[i], py::arg("device") = "cpu");
     dlpack_dtypes_[i] = borrow("sample", sample).view.dtype;

@@ -6,8 +6,8 @@
 #include <array>
 #include <initializer_list>
 
-#include "attention_tables.h"
 #include "binding/tensor.h"
+#include "kernelcut_tables.h"
 
 namespace kernelcut {
 

@@ -1,53 +1,72 @@
 """Attention kernels, compiled for the shapes that a deployment needs and no others."""
 
-from __future__ import annotations
-
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:
-    from kernelcut._attention import (
-        fa_version_unsupported_reason,
-        flash_attn_varlen_func,
-        get_scheduler_metadata,
-        is_fa_version_supported,
-    )
-    from kernelcut._errors import KernelNotBuiltError
-    from kernelcut._manifest import manifest
-    from kernelcut._routing import supports, use_backend
-
-__all__ = [
-    "KernelNotBuiltError",
-    "fa_version_unsupported_reason",
-    "flash_attn_varlen_func",
-    "get_scheduler_metadata",
-    "is_fa_version_supported",
-    "manifest",
-    "supports",
-    "use_backend",
-]
-
 # Loaded on first use, so that planning needs neither torch nor the extension.
-_MODULE_OF = {
-    "KernelNotBuiltError": "_errors",
-    "fa_version_unsupported_reason": "_attention",
-    "flash_attn_varlen_func": "_attention",
-    "get_scheduler_metadata": "_attention",
-    "is_fa_version_supported": "_attention",
-    "manifest": "_manifest",
-    "supports": "_routing",
-    "use_backend": "_routing",
+_EXPORTS = {
+    "_attention": (
+        "fa_version_unsupported_reason",
+        "flash_attn_varlen_func",
+        "get_scheduler_metadata",
+        "is_fa_version_supported",
+    ),
+    "_cache": ("reshape_and_cache",),
+    "_errors": ("KernelNotBuiltError",),
+    "_indexer": (
+        "fp8_mqa_logits",
+        "fp8_paged_mqa_logits",
+        "get_paged_mqa_logits_metadata",
+        "indexer_topk",
+        "top_k_per_row_decode",
+        "top_k_per_row_prefill",
+    ),
+    "_manifest": ("manifest",),
+    "_merge": ("AttentionState", "merge_attn_states", "merge_states"),
+    "_routing": ("use_backend",),
+    "_sparse": ("sparse_attention",),
+    "_supports": ("supports",),
 }
+_SUBMODULES = ("compat", "distributed", "integrations")
+_MODULE_OF = {name: module for module, names in _EXPORTS.items() for name in names}
 
+if TYPE_CHECKING:
+    from kernelcut import compat as compat, distributed as distributed, integrations as integrations
+    from kernelcut._attention import (
+        fa_version_unsupported_reason as fa_version_unsupported_reason,
+        flash_attn_varlen_func as flash_attn_varlen_func,
+        get_scheduler_metadata as get_scheduler_metadata,
+        is_fa_version_supported as is_fa_version_supported,
+    )
+    from kernelcut._cache import reshape_and_cache as reshape_and_cache
+    from kernelcut._errors import KernelNotBuiltError as KernelNotBuiltError
+    from kernelcut._indexer import (
+        fp8_mqa_logits as fp8_mqa_logits,
+        fp8_paged_mqa_logits as fp8_paged_mqa_logits,
+        get_paged_mqa_logits_metadata as get_paged_mqa_logits_metadata,
+        indexer_topk as indexer_topk,
+        top_k_per_row_decode as top_k_per_row_decode,
+        top_k_per_row_prefill as top_k_per_row_prefill,
+    )
+    from kernelcut._manifest import manifest as manifest
+    from kernelcut._merge import (
+        AttentionState as AttentionState,
+        merge_attn_states as merge_attn_states,
+        merge_states as merge_states,
+    )
+    from kernelcut._routing import use_backend as use_backend
+    from kernelcut._sparse import sparse_attention as sparse_attention
+    from kernelcut._supports import supports as supports
+else:
+    __all__ = sorted(_MODULE_OF)
 
-def __getattr__(name: str) -> object:
-    if name == "integrations":
-        return import_module(f"{__name__}.{name}")
-    if name not in _MODULE_OF:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    value = globals()[name] = getattr(import_module(f"{__name__}.{_MODULE_OF[name]}"), name)
-    return value
+    def __getattr__(name: str) -> object:
+        if name in _SUBMODULES:
+            return import_module(f"{__name__}.{name}")
+        if name not in _MODULE_OF:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        value = globals()[name] = getattr(import_module(f"{__name__}.{_MODULE_OF[name]}"), name)
+        return value
 
-
-def __dir__() -> list[str]:
-    return sorted({*globals(), *__all__})
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})

@@ -5,9 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from kernelcut import _C
-from kernelcut._routing import current_router
-
 if TYPE_CHECKING:
     from torch import Tensor
 
@@ -94,8 +91,9 @@ def flash_attn_varlen_func(
                 f"num_splits_kv must be None or equal num_splits, {num_splits}; got {num_splits_kv}"
             )
         num_splits = num_splits_kv
-    return _C.attention(
-        current_router.get(),
+    from kernelcut._attention_op import attend  # loads torch, which planning must not
+
+    return attend(
         q,
         k,
         v,

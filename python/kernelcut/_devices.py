@@ -1,16 +1,20 @@
-"""Which of the built implementations a device can run."""
+"""Where a call runs: its tensors' device, and the backend that serves it there."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
 
-from kernelcut._manifest import manifest
+from kernelcut._manifest import inventory
 from kernelcut.codegen import archs
-from kernelcut.codegen.families.attention import FAMILY
+from kernelcut.codegen.families import LIBRARY
 
-BACKENDS = tuple(dict.fromkeys(each.backend for each in FAMILY.implementations))
-CPU_ORDINAL = -1
+BACKENDS = LIBRARY.backends
+
+# DLPack's device types, as torch names them.
+KINDS = {1: "cpu", 2: "cuda"}
+
+# The backends that take the tensors of each kind of device. The first is its usual one.
+_BACKENDS_OF = {"cpu": ("cpu",), "cuda": ("cuda",)}
 
 
 @dataclass(frozen=True)
@@ -21,45 +25,51 @@ class Device:
     arch: archs.Arch | None = None
 
     @classmethod
-    def of(cls, ordinal: int) -> Device:
-        if ordinal == CPU_ORDINAL:
-            return cls("cpu")
+    def of(cls, kind: str, index: int | None, wanted: str | None = None) -> Device:
+        """Its backend is the wanted one, if that takes such tensors. No index means no device."""
+        backends = _BACKENDS_OF[kind]
+        backend = wanted if wanted in backends else backends[0]
+        if kind != "cuda" or index is None:
+            return cls(backend)
         import torch
 
-        return cls("cuda", archs.Arch(*torch.cuda.get_device_capability(ordinal)))
+        return cls(backend, archs.Arch(*torch.cuda.get_device_capability(index)))
 
     def __str__(self) -> str:
         return f"a GPU of arch {self.arch}" if self.arch else f"the {self.backend} backend"
 
-    def implementations(self, built: dict[str, Any]) -> list[str]:
-        """Those of a manifest that run here. One made for this very arch comes first."""
-        present = {kernel["implementation"] for kernel in built["kernels"]}
-        return [
-            each.name
-            for each in sorted(FAMILY.implementations, key=lambda each: each.arch is None)
-            if each.name in present
-            and each.backend == self.backend
-            and (self.arch is None or _runs(built["targets"][each.name], self.arch))
-        ]
+    def prepare(self) -> None:
+        """Called before a kernel first runs here. Raises if the backend cannot start."""
 
 
-def _runs(target: dict[str, Any], gpu: archs.Arch) -> bool:
-    """Machine code runs on its own arch, and PTX on any that is at least as new."""
-    if str(gpu) in target["archs"]:
-        return True
-    return target["ptx"] is not None and archs.parse(target["ptx"])[0] <= gpu
+def locate(device: object, backend: str | None) -> tuple[str, int | None]:
+    """The kind and index of a torch device. None is where the backend in force usually runs, or
+    else the current GPU, or else the CPU."""
+    import torch
+
+    has_gpu = torch.cuda.is_available()
+    if device is None:
+        kinds = [kind for kind, backends in _BACKENDS_OF.items() if backend in backends]
+        device = kinds[0] if kinds else "cuda" if has_gpu else "cpu"
+    text = f"cuda:{device}" if isinstance(device, int) else str(device)
+    kind, _, index = text.lower().partition(":")
+    if kind not in _BACKENDS_OF:
+        raise ValueError(f"device must be one of {', '.join(_BACKENDS_OF)}; got {kind!r}")
+    if kind != "cuda" or not has_gpu:
+        return kind, None
+    if index and not (index.isdecimal() and int(index) < torch.cuda.device_count()):
+        raise ValueError(f"device must be one of {torch.cuda.device_count()} GPUs; got {device!r}")
+    return kind, int(index) if index else torch.cuda.current_device()
 
 
 def local_implementations() -> dict[str, str]:
     """Each built implementation that this machine can run, with a torch device that runs it."""
     import torch
 
-    devices = {"cpu": CPU_ORDINAL}
-    if torch.cuda.is_available():
-        devices |= {f"cuda:{ordinal}": ordinal for ordinal in range(torch.cuda.device_count())}
-    built = manifest()
+    gpus = range(torch.cuda.device_count() if torch.cuda.is_available() else 0)
+    devices = [("cpu", Device("cpu")), *((f"cuda:{i}", Device.of("cuda", i)) for i in gpus)]
     found: dict[str, str] = {}
-    for device, ordinal in devices.items():
-        for name in Device.of(ordinal).implementations(built):
-            found.setdefault(name, device)
+    for name, device in devices:
+        for implementation in inventory().implementations(device.backend, device.arch):
+            found.setdefault(implementation, name)
     return found

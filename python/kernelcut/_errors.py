@@ -1,13 +1,7 @@
-"""The error for a call that another build would serve."""
+"""The error for a call that another build would serve, under its public name."""
 
-from __future__ import annotations
+from kernelcut.codegen.errors import KernelNotBuiltError
 
+KernelNotBuiltError.__module__ = "kernelcut"
 
-class KernelNotBuiltError(RuntimeError):
-    """This install lacks a kernel. ``select`` is a selector that adds it."""
-
-    __module__ = "kernelcut"
-
-    def __init__(self, message: str, select: str = "") -> None:
-        super().__init__(message)
-        self.select = select
+__all__ = ["KernelNotBuiltError"]

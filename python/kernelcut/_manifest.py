@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import json
+from functools import cache
 from typing import Any
 
 from kernelcut import _C
-from kernelcut.codegen.families.attention import Point
+from kernelcut.codegen import Inventory
+from kernelcut.codegen.families import LIBRARY
 
 
 def manifest() -> dict[str, Any]:
@@ -15,13 +17,7 @@ def manifest() -> dict[str, Any]:
     return contents
 
 
-def point_of(entry: dict[str, Any]) -> Point:
-    """The point of one of the manifest's ``requested`` or ``kernels`` entries."""
-    qk, v = entry["head_dim"]
-    return Point(entry["op"], entry["q"], entry["kv"], entry["o"], (qk, v), entry["page"])
-
-
-def built_kernel(point: Point, implementation: str) -> str | None:
-    """The name of the kernel that the dispatch table holds for a point."""
-    op, (q, kv, o) = _C.OPS.index(point.op), map(_C.DTYPES.index, point.dtypes)
-    return _C.kernel_name(op, _C.IMPLEMENTATIONS.index(implementation), q, kv, o, *point.head_dim)
+@cache
+def inventory() -> Inventory:
+    """Shared, so never changed."""
+    return Inventory(LIBRARY, manifest())

@@ -8,22 +8,18 @@ from attention_helpers import random_call, run
 
 import kernelcut
 from kernelcut import _C, _routing
-from kernelcut._devices import Device, local_implementations
-from kernelcut._manifest import point_of
+from kernelcut._devices import local_implementations
+from kernelcut._manifest import inventory
 from kernelcut._verify import coverage
-from kernelcut.codegen import report
-from kernelcut.codegen.archs import Arch
 from kernelcut.codegen.families.attention import FAMILY
-from kernelcut.codegen.options import Options
-from kernelcut.codegen.plan import make_plan
 
 DEVICES = local_implementations()
-KERNELS = [kernel for kernel in coverage.built_kernels() if kernel.implementation in DEVICES]
+KERNELS = [kernel for kernel in coverage.choose_kernels() if kernel.implementation.name in DEVICES]
 
 
 @pytest.mark.parametrize("kernel", KERNELS, ids=lambda kernel: kernel.name)
 def test_kernel_is_reached_and_right(kernel):
-    outcome = coverage.check_kernel(kernel, DEVICES[kernel.implementation])
+    outcome = coverage.check_kernel(kernel, DEVICES[kernel.implementation.name])
     assert outcome.status == "passed", "\n".join(outcome.problems)
 
 
@@ -35,7 +31,7 @@ def test_unserved_points_raise_with_their_selector(implementation, device):
 def test_supports_agrees_with_the_manifest(implementation, device):
     kernels = kernelcut.manifest()["kernels"]
     names = {kernel["name"] for kernel in kernels}
-    backend = torch.device(device).type
+    backend = next(i.backend for i in FAMILY.implementations if i.name == implementation)
     for point in FAMILY.points(page=16):
         answer = kernelcut.supports(**FAMILY.fields(point), device=device)
         name = FAMILY.kernel_name(point, implementation)
@@ -48,7 +44,7 @@ def test_supports_agrees_with_the_manifest(implementation, device):
 
 
 def test_supports_takes_torch_values(device):
-    for point in map(point_of, kernelcut.manifest()["requested"]):
+    for point in inventory().requested:
         if point.dtypes == ("bf16",) * 3:
             arguments = {"op": point.op, "head_dim": point.head_dim, "page": point.page}
             assert kernelcut.supports(q=torch.bfloat16, device=torch.device(device), **arguments)
@@ -116,40 +112,5 @@ def test_use_backend_never_falls_back():
 )
 def test_backend_variable(monkeypatch, value, message):
     monkeypatch.setenv("KERNELCUT_BACKEND", value)
-    with _routing._routed(_routing.Router()), pytest.raises(ValueError, match=message):
+    with _routing.routed(_routing.Router()), pytest.raises(ValueError, match=message):
         run(random_call("cpu"))
-
-
-def manifest_for(*archs):
-    options = Options("q=bf16 head_dim=128", ("cpu", "cuda"), tuple(Arch(*a) for a in archs))
-    return report.contents(make_plan(FAMILY, options))
-
-
-@pytest.mark.parametrize(
-    ("archs", "gpu_arch", "implementations"),
-    [
-        ([(8, 0), (9, 0)], (9, 0), ["sm90", "sm80"]),
-        ([(8, 0), (9, 0)], (8, 6), ["sm80"]),
-        ([(8, 0), (9, 0)], (12, 0), ["sm80"]),
-        ([(8, 0)], (9, 0), ["sm80"]),
-        ([(9, 0)], (9, 0), ["sm90"]),
-        ([(9, 0)], (8, 0), []),
-        ([(9, 0)], (10, 0), []),
-        ([(8, 9)], (8, 6), []),
-        ([(9, 0), (10, 0)], (9, 0), ["sm90"]),
-    ],
-    ids=str,
-)
-def test_which_implementations_a_gpu_runs(archs, gpu_arch, implementations):
-    assert Device("cuda", Arch(*gpu_arch)).implementations(manifest_for(*archs)) == implementations
-
-
-def test_a_build_for_another_gpu_names_both_archs(monkeypatch):
-    monkeypatch.setattr(_routing, "_built", lambda: manifest_for((9, 0)))
-    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda ordinal: (8, 6))
-    router = _routing.Router("cuda")
-    assert router[0] is None
-    with pytest.raises(kernelcut.KernelNotBuiltError) as caught:
-        router.raise_miss(0, "decode", "bf16", "bf16", "bf16", (128, 128), 16)
-    assert "arch is 8.6, and this install was built for 9.0" in str(caught.value)
-    assert "-Ckernelcut.archs='9.0;8.6'" in str(caught.value)

@@ -10,7 +10,7 @@ import pytest
 import torch
 
 import kernelcut
-from kernelcut import _bench, _routing
+from kernelcut import _bench, _supports
 from kernelcut._bench import suites, timing
 from kernelcut._bench.suites.attention import accuracy, contenders
 from kernelcut._bench.suites.attention.problem import make_problem
@@ -126,7 +126,7 @@ class TestOnTheCpu:
 
 
 def test_a_missing_kernel_is_listed_with_its_selector(bench, monkeypatch):
-    missing = _routing.Support(False, "no kernel", "some selector")
+    missing = _supports.Support(False, "no kernel", "some selector")
     monkeypatch.setattr(kernelcut, "supports", lambda **point: missing)
     status, text = bench()
     assert status == 0

@@ -51,7 +51,7 @@ def test_a_narrowed_build_equals_a_clean_one_from_the_sdist(install, new_install
     only_fp8 = {"select": "op=prefill q=e5m2 head_dim=64", "backends": "cpu"}
     install.build(select="q=bf16,e5m2 head_dim=64", backends="cpu", fp8="on")
     log = install.build(**only_fp8)
-    assert re.findall(r"Building CXX object \S+/(\S+)", log) == ["attention_tables.cpp.o"]
+    assert re.findall(r"Building CXX object \S+/(\S+)", log) == ["kernelcut_tables.cpp.o"]
 
     make_sdist = f"from scikit_build_core.build import build_sdist; build_sdist({str(tmp_path)!r})"
     subprocess.run([sys.executable, "-c", make_sdist], cwd=ROOT, check=True)

@@ -45,7 +45,7 @@ def test_only_what_changed_is_written(generate):
     assert written("q=bf16 head_dim=64") == set()
     assert written("q=bf16 head_dim=64; op=decode q=bf16 head_dim=192/128") == {
         "decode_cpu_bf16_bf16_bf16_d192v128.cpp",
-        "attention_tables.cpp",
+        "kernelcut_tables.cpp",
         "sources.cmake",
     }
 

@@ -8,6 +8,7 @@ import pytest
 
 from codegen import UserError, pip_command, report
 from codegen.archs import Arch
+from codegen.families import LIBRARY
 from codegen.families.attention import FAMILY, make_point
 from codegen.options import Options
 from codegen.plan import make_plan
@@ -27,7 +28,7 @@ VALUES = {
 
 def plan_of(select, fp8="auto"):
     archs = (Arch(8, 0), Arch(9, 0))
-    return make_plan(FAMILY, Options(select, ("cpu", "cuda"), archs, {"fp8": fp8}))
+    return make_plan(LIBRARY, Options(select, ("cpu", "cuda"), archs, {"fp8": fp8}))
 
 
 def requested(select, fp8="auto"):
@@ -47,7 +48,7 @@ def random_term(rng):
     while True:
         term = clauses(rng, rng.sample(list(VALUES), rng.randint(1, 6)))
         if rng.random() < 0.3:
-            term[rng.choice(["op", "q", "kv", "o"])] = ["*"]
+            term[rng.choice(["q", "kv", "o"])] = ["*"]
         try:
             plan_of(text(term))
         except UserError:

@@ -6,9 +6,10 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from ...axis import Axis, Context
 from ...errors import UserError, unknown
-from ...selector import Axis, Context, Settings
-from ..dtypes import DTYPES, FP8, HALVES, dtype_name
+from ..dtypes import FP8, HALVES, dtype_axis, dtype_name
+from ..fp8 import adds_fp8
 
 OPS = ("prefill", "decode")
 HEAD_DIM_STEP = 8
@@ -56,10 +57,6 @@ def make_point(
 def format_head_dim(head_dim: HeadDim, separator: str = "/") -> str:
     qk, v = head_dim
     return str(qk) if qk == v else f"{qk}{separator}{v}"
-
-
-def adds_fp8(settings: Settings) -> bool:
-    return settings.get("fp8") == "on"
 
 
 def _parse_op(word: str) -> str:
@@ -120,9 +117,9 @@ def _default_o(context: Context) -> Sequence[str]:
 
 AXES = (
     Axis("op", _parse_op, OPS, lambda _: OPS),
-    Axis("q", dtype_name, tuple(DTYPES), _default_q),
-    Axis("kv", dtype_name, tuple(DTYPES), _default_kv),
-    Axis("o", dtype_name, tuple(DTYPES), _default_o),
+    dtype_axis("q", _default_q),
+    dtype_axis("kv", _default_kv),
+    dtype_axis("o", _default_o),
     Axis(
         "head_dim",
         _parse_selectable_head_dim,

@@ -1,17 +1,8 @@
-"""What a build takes, as measured with g++ 12 and nvcc 13.0 on x86-64 with a cold cache."""
+"""What a unit takes, as measured with g++ 12 and nvcc 13.0 on x86-64 with a cold cache."""
 
 from __future__ import annotations
 
-from ...family import Cost
-
-# pip, CMake, the binding and the table.
-BASE = Cost(23, 380, 0.3)
-
-# A backend's shared sources and runtime, and CMake's checks of its compiler.
-BACKENDS = {
-    "cpu": Cost(6, 130, 0.11),
-    "cuda": Cost(6, 190, 0.63),
-}
+from ...cost import Cost
 
 # For one arch. Dtypes and head dims move these by about a quarter.
 UNITS = {

@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import asdict, replace
+from typing import Any
 
-from ...archs import Arch
-from ...errors import unknown
-from ...family import Cost, Family, Implementation, Kernel, Source
-from ...options import Option
-from ...selector import Settings, Term
+from ...axis import camel
+from ...cost import Cost
+from ...family import Family, Kernel, Source
 from ..dtypes import DTYPES
-from ..models import model_terms
+from ..fp8 import FP8_NOT_REQUESTED, FP8_OFF
+from ..implementations import CPU, SM80, SM90
 from . import costs, rules
-from .axes import AXES, HEAD_DIM_STEP, OPS, Point, format_head_dim
+from .axes import AXES, HEAD_DIM_STEP, Point, format_head_dim, make_point
 from .tiles import tile_for
 
 # The header and the function template that a unit instantiates.
@@ -28,49 +27,23 @@ _LAUNCHERS = {
 
 _HEAD_DIMS = range(HEAD_DIM_STEP, rules.MAX_HEAD_DIM + 1, HEAD_DIM_STEP)
 
-_FP8_MODES = {
-    "auto": ("auto", ""),
-    "on": ("on", "1", "true", "yes"),
-    "off": ("off", "0", "false", "no"),
-}
-
-
-def _fp8_mode(text: str) -> str:
-    for mode, spellings in _FP8_MODES.items():
-        if text.lower() in spellings:
-            return mode
-    raise unknown("fp8 mode", text, _FP8_MODES)
-
-
-def _constant(name: str) -> str:
-    return "k" + "".join(map(str.capitalize, name.split("_")))
-
 
 class Attention(Family[Point]):
+    name = "attention"
+    signature = "void(const AttentionParams&, LaunchContext&)"
+    header = "common/attention_params.h"
+    template = "attention_unit.j2"
     point = Point
     axes = AXES
+    implementations = (CPU, SM80, SM90)
     unsupported = rules.UNSUPPORTED
-    not_selected = rules.NOT_SELECTED
+    not_selected = (FP8_OFF, FP8_NOT_REQUESTED)
     folds = rules.FOLDS
-    implementations = (
-        Implementation("cpu", "cpu"),
-        Implementation("sm80", "cuda"),
-        Implementation("sm90", "cuda", Arch(9, 0)),
-    )
-    options = (
-        Option("model", "a config.json, its folder or a Hugging Face id, or several with commas"),
-        Option(
-            "fp8",
-            "on adds FP8 to defaults, wildcards and models, and off forbids it "
-            "(default: auto, only where a selector names it)",
-            _fp8_mode,
-        ),
-    )
-    base_cost = costs.BASE
-    backend_costs = costs.BACKENDS
+    features = rules.FEATURES
+    limits = rules.LIMITS
 
-    def terms(self, settings: Settings) -> list[Term]:
-        return model_terms(settings)
+    def make_point(self, **values: Any) -> Point:
+        return make_point(**values)
 
     def kernel_name(self, point: Point, implementation: str) -> str:
         dims = format_head_dim(rules.tile_dims(point.head_dim), "v")
@@ -100,7 +73,7 @@ class Attention(Family[Point]):
             tile = tile_for(implementation, point.op, q_bits, kv_bits, point.head_dim)
         constants = {**asdict(tile), "hopper": implementation == "sm90"} if tile else {}
         return Source(
-            "attention_unit.j2",
+            self.template,
             {
                 **self.fields(point),
                 "name": kernel.name,
@@ -108,30 +81,9 @@ class Attention(Family[Point]):
                 "launcher": launcher,
                 "dtypes": DTYPES,
                 "tile": tile,
-                "constants": {_constant(name): int(value) for name, value in constants.items()},
+                "constants": {f"k{camel(name)}": int(value) for name, value in constants.items()},
             },
         )
-
-    def tables(self, kernels: Sequence[Kernel[Point]], manifest: str) -> dict[str, Source]:
-        context = {
-            "enums": {
-                "DType": {name: f"k{dtype.cpp}" for name, dtype in DTYPES.items()},
-                "Implementation": {i.name: _constant(i.name) for i in self.implementations},
-                "Op": {op: _constant(op) for op in OPS},
-            },
-            "dtypes": DTYPES,
-            "head_dim_step": HEAD_DIM_STEP,
-            "max_head_dim": rules.MAX_HEAD_DIM,
-            "tile_dims": rules.TILE_DIMS,
-            "tile_of": [
-                [rules.TILE_DIMS.index(rules.tile_dims((qk, v))) for v in _HEAD_DIMS]
-                for qk in _HEAD_DIMS
-            ],
-            "kernels": kernels,
-            "manifest": manifest,
-        }
-        names = ("attention_tables.h", "attention_tables.cpp")
-        return {name: Source(f"{name}.j2", context) for name in names}
 
 
 FAMILY = Attention()

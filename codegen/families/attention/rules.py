@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 
-from ...family import Fold, NotSelected, Unsupported
-from ...selector import Settings, Term
+from ...family import Feature, Fold, Limit, Unsupported
 from ..dtypes import FP8, HALVES
-from .axes import HEAD_DIM_STEP, HeadDim, Point, adds_fp8, format_head_dim
+from .axes import HEAD_DIM_STEP, HeadDim, Point, format_head_dim
 
 # Smallest first.
 TILE_DIMS = ((64, 64), (96, 96), (128, 128), (192, 128), (192, 192), (256, 256))
@@ -20,9 +20,8 @@ def tile_dims(head_dim: HeadDim) -> HeadDim:
     return next((tile for tile in TILE_DIMS if qk <= tile[0] and v <= tile[1]), head_dim)
 
 
-def _has_unnamed_fp8(point: Point, term: Term, settings: Settings) -> bool:
-    named = {value for values in term.named.values() for value in values}
-    return not adds_fp8(settings) and any(d in FP8 and d not in named for d in point.dtypes)
+def _is_window(size: Sequence[int] | bool | None) -> bool:
+    return max(size) >= 0 if isinstance(size, Sequence) else bool(size)
 
 
 UNSUPPORTED: tuple[Unsupported[Point], ...] = (
@@ -53,18 +52,20 @@ UNSUPPORTED: tuple[Unsupported[Point], ...] = (
     ),
 )
 
-NOT_SELECTED: tuple[NotSelected[Point], ...] = (
-    NotSelected(
-        "fp8-off",
-        "fp8=off forbids FP8 kernels",
-        lambda p, _, settings: settings.get("fp8") == "off" and any(d in FP8 for d in p.dtypes),
-    ),
-    NotSelected(
-        "fp8-not-requested",
-        "a wildcard takes an FP8 dtype only with fp8=on, or where its term names that dtype",
-        _has_unnamed_fp8,
-    ),
+# Named after the arguments of the call, as supports() takes them.
+FEATURES = (
+    Feature("causal", bool),
+    Feature("window_size", _is_window),
+    Feature("softcap", bool),
+    Feature("alibi_slopes"),
+    Feature("s_aux"),
+    Feature("return_softmax_lse", bool),
+    Feature("seqused_k"),
+    Feature("q_v"),
+    Feature("num_splits", lambda splits: splits == 1),
 )
+
+LIMITS: tuple[Limit[Point], ...] = ()
 
 FOLDS: tuple[Fold[Point], ...] = (
     Fold(

@@ -26,11 +26,16 @@ def _as_text(built: dict[str, Any]) -> str:
         newer = " and newer" if target["ptx"] else ""
         lines.append(f"  {name} for arch {', '.join(target['archs'])}{newer}")
 
-    kernels = built["kernels"]
+    kernels = [*built["kernels"], *built["always"]]
     width = max(len(kernel["name"]) for kernel in kernels)
     lines += ["", f"Kernels, each for contiguous KV and any page size: {len(kernels)}"]
-    for kernel in kernels:
-        (lowest, _), (highest, v) = (kernel["serves"]["head_dim"][end] for end in (0, -1))
-        dims = f"head dims {lowest} to {highest}" + (f", v up to {v}" if v != highest else "")
-        lines.append(f"  {kernel['name']:{width}}  {dims}")
+    lines += [f"  {kernel['name']:{width}}  {_head_dims(kernel)}".rstrip() for kernel in kernels]
     return "\n".join(lines)
+
+
+def _head_dims(kernel: dict[str, Any]) -> str:
+    served = kernel.get("serves", {}).get("head_dim")
+    if not isinstance(served, list):
+        return ""
+    (lowest, _), (highest, v) = served[0], served[-1]
+    return f"head dims {lowest} to {highest}" + (f", v up to {v}" if v != highest else "")

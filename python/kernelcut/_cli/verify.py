@@ -13,13 +13,13 @@ from tqdm import tqdm
 
 from kernelcut._devices import BACKENDS, local_implementations
 from kernelcut._verify.coverage import (
-    Kernel,
     Outcome,
     check_kernel,
     check_misses,
     choose_kernels,
     device_is_usable,
 )
+from kernelcut.codegen.inventory import Built
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -50,7 +50,8 @@ def run(args: argparse.Namespace) -> int:
     misses = [
         check_misses(name, device)
         for name, device in devices.items()
-        if any(kernel.implementation == name for kernel in kernels) and device_is_usable(device)
+        if any(kernel.implementation.name == name for kernel in kernels)
+        and device_is_usable(device)
     ]
     counts = Counter(outcome.status for outcome in outcomes)
     problems = [problem for outcome in (*outcomes, *misses) for problem in outcome.problems]
@@ -72,20 +73,20 @@ def run(args: argparse.Namespace) -> int:
     return 0 if ok else 1
 
 
-def _check_kernels(kernels: list[Kernel], devices: dict[str, str], verbose: bool) -> list[Outcome]:
+def _check_kernels(kernels: list[Built], devices: dict[str, str], verbose: bool) -> list[Outcome]:
     def say(line: str) -> None:
         tqdm.write(line, file=sys.stderr)
         sys.stderr.flush()
 
     outcomes = [
-        Outcome(kernel.name, "not run", reason=f"no device here runs {kernel.implementation}")
+        Outcome(kernel.name, "not run", reason=f"no device here runs {kernel.implementation.name}")
         for kernel in kernels
-        if kernel.implementation not in devices
+        if kernel.implementation.name not in devices
     ]
-    runnable = [kernel for kernel in kernels if kernel.implementation in devices]
+    runnable = [kernel for kernel in kernels if kernel.implementation.name in devices]
     interval = 0.1 if sys.stderr.isatty() else 10  # a log keeps every refresh
     for kernel in tqdm(runnable, desc="verify", unit="kernel", mininterval=interval):
-        device = devices[kernel.implementation]
+        device = devices[kernel.implementation.name]
         if not device_is_usable(device):
             outcomes.append(Outcome(kernel.name, "not run", reason=f"a fault has stopped {device}"))
             continue

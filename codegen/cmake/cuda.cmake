@@ -1,0 +1,9 @@
+# Adds the generated kc_units and the hand-written kc_shared to kc_target.
+find_package(CUDAToolkit REQUIRED)
+target_sources(${kc_target} PRIVATE ${kc_units} ${kc_shared})
+set_property(SOURCE ${kc_shared} PROPERTY INCLUDE_DIRECTORIES
+             ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES})
+target_compile_options(${kc_target} PRIVATE $<$<COMPILE_LANGUAGE:CUDA>:--expt-relaxed-constexpr>)
+target_link_libraries(${kc_target} INTERFACE CUDA::cudart_static)
+# This copy of the CUDA runtime must not mix with the one that torch loads.
+target_link_options(${kc_target} INTERFACE LINKER:--exclude-libs,ALL)

@@ -1,0 +1,9 @@
+"""The implementations that kernelcut's families share."""
+
+from ..archs import Arch
+from ..family import Implementation
+
+CPU = Implementation("cpu", "cpu")
+SM80 = Implementation("sm80", "cuda")
+SM90 = Implementation("sm90", "cuda", Arch(9, 0))
+SYCL = Implementation("sycl", "sycl")

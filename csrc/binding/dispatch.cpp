@@ -1,0 +1,55 @@
+#include "binding/dispatch.h"
+
+#include <cstdlib>
+#include <cstring>
+
+namespace py = pybind11;
+
+namespace kernelcut {
+namespace {
+
+TorchLaunchContext context_for(const Tensor& leader) {
+  const Torch& torch = Torch::get();
+  const DLDevice device = leader.view.device;
+  return leader.on_cpu() ? TorchLaunchContext(torch.threads())
+                         : TorchLaunchContext(device.device_id, torch.current_stream(device));
+}
+
+}  // namespace
+
+std::vector<Registration::Bind*>& Registration::all() {
+  static std::vector<Bind*> registered;
+  return registered;
+}
+
+Trace& Trace::last() {
+  thread_local Trace trace;
+  return trace;
+}
+
+int routed_row(py::handle router, const void* key, size_t bytes) {
+  const py::object row = router[py::bytes(static_cast<const char*>(key), bytes)];
+  return static_cast<int>(PyLong_AsLong(row.ptr()));
+}
+
+Launches::Launches(const Tensor& leader) : context_(context_for(leader)) {
+  Trace::last().kernels.clear();
+}
+
+Launches::~Launches() { Trace::last().scratch_bytes = context_.scratch_bytes(); }
+
+bool checks_metadata(const Tensor& leader) {
+  if (leader.on_cpu()) return true;
+  const char* setting = std::getenv("KERNELCUT_CHECK");
+  if (!setting || !*setting || std::strcmp(setting, "0") == 0) return false;
+  return leader.view.device.device_type != kDLCUDA ||
+         !py::module_::import("torch.cuda").attr("is_current_stream_capturing")().cast<bool>();
+}
+
+Tensor HostCopies::operator()(const Tensor& tensor) {
+  if (!tensor || tensor.on_cpu()) return tensor;
+  const py::handle object(static_cast<PyObject*>(tensor.object));
+  return Torch::get().borrow(tensor.name, held_.emplace_back(object.attr("cpu")()));
+}
+
+}  // namespace kernelcut

@@ -1,0 +1,91 @@
+// What every op does once its arguments are checked: find its kernel, and launch it.
+#pragma once
+
+#include <pybind11/pybind11.h>
+
+#include <type_traits>
+#include <vector>
+
+#include "binding/launch_context.h"
+#include "binding/torch_bridge.h"
+#include "kernelcut_tables.h"
+
+namespace kernelcut {
+
+// A static one of these adds a file's functions to kernelcut._C.
+struct Registration {
+  using Bind = void(pybind11::module_&);
+
+  explicit Registration(Bind* bind) { all().push_back(bind); }
+  static std::vector<Bind*>& all();
+};
+
+// What this thread's last call did, for verify and the tests.
+struct Trace {
+  std::vector<const char*> kernels;
+  size_t scratch_bytes = 0;
+
+  static Trace& last();
+};
+
+// kOptional is for a kernel that the call can do without.
+enum class Need : int { kOptional, kRequired };
+
+// `router` is a kernelcut._routing.Router. It decides once for each key, and raises on a miss.
+int routed_row(pybind11::handle router, const void* key, size_t bytes);
+
+// The kernel for a call on the device of `leader`, where `features` are bits of Table::Feature.
+// Null when the reference is to serve it, which the op tells Python with use_reference().
+template <class Table>
+const typename Table::Kernel* route(pybind11::handle router, const Tensor& leader,
+                                    const typename Table::Point& point, unsigned features = 0,
+                                    Need need = Need::kRequired) {
+  const struct {
+    int family;
+    Need need;
+    int device_type, device_id;
+    unsigned features;
+    typename Table::Point point;
+  } key{Table::kFamily, need, leader.view.device.device_type, leader.view.device.device_id,
+        features,       point};
+  static_assert(std::has_unique_object_representations_v<decltype(key)>);
+  const int row = routed_row(router, &key, sizeof(key));
+  return row < 0 ? nullptr : &Table::at(row);
+}
+
+inline pybind11::object use_reference() {
+  Trace::last() = {};
+  return pybind11::reinterpret_borrow<pybind11::object>(Py_NotImplemented);
+}
+
+// The launches of one call, on the device of `leader` and without the GIL.
+class Launches {
+ public:
+  explicit Launches(const Tensor& leader);
+  ~Launches();
+
+  template <class Kernel, class Params>
+  void run(const Kernel& kernel, const Params& params) {
+    Trace::last().kernels.push_back(kernel.name);
+    kernel.launch(params, context_);
+  }
+
+ private:
+  TorchLaunchContext context_;
+  pybind11::gil_scoped_release unlocked_;
+};
+
+// Whether a call reads its lengths and indices to check them. The CPU always does. A GPU must wait
+// for them, so it does only under KERNELCUT_CHECK, and never while a graph is captured.
+bool checks_metadata(const Tensor& leader);
+
+// Gives tensors as the host can read them, and keeps the copies alive.
+class HostCopies {
+ public:
+  Tensor operator()(const Tensor& tensor);
+
+ private:
+  std::vector<pybind11::object> held_;
+};
+
+}  // namespace kernelcut

@@ -1,0 +1,93 @@
+"""The three ways that an attention call runs: on a kernel, on the reference, or in a graph."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.compiler import is_compiling
+
+from kernelcut import _C, _ops, _reference
+from kernelcut._routing import current_router
+
+# The arguments of _C.attention, in order, with their types in an op's schema.
+_ARGUMENTS = {
+    "q": "Tensor",
+    "k": "Tensor",
+    "v": "Tensor",
+    "max_seqlen_q": "SymInt",
+    "cu_seqlens_q": "Tensor",
+    "max_seqlen_k": "SymInt",
+    "cu_seqlens_k": "Tensor?",
+    "seqused_k": "Tensor?",
+    "softmax_scale": "float?",
+    "causal": "bool",
+    "window_size": "SymInt[]?",
+    "softcap": "float?",
+    "alibi_slopes": "Tensor?",
+    "block_table": "Tensor?",
+    "return_softmax_lse": "bool",
+    "out": "Tensor(a!)",
+    "q_descale": "Tensor?",
+    "k_descale": "Tensor?",
+    "v_descale": "Tensor?",
+    "num_splits": "SymInt",
+    "s_aux": "Tensor?",
+    "lse_base": "str",
+}
+_OUT = list(_ARGUMENTS).index("out")
+_WITH_LSE = list(_ARGUMENTS).index("return_softmax_lse")
+
+
+def attend(*arguments: Any) -> Any:
+    return _traced(arguments) if is_compiling() else _eager(arguments)
+
+
+def _eager(arguments: tuple[Any, ...]) -> Any:
+    result = _C.attention(current_router.get(), *arguments)
+    if result is NotImplemented:
+        return _on_reference(dict(zip(_ARGUMENTS, arguments, strict=True)))
+    return result
+
+
+def _traced(arguments: tuple[Any, ...]) -> Any:
+    out = arguments[_OUT]
+    if out is None:
+        out = _new_out(arguments[0], arguments[2])
+    lse = _op(*arguments[:_OUT], out, *arguments[_OUT + 1 :])
+    return (out, lse) if arguments[_WITH_LSE] else out
+
+
+def _new_out(q: Tensor, v: Tensor) -> Tensor:
+    dtype = torch.bfloat16 if q.dtype.itemsize == 1 else q.dtype
+    return q.new_empty((*q.shape[:2], v.shape[-1]), dtype=dtype)
+
+
+def _on_reference(call: dict[str, Any]) -> Any:
+    q = call["q"]
+    out = _new_out(q, call["v"]) if call["out"] is None else call["out"]
+    lse = q.new_full((q.shape[1], q.shape[0]), -math.inf, dtype=torch.float32)
+    if call["cu_seqlens_q"][-1] > call["cu_seqlens_q"][0]:
+        expected = _reference.attention(**{**call, "softcap": call["softcap"] or 0.0})
+        out[expected.rows] = expected.out.to(out.dtype)
+        lse[:, expected.rows] = expected.lse.T.float()
+    return (out, lse) if call["return_softmax_lse"] else out
+
+
+def _run(*arguments: Any) -> Tensor:
+    """Writes ``out``, and gives the LSE, or an empty tensor if that is not wanted."""
+    result = _eager(arguments)
+    lse: Tensor = result[1] if arguments[_WITH_LSE] else _fake(*arguments)
+    return lse
+
+
+def _fake(*arguments: Any) -> Tensor:
+    q: Tensor = arguments[0]
+    shape = (q.shape[1], q.shape[0]) if arguments[_WITH_LSE] else (0,)
+    return q.new_empty(shape, dtype=torch.float32)
+
+
+_PARAMETERS = ", ".join(f"{kind} {name}" for name, kind in _ARGUMENTS.items())
+_op = _ops.define(f"attention({_PARAMETERS}) -> Tensor", _run, _fake)

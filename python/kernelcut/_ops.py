@@ -1,0 +1,36 @@
+"""Registers ops with torch.library. Eager calls bypass them, which saves the dispatcher's time."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+_LIBRARY = torch.library.Library("kernelcut", "FRAGMENT")  # type: ignore[no-untyped-call]
+
+NAMES: list[str] = []
+
+
+def define(
+    schema: str, run: Callable[..., Any], fake: Callable[..., Any] | None = None
+) -> Callable[..., Any]:
+    """Makes ``torch.ops.kernelcut.<name>``. ``fake`` gives results of the right shapes from the
+    same arguments, and an op that only writes to its arguments needs none."""
+    name = schema.partition("(")[0]
+
+    def checked_fake(*arguments: Any, **keywords: Any) -> Any:
+        tensors = (a for a in (*arguments, *keywords.values()) if isinstance(a, torch.Tensor))
+        if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors):
+            raise ValueError(
+                f"an argument of {name} requires a gradient, but kernelcut has no backward pass; "
+                "call it under torch.no_grad() or torch.inference_mode(), or detach the tensor"
+            )
+        return fake(*arguments, **keywords) if fake else None
+
+    _LIBRARY.define(schema, tags=(torch.Tag.pt2_compliant_tag,))  # type: ignore[no-untyped-call]
+    _LIBRARY.impl(name, run, "CompositeExplicitAutograd")  # type: ignore[no-untyped-call]
+    torch.library.register_fake(f"kernelcut::{name}", checked_fake, lib=_LIBRARY)
+    NAMES.append(name)
+    op: Callable[..., Any] = getattr(torch.ops.kernelcut, name).default
+    return op

@@ -1,0 +1,53 @@
+"""The checks of an attention kernel."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+
+import kernelcut
+from kernelcut._verify.calls import Scenario, make_call, run_and_compare
+from kernelcut._verify.coverage import Check
+from kernelcut._verify.scenarios import SHORT_LENGTHS, TRIALS, Dims
+from kernelcut.codegen.families.attention import FAMILY, Point
+from kernelcut.codegen.inventory import Built
+
+
+def checks(kernel: Built, selected: Sequence[Point], device: str) -> Iterator[Check]:
+    def run(scenario: Scenario, head_dim: tuple[int, int], seed: int) -> list[str]:
+        return run_and_compare(make_call(scenario, kernel.point.dtypes, head_dim, device, seed))
+
+    calls = [
+        (trial.name, _head_dim(kernel, trial.dims), trial.scenario)
+        for trial in TRIALS[kernel.point.op]
+        if device != "cpu" or not trial.gpu_only
+    ]
+    calls += [("selected point", point.head_dim, _short_scenario(point)) for point in selected]
+    for seed, (name, head_dim, scenario) in enumerate(calls, 1):
+        label = f"{name} (head dim {head_dim[0]}/{head_dim[1]}; {scenario})"
+        yield Check(label, partial(run, scenario, head_dim, seed))
+
+
+def sample_points() -> Iterator[Point]:
+    return (replace(p, page=16) if p.op == "decode" else p for p in FAMILY.points(page=None))
+
+
+def call(point: Point, device: str) -> None:
+    scenario = _short_scenario(point)
+    kernelcut.flash_attn_varlen_func(**make_call(scenario, point.dtypes, point.head_dim, device))
+
+
+def _head_dim(kernel: Built, dims: Dims) -> tuple[int, int]:
+    qk, v = kernel.point.head_dim
+    smallest_qk, smallest_v = kernel.entry["serves"]["head_dim"][0]
+    return {
+        Dims.FULL: (qk, v),
+        Dims.SMALLEST: (smallest_qk, smallest_v),
+        Dims.LESS_16: (qk - 16, v - 16),
+        Dims.SHORT_V: (qk, v - 24),
+    }[dims]
+
+
+def _short_scenario(point: Point) -> Scenario:
+    return Scenario(SHORT_LENGTHS[point.op], layout=point.page or "packed", causal=True)
