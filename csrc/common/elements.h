@@ -2,9 +2,9 @@
 // types. They are read as floats and written from floats, a packet at a time.
 #pragma once
 
-#include "common/attention_params.h"
 #include "common/dtypes.h"
 #include "common/rounding.h"
+#include "common/views.h"
 
 namespace kernelcut {
 
