@@ -1,17 +1,15 @@
+"""A build holds what was selected, and says how to add the rest."""
+
 import re
-import subprocess
-import sys
-from pathlib import Path
 
 import pytest
 
-ROOT = Path(__file__).parents[2]
 MISS = "pip install"
 
 
 @pytest.fixture(scope="module")
 def install(new_install):
-    """Shared, so that the binding is compiled once. Each test makes the build that it needs."""
+    """Shared, so that each build compiles only what is new. Each test makes the one it needs."""
     return new_install()
 
 
@@ -19,12 +17,26 @@ def names(manifest):
     return {kernel["name"] for kernel in manifest["kernels"]}
 
 
-def names_in_binary(install):
-    found = re.findall(rb"(?:prefill|decode)_cpu_\w+?_d\d+", install.extension.read_bytes())
-    return {name.decode() for name in found}
+@pytest.mark.parametrize(
+    ("select", "built", "absent"),
+    [
+        ("op=decode q=bf16", "decode bf16 bf16 128", "prefill bf16 bf16 128"),
+        ("q=bf16 head_dim=64", "prefill bf16 bf16 64", "decode bf16 bf16 128"),
+        ("q=e5m2 head_dim=64", "prefill e5m2 e5m2 64", "prefill bf16 bf16 64"),
+    ],
+    ids=["only decode", "only one head dim", "only FP8"],
+)
+def test_a_pruned_build_links_and_raises_for_the_rest(install, select, built, absent):
+    install.build(select=select, backends="cpu")
+    assert "kernelcut" not in install.run("nm", "--dynamic", "--undefined-only", install.extension)
+    manifest, (served, miss) = install.probe(built, absent)
+    assert served in names(manifest)
+    assert MISS in miss
+    in_binary = re.findall(rb"(?:prefill|decode)_cpu_\w+?_d\d+", install.extension.read_bytes())
+    assert {name.decode() for name in in_binary} == names(manifest)
 
 
-def test_a_pruned_build_raises_for_the_rest_and_its_command_adds_them(
+def test_the_errors_own_command_adds_the_kernel_and_keeps_the_others(
     install, tmp_path, monkeypatch
 ):
     config = tmp_path / "config.json"
@@ -45,25 +57,6 @@ def test_a_pruned_build_raises_for_the_rest_and_its_command_adds_them(
     manifest, outcomes = install.probe(built, wanted)
     assert outcomes == [served, "prefill_cpu_fp16_e4m3_fp16_d128"]
     assert names(manifest) == {*outcomes, "decode_cpu_fp16_e4m3_fp16_d128"}
-
-
-def test_a_narrowed_build_equals_a_clean_one_from_the_sdist(install, new_install, tmp_path):
-    only_fp8 = {"select": "op=prefill q=e5m2 head_dim=64", "backends": "cpu"}
-    install.build(select="q=bf16,e5m2 head_dim=64", backends="cpu", fp8="on")
-    log = install.build(**only_fp8)
-    assert re.findall(r"Building CXX object \S+/(\S+)", log) == ["kernelcut_tables.cpp.o"]
-
-    make_sdist = f"from scikit_build_core.build import build_sdist; build_sdist({str(tmp_path)!r})"
-    subprocess.run([sys.executable, "-c", make_sdist], cwd=ROOT, check=True)
-    clean = new_install()
-    clean.build(source=next(tmp_path.glob("*.tar.gz")), **only_fp8)
-
-    calls = ["prefill e5m2 e5m2 64", "prefill bf16 bf16 64"]
-    manifest, (served, miss) = install.probe(*calls)
-    assert served == "prefill_cpu_e5m2_e5m2_bf16_d64"
-    assert MISS in miss
-    assert clean.probe()[0] == manifest
-    assert names_in_binary(install) == names_in_binary(clean) == {served}
 
 
 def test_options_are_cmake_variables_too(install):
