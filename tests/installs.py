@@ -126,7 +126,7 @@ class Install:
 
 
 class VirtualEnvironment(Install):
-    """An active virtual environment, which borrows torch and pip from the one that runs the tests."""
+    """An active virtual environment, which borrows torch and pip from that of the tests."""
 
     def __init__(self, folder):
         super().__init__(folder)
