@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "binding/dispatch.h"
+#include "binding/views.h"
 #include "common/sequence.h"
 
 namespace kernelcut {
@@ -13,11 +14,6 @@ namespace {
 constexpr int kGroup = 8;
 
 constexpr DLDataType kInt32{kDLInt, 32, 1};
-
-int checked_size(const Tensor& tensor, int dim) {
-  if (tensor.size(dim) >= kUnbounded) reject(tensor, "have sizes below ", kUnbounded);
-  return static_cast<int>(tensor.size(dim));
-}
 
 int checked_head_dim(const Tensor& tensor) {
   if (tensor.size(-1) == 0 || tensor.size(-1) % kGroup != 0) {
@@ -29,8 +25,7 @@ int checked_head_dim(const Tensor& tensor) {
 TensorView rows_of(const Tensor& tensor) {
   if (tensor.empty()) return {};
   require_dense_rows(tensor);
-  const TensorView rows{tensor.data(), tensor.dims() == 4 ? tensor.stride(0) : 0, tensor.stride(-3),
-                        tensor.stride(-2)};
+  const TensorView rows = view_of(tensor);
   if (tensor.on_cpu()) return rows;
   if ((rows.page_stride | rows.token_stride | rows.head_stride) % kGroup != 0) {
     reject(tensor, "have strides that are multiples of ", kGroup, " elements on a GPU");
@@ -47,29 +42,6 @@ const int32_t* indices_of(const Tensor& tensor, const Tensor& q) {
   require_same_device(tensor, q);
   require_dense_rows(tensor);
   return static_cast<const int32_t*>(tensor.data());
-}
-
-// Takes whatever broadcasts to [batch, heads], as it is stored.
-HeadScalars scalars_of(const Tensor& tensor, const Tensor& q, int batch, int heads) {
-  if (!tensor) return {};
-  HeadScalars scalars{tensor.data(), 0, 0, HeadScalars::Format::kFP32};
-  if (tensor.view.dtype == DLDataType{kDLFloat, 16, 1}) {
-    scalars.format = HeadScalars::Format::kFP16;
-  } else if (tensor.view.dtype == DLDataType{kDLBfloat, 16, 1}) {
-    scalars.format = HeadScalars::Format::kBF16;
-  } else if (!(tensor.view.dtype == DLDataType{kDLFloat, 32, 1})) {
-    reject<TypeError>(tensor, "be torch.float32, torch.float16 or torch.bfloat16");
-  }
-  require_same_device(tensor, q);
-  const auto broadcasts = [&](int dim, int size) {
-    return tensor.dims() < -dim || tensor.size(dim) == 1 || tensor.size(dim) == size;
-  };
-  if (tensor.dims() > 2 || !broadcasts(-1, heads) || !broadcasts(-2, batch)) {
-    reject(tensor, "be a scalar, or have shape [", heads, "] or [", batch, ", ", heads, "]");
-  }
-  if (tensor.dims() >= 1) scalars.head_stride = tensor.stride(-1);
-  if (tensor.dims() == 2) scalars.batch_stride = tensor.stride(0);
-  return scalars;
 }
 
 HeadScalars descale_of(const Tensor& descale, const Tensor& operand, const Tensor& q,

@@ -18,9 +18,10 @@ KC_INLINE int bytes_of(ElementType type) {
 
 // The elements of a wide packet. Rows whose length or address does not suit it go one at a time.
 inline constexpr int kPacketWidth = 8;
+inline constexpr int kWidestAccess = 16;  // bytes
 
 template <class T, int kWidth>
-struct alignas(sizeof(T) * kWidth < 16 ? sizeof(T) * kWidth : 16) Packet {
+struct alignas(sizeof(T) * kWidth < kWidestAccess ? sizeof(T) * kWidth : kWidestAccess) Packet {
   T at[kWidth];
 };
 

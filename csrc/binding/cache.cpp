@@ -1,0 +1,123 @@
+// The write of new K and V to a paged cache.
+#include "binding/dispatch.h"
+#include "binding/element_rows.h"
+
+namespace py = pybind11;
+
+namespace kernelcut::cache {
+namespace {
+
+// The arguments for the keys, or those for the values.
+struct Side {
+  Tensor source, cache;
+  const char* scale_name;
+  py::handle scale;
+};
+
+void read_slots(const Tensor& slots, CacheParams& p) {
+  p.slots = slots.data();
+  p.slot_stride = slots.stride(0);
+}
+
+void check_slot_mapping(const Tensor& slots, const Tensor& key, CacheParams& p) {
+  p.slots_are_int64 = slots.view.dtype == DLDataType{kDLInt, 64, 1};
+  if (!p.slots_are_int64 && !(slots.view.dtype == DLDataType{kDLInt, 32, 1})) {
+    reject<TypeError>(slots, "be torch.int64 or torch.int32");
+  }
+  require_same_device(slots, key);
+  // Under a graph, engines pad K and V but not the mapping.
+  if (slots.dims() != 1 || slots.size(0) > key.size(0)) {
+    reject(slots, "have shape [tokens], with at most the ", key.size(0), " tokens of key");
+  }
+  p.tokens = checked_size(slots, 0);
+  read_slots(slots, p);
+}
+
+void check_slots_exist(const Tensor& slots, CacheParams p) {
+  HostCopies on_host;
+  read_slots(on_host(slots), p);
+  for (int token = 0; token < p.tokens; ++token) {
+    if (p.slot(token) >= p.capacity()) {
+      fail("slot_mapping must name one of the ", p.capacity(), " slots of key_cache, or be ",
+           "negative to skip a token; got slot_mapping[", token, "] = ", p.slot(token));
+    }
+  }
+}
+
+TensorView checked_rows(const Tensor& tensor, const Tensor& key, CacheParams& p) {
+  require_same_device(tensor, key);
+  require_dense_rows(tensor);
+  p.wide_packets &= suits_wide_packets(tensor);
+  return view_of(tensor);
+}
+
+CacheWrite check_side(const Side& side, const Side& keys, CacheParams& p) {
+  const Tensor &source = side.source, &cache = side.cache, &key = keys.source;
+  require_same_dtype(source, key);
+  require_same_dtype(cache, keys.cache);
+  if (source.dims() != 3 || source.size(0) != key.size(0) || source.size(1) != p.heads) {
+    reject(source, "have the shape of key (", key, ") in all but the head dim");
+  }
+  const int head_dim = checked_size(source, 2);
+  if (!has_shape(cache, {p.pages, p.page_size, p.heads, head_dim})) {
+    reject(cache, "have shape [", p.pages, ", ", p.page_size, ", ", p.heads, ", ", head_dim, "]");
+  }
+  if (int64_t{p.heads} * head_dim >= kUnbounded) {
+    reject(source, "have fewer than ", kUnbounded, " elements for each token");
+  }
+  require_separate_rows(cache, 3, head_dim);
+  CacheWrite write{checked_rows(source, key, p), checked_rows(cache, key, p), {}, head_dim};
+  // Engines pass scales with unquantised caches too, where they mean nothing.
+  if (is_fp8(p.cache_type) && !is_fp8(p.source_type)) {
+    if (side.scale.is_none()) {
+      fail(side.scale_name, " must be a tensor when ", cache.name, " is FP8 (", cache,
+           "); got None");
+    }
+    write.scale =
+        scalars_of(Torch::get().borrow(side.scale_name, side.scale), key, p.tokens, p.heads);
+  }
+  return write;
+}
+
+py::object write(py::handle router, py::handle key, py::handle value, py::handle key_cache,
+                 py::handle value_cache, py::handle slot_mapping, py::handle k_scale,
+                 py::handle v_scale) {
+  const Torch& torch = Torch::get();
+  const Side k{torch.borrow("key", key), torch.borrow("key_cache", key_cache), "k_scale", k_scale};
+  const Side v{torch.borrow_optional("value", value),
+               torch.borrow_optional("value_cache", value_cache), "v_scale", v_scale};
+  const Tensor slots = torch.borrow("slot_mapping", slot_mapping);
+  if (k.source.dims() != 3) reject(k.source, "have shape [tokens, KV heads, head dim]");
+  if (k.cache.dims() != 4) reject(k.cache, "have shape [pages, page size, KV heads, head dim]");
+  if (!v.source != !v.cache) fail("value and value_cache must both be given, or both be None");
+
+  CacheParams p{};
+  p.source_type = element_type(k.source);
+  p.cache_type = element_type(k.cache);
+  if (is_fp8(p.source_type)) require_same_dtype(k.source, k.cache);
+  p.heads = checked_size(k.source, 1);
+  p.pages = checked_size(k.cache, 0);
+  p.page_size = checked_size(k.cache, 1);
+  p.wide_packets = true;
+  check_slot_mapping(slots, k.source, p);
+  p.k = check_side(k, k, p);
+  if (v.source) p.v = check_side(v, k, p);
+  if (p.v.cache.data && p.v.cache.data == p.k.cache.data) {
+    reject(v.cache,
+           "not share memory with key_cache; pass None for values that are part of the keys");
+  }
+  if (checks_metadata(k.source)) check_slots_exist(slots, p);
+
+  const auto* kernel = route<CacheTable>(router, k.source, {CacheTable::Op::kCache});
+  if (!kernel) return use_reference();
+  {
+    Launches launches(k.source);
+    if (p.tokens > 0 && p.heads > 0 && p.capacity() > 0) launches.run(*kernel, p);
+  }
+  return py::none();
+}
+
+const Registration registration([](py::module_& module) { module.def("cache_write", write); });
+
+}  // namespace
+}  // namespace kernelcut::cache
