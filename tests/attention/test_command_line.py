@@ -13,7 +13,7 @@ import kernelcut
 from kernelcut._cli import main, verify
 from kernelcut._devices import local_implementations
 
-KERNELS = kernelcut.manifest()["kernels"]
+KERNELS = [*kernelcut.manifest()["always"], *kernelcut.manifest()["kernels"]]
 RUNNABLE = next(k for k in reversed(KERNELS) if k["implementation"] in local_implementations())
 # The name of a d192 kernel is also the start of d192v128's.
 ONLY_ONE = [

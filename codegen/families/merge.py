@@ -1,0 +1,6 @@
+"""Merges attention states by their log-sum-exps."""
+
+from ..cost import Cost
+from .builtin import Builtin
+
+FAMILY = Builtin("merge", {"cpu": Cost(0.8, 90, 0.02), "cuda": Cost(2.6, 190, 0.06)})

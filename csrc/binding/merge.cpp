@@ -1,0 +1,196 @@
+// The three calls that the merge kernel serves: two states, a stack, and one term of a stack.
+#include "binding/dispatch.h"
+#include "binding/element_rows.h"
+#include "binding/python_scalars.h"
+
+namespace py = pybind11;
+
+namespace kernelcut::merge {
+namespace {
+
+// Which dimension of an LSE is which. A tensor of one state has kAbsent for the states.
+struct LseLayout {
+  static constexpr int kAbsent = -1;
+
+  int states, tokens, heads;
+  const char* text;
+};
+
+constexpr LseLayout kHeadMajor{LseLayout::kAbsent, 1, 0, "[heads, tokens]"};
+constexpr LseLayout kTokenMajor{LseLayout::kAbsent, 0, 1, "[tokens, heads]"};
+constexpr LseLayout kStacked{1, 0, 2, "[tokens, states, heads]"};
+constexpr LseLayout kGathered{0, 1, 2, "[ranks, tokens, heads]"};
+
+// Collects one call's parameters. Every tensor must agree with `leader`, an input's output.
+class Call {
+ public:
+  MergeParams p{};
+
+  Call(const Tensor& leader, py::handle lse_base) : leader_(leader) {
+    p.input_type = p.merged_type = element_type(leader);
+    if (is_fp8(p.input_type)) {
+      reject<TypeError>(leader, "be torch.float32, torch.float16 or torch.bfloat16");
+    }
+    p.tokens = p.tokens_with_first = checked_size(leader, 0);
+    p.heads = checked_size(leader, -2);
+    p.head_dim = checked_size(leader, -1);
+    if (p.head_dim == 0) reject(leader, "have a head dim of at least 1");
+    p.sole_term = -1;
+    p.lse_base2 = is_base2("lse_base", lse_base);
+    p.wide_packets = true;
+  }
+
+  // Takes [tokens, heads, dim], or the leader's own [tokens, states, heads, dim].
+  TensorView outputs(const Tensor& tensor) {
+    require_same_device(tensor, leader_);
+    if (tensor.object != leader_.object && !has_shape(tensor, {p.tokens, p.heads, p.head_dim})) {
+      reject(tensor, "have the shape of ", leader_.name, " (", leader_, ")");
+    }
+    require_dense_rows(tensor);
+    p.wide_packets &= suits_wide_packets(tensor);
+    const int64_t state_stride = tensor.dims() == 4 ? tensor.stride(1) : 0;
+    return {tensor.data(), state_stride, tensor.stride(0), tensor.stride(-2)};
+  }
+
+  TensorView lses(const Tensor& tensor, LseLayout layout) const {
+    if (!(tensor.view.dtype == kFloat32)) reject<TypeError>(tensor, "be torch.float32");
+    require_same_device(tensor, leader_);
+    const bool stacked = layout.states != LseLayout::kAbsent;
+    if (tensor.dims() != 2 + stacked || tensor.size(layout.tokens) != p.tokens ||
+        tensor.size(layout.heads) != p.heads ||
+        (leader_.dims() == 4 && stacked && tensor.size(layout.states) != leader_.size(1))) {
+      reject(tensor, "have shape ", layout.text, " to match ", leader_.name, " (", leader_, ")");
+    }
+    return {tensor.data(), stacked ? tensor.stride(layout.states) : 0, tensor.stride(layout.tokens),
+            tensor.stride(layout.heads)};
+  }
+
+  void set_stack(StateStack stack) {
+    p.first = p.rest = stack;
+    if (p.tokens == 0 || p.heads == 0 || p.states < 2) return;
+    p.rest.out.data =
+        static_cast<char*>(stack.out.data) + stack.out.page_stride * bytes_of(p.input_type);
+    p.rest.lse.data = stack.lse.row<float>(1, 0, 0);
+  }
+
+  py::object new_lse() {
+    const py::object lse = Torch::get().new_empty(leader_, {p.tokens, p.heads}, DType::kFP32);
+    p.merged.lse = lses(Torch::get().borrow("lse", lse), kTokenMajor);
+    return lse;
+  }
+
+  py::object run(py::handle router, py::object result) const {
+    const auto* kernel = route<MergeTable>(router, leader_, {MergeTable::Op::kMerge});
+    if (!kernel) return use_reference();
+    {
+      Launches launches(leader_);
+      if (p.tokens > 0 && p.heads > 0) launches.run(*kernel, p);
+    }
+    return result;
+  }
+
+ private:
+  static constexpr DLDataType kFloat32{kDLFloat, 32, 1};
+
+  const Tensor& leader_;
+};
+
+// A result may take an input's place, but only element for element.
+void require_apart_or_same(const Tensor& result, const Tensor& input) {
+  if (result.empty() || result.data() != input.data()) return;
+  bool same = result.view.dtype == input.view.dtype;
+  for (int dim = 0; dim < result.dims(); ++dim) same &= result.stride(dim) == input.stride(dim);
+  if (!same) reject(result, "be ", input.name, " itself, or share no memory with it");
+}
+
+const float* output_scale_of(const Tensor& scale, const Tensor& output, const Tensor& input) {
+  if (!is_fp8(element_type(output))) {
+    require_same_dtype(output, input);
+    if (scale) reject(output, "be FP8 when ", scale.name, " is given");
+    return nullptr;
+  }
+  if (!scale) fail(scale.name, " must be a tensor when output is FP8 (", output, "); got None");
+  if (element_type(scale) != ElementType::kFP32) reject<TypeError>(scale, "be torch.float32");
+  require_same_device(scale, output);
+  for (int dim = 0; dim < scale.dims(); ++dim) {
+    if (scale.size(dim) != 1) reject(scale, "have one element");
+  }
+  return static_cast<const float*>(scale.data());
+}
+
+py::object pair(py::handle router, py::handle output_object, py::handle prefix_output,
+                py::handle prefix_lse, py::handle suffix_output, py::handle suffix_lse,
+                py::handle output_lse, py::handle tokens_with_context, py::handle output_scale,
+                py::handle lse_base) {
+  const Torch& torch = Torch::get();
+  const Tensor output = torch.borrow("output", output_object);
+  const Tensor outs[] = {torch.borrow("prefix_output", prefix_output),
+                         torch.borrow("suffix_output", suffix_output)};
+  const Tensor lses[] = {torch.borrow("prefix_lse", prefix_lse),
+                         torch.borrow("suffix_lse", suffix_lse)};
+  if (outs[0].dims() != 3) reject(outs[0], "have shape [tokens, heads, head dim]");
+  Call call(outs[0], lse_base);
+  MergeParams& p = call.p;
+  require_same_dtype(outs[1], outs[0]);
+  p.states = 2;
+  p.first = {call.outputs(outs[0]), call.lses(lses[0], kHeadMajor)};
+  p.rest = {call.outputs(outs[1]), call.lses(lses[1], kHeadMajor)};
+  if (!tokens_with_context.is_none()) {
+    const int64_t count = count_of("prefill_tokens_with_context", tokens_with_context);
+    p.tokens_with_first = static_cast<int>(std::min<int64_t>(count, p.tokens));
+  }
+
+  p.merged.out = call.outputs(output);
+  p.merged_type = element_type(output);
+  p.merged_scale =
+      output_scale_of(torch.borrow_optional("output_scale", output_scale), output, outs[0]);
+  require_separate_rows(output, 2, p.head_dim);
+  for (const Tensor& input : outs) require_apart_or_same(output, input);
+  if (const Tensor lse = torch.borrow_optional("output_lse", output_lse)) {
+    p.merged.lse = call.lses(lse, kHeadMajor);
+    require_separate_rows(lse, 2, 1);
+    for (const Tensor& input : lses) require_apart_or_same(lse, input);
+  }
+  return call.run(router, py::none());
+}
+
+py::object stack(py::handle router, py::handle v, py::handle s, py::handle lse_base) {
+  const Torch& torch = Torch::get();
+  const Tensor outs = torch.borrow("v", v);
+  if (outs.dims() != 4) reject(outs, "have shape [tokens, states, heads, head dim]");
+  Call call(outs, lse_base);
+  MergeParams& p = call.p;
+  p.states = checked_size(outs, 1);
+  call.set_stack({call.outputs(outs), call.lses(torch.borrow("s", s), kStacked)});
+  const py::object out =
+      torch.new_empty(outs, {p.tokens, p.heads, p.head_dim}, torch.dtype_of(outs));
+  p.merged.out = call.outputs(torch.borrow("out", out));
+  return call.run(router, py::make_tuple(out, call.new_lse()));
+}
+
+py::object term(py::handle router, py::handle out_object, py::handle lses_object,
+                py::handle cp_rank, py::handle lse_base) {
+  const Torch& torch = Torch::get();
+  const Tensor out = torch.borrow("out", out_object), lses = torch.borrow("lses", lses_object);
+  if (out.dims() != 3) reject(out, "have shape [tokens, heads, head dim]");
+  Call call(out, lse_base);
+  MergeParams& p = call.p;
+  const StateStack states{call.outputs(out), call.lses(lses, kGathered)};
+  require_separate_rows(out, 2, p.head_dim);
+  p.states = checked_size(lses, 0);
+  const int64_t rank = count_of("cp_rank", cp_rank);
+  if (rank >= p.states) fail("cp_rank must be below the ", p.states, " ranks of lses; got ", rank);
+  p.sole_term = static_cast<int>(rank);
+  call.set_stack(states);
+  p.merged.out = states.out;
+  return call.run(router, call.new_lse());
+}
+
+const Registration registration([](py::module_& module) {
+  module.def("merge_pair", pair);
+  module.def("merge_stack", stack);
+  module.def("merge_term", term);
+});
+
+}  // namespace
+}  // namespace kernelcut::merge

@@ -1,0 +1,25 @@
+// Merges attention states, a token at a time.
+#pragma once
+
+#include "common/merge_row.h"
+#include "cpu/token_runs.h"
+
+namespace kernelcut::cpu {
+
+template <class Config>
+void merge(const MergeParams& p, LaunchContext& context) {
+  const int64_t elements = int64_t{p.heads} * p.head_dim * (p.states + 1);
+  for_each_token(p.tokens, elements, context, [&p](int token) {
+    for (int head = 0; head < p.heads; ++head) {
+      const MergeRow row(p, p.states, token, head);
+      if (p.wide_packets) {
+        for (int d = 0; d < p.head_dim; d += kPacketWidth) row.merge_packet<kPacketWidth>(d);
+      } else {
+        for (int d = 0; d < p.head_dim; ++d) row.merge_packet<1>(d);
+      }
+      row.store_lse();
+    }
+  });
+}
+
+}  // namespace kernelcut::cpu
