@@ -6,7 +6,7 @@ import re
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from .errors import UserError
+from .errors import UserError, did_you_mean
 
 
 class Arch(NamedTuple):
@@ -48,7 +48,8 @@ def parse(entry: str) -> list[Arch]:
         return [arch for number in _GENERATIONS[word].split() for arch in parse(number)]
     match = re.fullmatch(r"(?:sm_?|compute_)?([1-9][0-9]?)\.?([0-9])[af]?", word)
     if not match:
-        raise UserError(f"{entry!r} is not a CUDA arch such as 8.0, 9.0a, 8.6+PTX or Hopper")
+        hint = did_you_mean(word, _GENERATIONS)
+        raise UserError(f"{entry!r} is not a CUDA arch such as 8.0, 9.0a, 8.6+PTX or Hopper{hint}")
     return [Arch(int(match[1]), int(match[2]))]
 
 

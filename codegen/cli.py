@@ -1,4 +1,4 @@
-"""``python -m codegen plan`` and ``generate``. The first is also ``kernelcut plan``."""
+"""``python -m codegen plan``, ``explain`` and ``generate``."""
 
 from __future__ import annotations
 
@@ -9,22 +9,37 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from . import report
+from . import explain, report
 from .errors import UserError
 from .jobs import job_count
 from .library import Library
-from .options import CORE_OPTIONS, resolve
+from .options import options_of, resolve
 from .plan import Plan, make_plan
 
 
 def add_plan_arguments(parser: argparse.ArgumentParser, library: Library | None = None) -> None:
     _add_build_options(parser, library or _load(""))
-    parser.add_argument("--json", action="store_true", help="print the plan as JSON")
+    parser.add_argument("--json", action="store_true", help="print JSON")
 
 
 def run_plan(args: argparse.Namespace) -> int:
     plan = _plan(args)
     print(json.dumps(report.as_data(plan)) if args.json else report.as_text(plan))
+    return 0
+
+
+def add_explain_arguments(parser: argparse.ArgumentParser, library: Library | None = None) -> None:
+    parser.add_argument("selector", nargs="+", help="the points to ask about")
+    add_plan_arguments(parser, library)
+
+
+def run_explain(args: argparse.Namespace, plan: Plan | None = None, name: str = "this plan") -> int:
+    plan = plan or _plan(args)
+    answers = explain.explain(plan, " ".join(args.selector))
+    if args.json:
+        print(json.dumps(explain.as_data(plan, answers)))
+    else:
+        print(explain.as_text(plan, answers, name))
     return 0
 
 
@@ -34,7 +49,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         library = _load(first.parse_known_args(argv)[0].declaration)
         args = _parser(first, library).parse_args(argv)
-        return run_plan(args) if args.command == "plan" else _run_generate(args)
+        if args.command == "generate":
+            return _run_generate(args)
+        return run_plan(args) if args.command == "plan" else run_explain(args)
     except (UserError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         return 2
@@ -57,6 +74,8 @@ def _parser(first: argparse.ArgumentParser, library: Library) -> argparse.Argume
     parser = argparse.ArgumentParser(prog=f"python -m {__package__}", parents=[first])
     commands = parser.add_subparsers(dest="command", required=True)
     add_plan_arguments(commands.add_parser("plan", help="show what a build would compile"), library)
+    why = commands.add_parser("explain", help="say why a kernel is in a build or out of it")
+    add_explain_arguments(why, library)
     generate = commands.add_parser("generate", help="write the sources of a build")
     _add_build_options(generate, library)
     generate.add_argument("--out", type=Path, required=True, help="the folder to write to")
@@ -67,7 +86,7 @@ def _parser(first: argparse.ArgumentParser, library: Library) -> argparse.Argume
 
 def _add_build_options(parser: argparse.ArgumentParser, library: Library) -> None:
     parser.set_defaults(library=library)
-    for option in (*CORE_OPTIONS, *library.options):
+    for option in options_of(library):
         variable = option.variable(library.name)
         parser.add_argument(f"--{option.name}", help=f"{option.help}; also {variable}")
 

@@ -8,6 +8,7 @@ import sys
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from .errors import UserError, unknown
 from .given import Given, read_text
@@ -36,12 +37,19 @@ _TOKEN = re.compile(
 )
 
 
+class _Token(NamedTuple):
+    text: str
+    start: int
+    end: int
+    line: int
+
+
 @dataclass(frozen=True)
 class Setting:
     """One ``name = value`` of a file. A value that is no list counts as a list of one."""
 
     items: tuple[Given, ...]
-    tokens: tuple[re.Match[str], ...]  # of the value, less its comments
+    tokens: tuple[_Token, ...]  # of the value, less its comments
 
 
 @dataclass(frozen=True)
@@ -62,14 +70,13 @@ class Config:
             return _parse(self.path, f"{text}{gap}{name} = [{newline}{line}]{newline}")
 
         *before, last = self.settings[name].tokens
-        if not before:
-            head = f"{text[: last.start()]}[{newline}  {last[0]},"
-            return _parse(self.path, f"{head}{newline}{line}]{text[last.end() :]}")
-        at = before[-1].end()
-        comma = "" if before[-1][0] in "[," else ","
-        comments = text[at : last.start()].rstrip()
-        head = f"{text[:at]}{comma}{comments}"
-        return _parse(self.path, f"{head}{newline}{line}{text[last.start() :]}")
+        if before:
+            comma = "" if before[-1].text in ("[", ",") else ","
+            comments = text[before[-1].end : last.start].rstrip()
+            head = f"{text[: before[-1].end]}{comma}{comments}"
+        else:  # a single value becomes a list
+            head = f"{text[: last.start]}[{newline}  {last.text},"
+        return _parse(self.path, f"{head}{newline}{line}]{text[last.end :]}")
 
 
 def find(name: str, presets: Path | None) -> Path:
@@ -89,7 +96,7 @@ def load(path: Path, options: Collection[str]) -> Config:
     config = _parse(path, read_text(path))
     for name, setting in config.settings.items():
         if name not in (*options, "schema"):
-            where = f"{path}:{_line(setting.tokens[0])}"
+            where = f"{path}:{setting.tokens[0].line}"
             raise UserError(f"{where}: {unknown('option', name, ['schema', *options])}")
     return config
 
@@ -99,12 +106,12 @@ def _parse(path: Path, text: str) -> Config:
         values = tomllib.loads(text.removeprefix("\ufeff"))
     except tomllib.TOMLDecodeError as error:
         raise _syntax_error(path, text, str(error)) from None
-    tokens = [token for token in _TOKEN.finditer(text) if token[0][0] != "#"]
+    tokens = list(_tokens(text))
 
     settings: dict[str, Setting] = {}
     start = 0
     for key, value in values.items():
-        where, name = f"{path}:{_line(tokens[start])}", key.lower()
+        where, name = f"{path}:{tokens[start].line}", key.lower()
         listed = value if isinstance(value, list) else [value]
         if name == "schema" and value not in (SCHEMA, str(SCHEMA)):
             raise UserError(f"{where}: this version reads schema = {SCHEMA}, got {value!r}")
@@ -114,9 +121,9 @@ def _parse(path: Path, text: str) -> Config:
             )
         if name in settings:
             raise UserError(f"{where}: {name} is given twice")
-        start += len((key, "="))
+        start += 2  # past the name and its =
         end = start
-        while isinstance(value, list) and tokens[end][0] != "]":
+        while isinstance(value, list) and tokens[end].text != "]":
             end += 1
         own = tuple(tokens[start : end + 1])
         settings[name] = Setting(tuple(_items(path, listed, own)), own)
@@ -124,16 +131,21 @@ def _parse(path: Path, text: str) -> Config:
     return Config(path, text, settings)
 
 
-def _items(path: Path, values: list[object], tokens: tuple[re.Match[str], ...]) -> Iterator[Given]:
-    literals = (token for token in tokens if token[0] not in ("[", "]", ","))
+def _items(path: Path, values: list[object], tokens: tuple[_Token, ...]) -> Iterator[Given]:
+    literals = (token for token in tokens if token.text not in ("[", "]", ","))
     for value, token in zip(values, literals, strict=True):
         # TOML drops a line break that directly follows the opening quotes.
-        dropped = bool(re.match(r"""(\"{3}|'{3})\r?\n""", token[0]))
-        yield Given(value if isinstance(value, str) else token[0], path, _line(token) + dropped)
+        dropped = bool(re.match(r"""(\"{3}|'{3})\r?\n""", token.text))
+        yield Given(value if isinstance(value, str) else token.text, path, token.line + dropped)
 
 
-def _line(token: re.Match[str]) -> int:
-    return token.string.count("\n", 0, token.start()) + 1
+def _tokens(text: str) -> Iterator[_Token]:
+    line, counted = 1, 0
+    for match in _TOKEN.finditer(text):
+        line += text.count("\n", counted, match.start())
+        counted = match.start()
+        if not match[0].startswith("#"):
+            yield _Token(match[0], *match.span(), line)
 
 
 def _syntax_error(path: Path, text: str, message: str) -> UserError:

@@ -19,9 +19,13 @@ class KernelNotBuiltError(RuntimeError):
         self.select = select
 
 
-def unknown(what: str, given: str, choices: Collection[str]) -> UserError:
+def did_you_mean(given: str, choices: Collection[str]) -> str:
     nearest = difflib.get_close_matches(given.lower(), choices, n=1)
-    hint = f" (did you mean {nearest[0]}?)" if nearest else ""
+    return f" (did you mean {nearest[0]}?)" if nearest else ""
+
+
+def unknown(what: str, given: str, choices: Collection[str]) -> UserError:
+    hint = did_you_mean(given, choices)
     return UserError(f"unknown {what} {given!r}{hint}: choose from {', '.join(choices)}")
 
 

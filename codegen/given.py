@@ -35,6 +35,10 @@ class Given:
             line = self.line + self.text.count("\n", 0, part.start())
             yield replace(self, text=part[0].rstrip(), line=line)
 
+    def words(self) -> Iterator[Given]:
+        """The entries of a list such as ``cpu,cuda`` or ``8.0;9.0``."""
+        return self.split(r"\s,;\"'")
+
     @contextmanager
     def blamed(self) -> Iterator[None]:
         """Puts the file and line on a mistake that is found inside."""

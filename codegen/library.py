@@ -8,12 +8,12 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from .axis import Axis, Settings
+from .axis import Axis
 from .backends import BACKENDS
 from .cost import Cost
 from .errors import UserError
 from .family import Family, Implementation
-from .options import Option
+from .options import Option, Options
 from .selector import Term
 
 _BASE_COST = Cost(10, 300, 0.1)
@@ -31,7 +31,7 @@ class Library:
     families: Sequence[Family[Any]]
     templates: Path  # the folder of the families' templates
     options: Sequence[Option] = ()  # beyond those that every library has
-    terms: Callable[[Settings], list[Term]] = lambda _: []  # that these options select
+    terms: Callable[[Options], list[Term]] = lambda _: []  # that these options select
     presets: Path | None = None  # a folder of named kernels.toml files
     base_cost: Cost = _BASE_COST  # of the build tools and the binding
     backend_costs: Mapping[str, Cost] = field(default_factory=dict)  # of what units share

@@ -6,9 +6,11 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
-from .family import Kernel
+from .family import Family, Kernel
 from .plan import Plan
-from .selector import group
+from .selector import group, merge_rows
+
+_MOST_SOURCES = 12  # a recording can have hundreds
 
 
 def contents(plan: Plan) -> dict[str, object]:
@@ -18,6 +20,7 @@ def contents(plan: Plan) -> dict[str, object]:
         "schema": 1,
         "options": {
             "select": options.select,
+            "config": str(options.file.path) if options.file else "",
             "backends": options.backends,
             "archs": [str(arch) for arch in options.archs],
             **options.settings,
@@ -47,13 +50,22 @@ def _entry(kernel: Kernel[Any]) -> dict[str, object]:
 
 
 def as_data(plan: Plan) -> dict[str, object]:
-    return {**contents(plan), "estimate": asdict(plan.estimate)}
+    sources = [
+        {"origin": origin, "count": len(points), "selector": plan.library.selector(points)}
+        for origin, points in plan.selection.sources.items()
+    ]
+    return {**contents(plan), "sources": sources, "estimate": asdict(plan.estimate)}
 
 
 def as_text(plan: Plan) -> str:
     lines = [f"Selected points: {len(plan.requested)}"]
     for family, points in plan.library.by_family(plan.requested).items():
-        lines += _table([[axis.name for axis in family.axes], *group(points, family.axes)])
+        lines += table([[axis.name for axis in family.axes], *group(points, family.axes)])
+
+    sources = [[str(len(points)), origin] for origin, points in plan.selection.sources.items()]
+    if len(sources) > _MOST_SOURCES:
+        sources[_MOST_SOURCES - 1 :] = [["", f"and {len(sources) - _MOST_SOURCES + 1} more"]]
+    lines += ["", "Selected by:", *table(sources)]
 
     counts = []
     for implementation in plan.library.implementations:
@@ -62,13 +74,16 @@ def as_text(plan: Plan) -> str:
             archs = f"for CUDA arch {', '.join(map(str, target.archs))}" if target else ""
             newer = " and newer" if target and target.ptx else ""
             counts.append([implementation.name, str(count), archs + newer])
-    lines += ["", f"Kernels to compile: {len(plan.kernels)}", *_table(counts)]
+    lines += ["", f"Kernels to compile: {len(plan.kernels)}", *table(counts)]
+    for family in plan.library.families:
+        if own := [kernel for kernel in plan.kernels if kernel.family is family]:
+            lines += ["", *table(_matrix(family, own))]
     if plan.always:
-        lines.append(f"In every build: {', '.join(kernel.name for kernel in plan.always)}")
+        lines += ["", f"In every build: {', '.join(kernel.name for kernel in plan.always)}"]
 
     if plan.pruned:
         rows = [[rule.kind, str(n), rule.name, rule.reason] for rule, n in plan.pruned.items()]
-        lines += ["", "Pruned:", *_table(rows)]
+        lines += ["", "Pruned:", *table(rows)]
 
     cost = plan.estimate
     summary = (
@@ -78,6 +93,26 @@ def as_text(plan: Plan) -> str:
     return "\n".join([*lines, "", summary])
 
 
-def _table(rows: Sequence[Sequence[str]]) -> list[str]:
+def _matrix(family: Family[Any], kernels: Sequence[Kernel[Any]]) -> list[list[str]]:
+    """An x for each kernel, with the values of one size across, and the other axes down."""
+    points = family.ordered(kernel.point for kernel in kernels)
+    axes = [a for a in family.axes if any(getattr(p, a.name) is not None for p in points)]
+    across = next((axis for axis in axes if not axis.members), axes[-1])
+    down = [axis for axis in axes if axis is not across]
+    columns = sorted({getattr(point, across.name) for point in points}, key=across.encode)
+
+    built: dict[Any, list[str]] = {point: [] for point in points}
+    for kernel in kernels:
+        built[kernel.point].append(kernel.implementation.name)
+    rows: dict[tuple[str, ...], list[str]] = {}
+    for point, implementations in built.items():
+        row = (*(a.format(getattr(point, a.name)) for a in down), ",".join(implementations))
+        marks = rows.setdefault(row, ["."] * len(columns))
+        marks[columns.index(getattr(point, across.name))] = "x"
+    head = [*(axis.name for axis in down), "for", f"{across.name}:", *map(across.format, columns)]
+    return [head, *merge_rows([(*row, "", *marks) for row, marks in rows.items()], len(down))]
+
+
+def table(rows: Sequence[Sequence[str]]) -> list[str]:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return ["  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]

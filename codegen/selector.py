@@ -9,6 +9,9 @@ from dataclasses import dataclass
 from .axis import Axis, Context, Settings
 from .errors import UserError, unknown
 
+# Combinations of values, valid or not, that the terms of one selection may spell out.
+MAX_COMBINATIONS = 250_000
+
 _NO_AXIS = object()
 
 
@@ -20,6 +23,7 @@ class Term:
     named: Mapping[str, tuple[Hashable, ...]]
     wildcards: frozenset[str] = frozenset()
     excludes: bool = False
+    optional: bool = False  # yielding no kernel is then a notice, and no error
 
     def gives(self, axis: str) -> bool:
         return axis in self.named or axis in self.wildcards
@@ -31,15 +35,19 @@ class Term:
         )
 
 
-def parse(text: str, axes: Sequence[Axis]) -> list[Term]:
+def parse(text: str, axes: Sequence[Axis], where: str = "") -> list[Term]:
     terms = []
     for part in filter(None, (" ".join(part.split()) for part in text.split(";"))):
-        origin = f"selector term {part!r}"
+        origin = f"{where}selector term {_shortened(part)!r}"
         try:
             terms.append(_parse_term(part, origin, {axis.name: axis for axis in axes}))
         except UserError as error:
             raise UserError(f"{origin}: {error}") from None
     return terms
+
+
+def _shortened(text: str, most: int = 160) -> str:
+    return text if len(text) <= most else f"{text[:most]}..."
 
 
 def _parse_term(text: str, origin: str, axes: Mapping[str, Axis]) -> Term:
@@ -65,13 +73,24 @@ def _parse_term(text: str, origin: str, axes: Mapping[str, Axis]) -> Term:
     return Term(origin, named, frozenset(wildcards), excludes=text.startswith("!"))
 
 
-def expand(term: Term, axes: Sequence[Axis], settings: Settings) -> list[dict[str, Hashable]]:
+def expand(
+    term: Term, axes: Sequence[Axis], settings: Settings, room: int = MAX_COMBINATIONS
+) -> list[dict[str, Hashable]]:
     rows: list[dict[str, Hashable]] = [{}]
     for axis in axes:
+        if term.gives(axis.name):  # then its values are the same in every row
+            values = [tuple(axis.values(Context({}, term, settings)))] * len(rows)
+        else:
+            values = [tuple(axis.values(Context(row, term, settings))) for row in rows]
+        if sum(map(len, values)) > room:
+            raise UserError(
+                f"{term.origin} takes the selection past its limit of {MAX_COMBINATIONS:,} "
+                "combinations of values"
+            )
         rows = [
             {**row, axis.name: value}
-            for row in rows
-            for value in axis.values(Context(row, term, settings))
+            for row, own in zip(rows, values, strict=True)
+            for value in own
         ]
     return rows
 
@@ -79,7 +98,12 @@ def expand(term: Term, axes: Sequence[Axis], settings: Settings) -> list[dict[st
 def group(points: Iterable[object], axes: Sequence[Axis]) -> list[list[str]]:
     """Cover exactly these points with a few products, each given as the values of every axis."""
     rows = [tuple(axis.format(getattr(point, axis.name)) for axis in axes) for point in points]
-    for at in reversed(range(len(axes))):
+    return merge_rows(rows, len(axes))
+
+
+def merge_rows(rows: Sequence[tuple[str, ...]], columns: int) -> list[list[str]]:
+    """Rows that differ in just one of the first columns become one, with commas there."""
+    for at in reversed(range(columns)):
         merged: dict[tuple[str, ...], list[str]] = {}
         for row in rows:
             merged.setdefault(row[:at] + row[at + 1 :], []).append(row[at])

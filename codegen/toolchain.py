@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+import shlex
 import shutil
 import subprocess
 from dataclasses import dataclass
@@ -40,6 +41,12 @@ def find_nvcc(given: str = "") -> Nvcc | None:
         raise UserError(f"{path} does not answer --version as nvcc does")
     listed = _output(path, "--list-gpu-arch").split()
     return Nvcc(path, "NVIDIA", version[1], frozenset(a for entry in listed for a in parse(entry)))
+
+
+def host_compiler() -> str:
+    """How the C++ compiler that CMake would take names itself, or "" if there is none."""
+    command = shlex.split(os.environ.get("CXX", "")) or ["c++"]
+    return _output(*command, "--version").partition("\n")[0] if shutil.which(command[0]) else ""
 
 
 def present_gpus() -> str:

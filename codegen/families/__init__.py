@@ -7,9 +7,7 @@ from importlib import import_module
 from pathlib import Path
 
 from ..library import Library
-from ..options import Option
-from . import attention, costs, fp8
-from .models import model_terms
+from . import attention, costs, fp8, models
 
 _MODULES = [import_module(f"{__name__}.{found.name}") for found in pkgutil.iter_modules(__path__)]
 
@@ -20,10 +18,11 @@ LIBRARY = Library(
     # Beside this generator, both in a checkout and once installed.
     Path(__file__).parents[2] / "templates",
     options=(
-        Option("model", "a config.json, its folder or a Hugging Face id, or several with commas"),
+        models.OPTION,
         fp8.OPTION,
     ),
-    terms=model_terms,
+    terms=models.terms,
+    presets=Path(__file__).parent / "presets",
     base_cost=costs.BASE,
     backend_costs=costs.BACKENDS,
 )

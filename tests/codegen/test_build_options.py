@@ -100,3 +100,16 @@ def test_the_readable_plan(cli):
     assert ["prefill,decode", "bf16", "bf16", "bf16", "64,192/128", "none,16"] in rows
     assert "Kernels to compile: 8" in out
     assert "page-at-run-time" in out
+    assert ["8", "selector", "term", "'q=bf16", "head_dim=64,192/128'"] in rows
+
+
+def test_the_matrix_marks_each_kernel(cli):
+    select = "q=bf16 head_dim=64,80; !op=prefill head_dim=80; q=fp32 head_dim=64"
+    out = cli("plan", select=select, archs="9.0")[1]
+    matrix = next(part for part in out.split("\n\n") if "head_dim:" in part)
+    assert [line.split() for line in matrix.splitlines()] == [
+        ["op", "q", "kv", "o", "for", "head_dim:", "64", "96"],
+        ["prefill", "bf16", "bf16", "bf16", "cpu,sm90", "x", "."],
+        ["prefill,decode", "fp32", "fp32", "fp32", "cpu", "x", "."],
+        ["decode", "bf16", "bf16", "bf16", "cpu,sm90", "x", "x"],
+    ]

@@ -3,6 +3,17 @@ import json
 import pytest
 
 DECODER = {"hidden_size": 1536, "num_attention_heads": 12, "torch_dtype": "bfloat16"}
+LATENT = {
+    **DECODER,
+    "kv_lora_rank": 128,
+    "qk_nope_head_dim": 64,
+    "qk_rope_head_dim": 32,
+    "v_head_dim": 64,
+}
+
+
+def without(config, field):
+    return {name: value for name, value in config.items() if name != field}
 
 
 @pytest.fixture
@@ -58,8 +69,16 @@ def test_shapes_of_a_config(plan, saved, config, expected):
         ({**DECODER, "head_dim": True}, "head_dim must be"),
         ({**DECODER, "num_attention_heads": 7}, "not a multiple of num_attention_heads"),
         ({**DECODER, "hidden_size": 1200}, "hidden_size / num_attention_heads is 100"),
-        ({**DECODER, "global_head_dim": 512}, "global_head_dim is 512"),
-        ({**DECODER, "head_dim": 64, "kv_lora_rank": 512}, "kv_lora_rank"),
+        ({**DECODER, "global_head_dim": 1024}, "global_head_dim is 1024"),
+        ({**DECODER, "head_dim": 64, "kv_lora_rank": 512}, "no qk_nope_head_dim"),
+        *((without(LATENT, field), f"no {field}") for field in LATENT if field not in DECODER),
+        ({**LATENT, "index_topk": 2048}, "no index_head_dim"),
+        ({"global_head_dim": 64, "hidden_size": 512}, "no num_attention_heads"),
+        ({"hidden_size": 512, "vision_config": {"head_dim": 72}}, "no num_attention_heads"),
+        (
+            {"thinker": {"text_config": {"hidden_size": 512}, "vision_config": {"head_dim": 72}}},
+            "thinker.text_config has no head_dim, and no num_attention_heads",
+        ),
         ({**DECODER, "torch_dtype": "int8"}, "torch_dtype: unknown dtype"),
         ({**DECODER, "per_layer_config": 3}, "per_layer_config"),
         ({"text_config": "llama"}, "text_config must be an object"),
@@ -102,11 +121,71 @@ def test_fp8_on_adds_the_combinations_that_give_the_models_dtype(plan, saved):
     }
 
 
-def test_a_tower_that_is_not_read_gets_a_notice(plan, saved):
-    config = {"text_config": DECODER, "vision_config": {"head_dim": 72}, "audio_config": None}
-    notices = plan(model=saved(config))["notices"]
-    assert "vision_config" in notices
-    assert "audio_config" not in notices
+@pytest.mark.parametrize(
+    ("config", "head_dims"),
+    [
+        ({"text_config": DECODER, "vision_config": {"hidden_size": 144, "num_heads": 2}}, {72}),
+        (
+            {**DECODER, "vision_config": {"embed_dim": 160, "hidden_size": 1536, "num_heads": 2}},
+            {80},
+        ),
+        ({**DECODER, "audio_config": {"d_model": 128, "encoder_attention_heads": 2}}, {64}),
+        ({**DECODER, "audio_config": {"hidden_size": 192, "conf_num_attention_heads": 2}}, {96}),
+        ({**DECODER, "visual": {"width": 208, "heads": 2, "torch_dtype": "float32"}}, {104}),
+        ({"thinker_config": {"text_config": DECODER, "vision_config": {"head_dim": 72}}}, {72}),
+        ({"encoder": {"head_dim": 64}, "decoder": DECODER}, {64}),
+        (
+            {
+                "d_model": 256,
+                "decoder_attention_heads": 2,
+                "encoder_attention_heads": 8,
+                "dtype": "bfloat16",
+            },
+            {32},
+        ),
+        ({**DECODER, "head_dim": [128, 64, 128]}, {64}),
+        ({**DECODER, "swa_num_attention_heads": 24}, {64}),
+        ({**DECODER, "linear_head_dim": 32, "mamba_head_dim": 48, "audio_config": None}, set()),
+        ({**DECODER, "kv_lora_rank": None, "qk_nope_head_dim": 0, "v_head_dim": 0}, set()),
+    ],
+)
+def test_every_part_of_a_model_counts(plan, saved, config, head_dims):
+    result = plan(model=saved(config), backends="cpu")
+    assert shapes(result) == {("bf16", size, size) for size in (128, *head_dims)}
+    assert result["notices"] == ""
+
+
+@pytest.mark.parametrize(
+    ("part", "message"),
+    [
+        ({"vision_config": {"head_dim": 36}}, "vision_config: head_dim is 36"),
+        ({"vision_config": {"hidden_size": 768}}, "vision_config has no head_dim"),
+        ({"audio_config": {"head_dim": 64, "per_layer_config": 3}}, "per_layer_config"),
+        ({"encoder_attention_heads": 7}, "not a multiple of encoder_attention_heads"),
+    ],
+)
+def test_a_further_part_without_a_kernel_is_a_notice(plan, saved, part, message):
+    result = plan(model=saved({**DECODER, **part}))
+    assert shapes(result) == {("bf16", 128, 128)}
+    assert message in result["notices"]
+
+
+def ops(plan):
+    return {(point["op"], *point["head_dim"]) for point in plan["requested"]}
+
+
+def test_latent_attention_has_two_forms_and_ignores_head_dim(plan, saved):
+    expanded = {("prefill", 96, 64), ("decode", 96, 64)}
+    assert ops(plan(model=saved({**LATENT, "head_dim": 32}))) == {*expanded, ("decode", 160, 128)}
+    assert ops(plan(model=saved({**LATENT, "kv_lora_rank": None}))) == expanded
+
+
+def test_a_point_remembers_its_fields(plan, saved):
+    path = saved({"text_config": DECODER, "vision_config": {"head_dim": 72}})
+    assert [source["origin"] for source in plan(model=path)["sources"]] == [
+        f"model '{path}' (text_config: hidden_size / num_attention_heads is 128)",
+        f"model '{path}' (vision_config: head_dim is 72)",
+    ]
 
 
 def test_an_id_is_read_from_the_hub_cache(plan, refusal, monkeypatch, tmp_path):

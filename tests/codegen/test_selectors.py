@@ -161,3 +161,10 @@ def test_make_point_leaves_validity_to_the_rules():
     assert FAMILY.refusal(point, "cpu").name == "head-dim-step"
     with pytest.raises(UserError, match="head_dim"):
         make_point(op="decode", q="bf16", head_dim=-64)
+
+
+def test_a_selection_past_the_limit_is_refused(refusal):
+    pages = ",".join(map(str, range(1, 801)))
+    assert "limit of 250,000" in refusal(f"q=* kv=* o=* head_dim=* page={pages}")
+    sizes = ",".join(map(str, range(8, 257, 8)))
+    assert "limit of 250,000" in refusal(f"head_dim={sizes} page={pages};" * 3)
