@@ -13,6 +13,9 @@ from kernelcut._errors import KernelNotBuiltError
 # Each module has add_arguments(parser) and run(args), which returns the exit status.
 _COMMANDS = {
     "plan": ("kernelcut._cli.plan", "show what a build would compile"),
+    "explain": ("kernelcut._cli.explain", "say why a kernel is in this install or a plan, or out"),
+    "import-conf": ("kernelcut._cli.import_conf", "turn vllm-xpu-kernels' .conf files into TOML"),
+    "doctor": ("kernelcut._cli.doctor", "check this install against the machine, and a model"),
     "list": ("kernelcut._cli.listing", "show the kernels of this install"),
     "verify": ("kernelcut._cli.verify", "check every built kernel against a float64 reference"),
     "bench": ("kernelcut._bench", "time the kernels against their peers"),

@@ -1,0 +1,157 @@
+"""``kernelcut doctor``: whether this install can run here, be rebuilt here, and serve a model."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import os
+import shutil
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass
+from typing import Any, Literal
+
+from kernelcut.codegen import Arch, Inventory, KernelNotBuiltError, UserError, toolchain
+from kernelcut.codegen.backends import BACKENDS
+from kernelcut.codegen.families import LIBRARY
+from kernelcut.codegen.families.dtypes import FP8
+from kernelcut.codegen.given import Given
+from kernelcut.codegen.options import Options
+from kernelcut.codegen.selection import select
+
+_OLDEST_TORCH = "2.10"
+
+
+@dataclass(frozen=True)
+class Check:
+    name: str
+    status: Literal["ok", "note", "problem"]  # only a problem makes the command fail
+    message: str
+    select: str = ""  # what to add to the build, if that is the fix
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--model", default="", help="models to serve, as in the build option")
+    parser.add_argument("--json", action="store_true", help="print JSON")
+
+
+def run(args: argparse.Namespace) -> int:
+    checks = list(_checks([model.text for model in Given(args.model).split(",")]))
+    healthy = all(check.status != "problem" for check in checks)
+    if args.json:
+        print(json.dumps({"schema": 1, "ok": healthy, "checks": list(map(asdict, checks))}))
+    else:
+        width = max(len(check.name) for check in checks)
+        for check in checks:
+            print(f"{check.status:7}  {check.name:{width}}  {check.message}")
+    return 0 if healthy else 1
+
+
+def _checks(models: Sequence[str]) -> Iterator[Check]:
+    yield from _compilers()
+    torch_check, gpus = _torch()
+    yield torch_check
+    try:
+        from kernelcut._manifest import inventory
+    except ImportError as error:
+        yield Check("install", "problem", f"the extension does not load: {error}")
+        return
+    built = inventory()
+    options = built.manifest["options"]
+    archs = f", CUDA arch {', '.join(options['archs'])}" if options["archs"] else ""
+    backends = ", ".join(options["backends"])
+    yield Check("install", "ok", f"{len(built.kernels)} kernels for {backends}{archs}")
+    yield from _gpus(built, gpus)
+    if "sycl" in options["backends"]:
+        yield _sycl()
+
+    gpu_archs = list(dict.fromkeys(arch for _, arch in gpus))
+    for model in models:
+        for backend in options["backends"]:
+            for arch in gpu_archs if backend == "cuda" and gpus else [None]:
+                yield _model(built, model, backend, arch)
+
+
+def _compilers() -> Iterator[Check]:
+    """Running needs none of them, so a missing one is only a note."""
+    if host := toolchain.host_compiler():
+        yield Check("c++", "ok", host)
+    else:
+        named = os.environ.get("CXX") or "c++"
+        yield Check("c++", "note", f"{named} was not found, so nothing can be built here")
+    for name, backend in BACKENDS.items():
+        if backend.find is None:
+            continue
+        try:
+            compiler, missing = backend.find(""), backend.missing
+        except UserError as error:
+            compiler, missing = None, str(error)
+        if compiler:
+            about = f"{compiler.vendor} {compiler.version} at {compiler.path}"
+            yield Check(f"{name} compiler", "ok", about)
+        else:
+            yield Check(f"{name} compiler", "note", f"{missing}, so {name} cannot be built here")
+    if cache := shutil.which("ccache") or shutil.which("sccache"):
+        yield Check("compiler cache", "ok", cache)
+    else:
+        yield Check("compiler cache", "note", "ccache or sccache would make rebuilds faster")
+
+
+def _torch() -> tuple[Check, list[tuple[str, Arch]]]:
+    """The check, and the name and arch of each GPU that torch can use."""
+    try:
+        import torch
+    except (ImportError, OSError) as error:
+        return Check("torch", "problem", f"it does not load: {error}"), []
+    version = torch.__version__
+    if version < _OLDEST_TORCH:  # torch compares its version by numbers
+        return Check("torch", "problem", f"{version}, but {_OLDEST_TORCH} or later is needed"), []
+    gpus = [
+        (torch.cuda.get_device_name(index), Arch(*torch.cuda.get_device_capability(index)))
+        for index in range(torch.cuda.device_count() if torch.cuda.is_available() else 0)
+    ]
+    if not gpus and toolchain.present_gpus():
+        cause = "check the driver and CUDA_VISIBLE_DEVICES" if torch.version.cuda else "no CUDA"
+        return Check("torch", "note", f"{version} cannot use this machine's GPUs: {cause}"), []
+    return Check("torch", "ok", str(version)), gpus
+
+
+def _gpus(built: Inventory, gpus: Sequence[tuple[str, Arch]]) -> Iterator[Check]:
+    backends = built.manifest["options"]["backends"]
+    if not gpus and "cuda" in backends:
+        yield Check("gpu", "note", "torch finds none, so the CUDA kernels cannot run here")
+    for name, arch in dict.fromkeys(gpus):
+        if implementations := built.implementations("cuda", arch):
+            yield Check("gpu", "ok", f"{name}, arch {arch}, runs {implementations[0]}")
+        else:
+            # An install without CUDA may be meant for the CPU.
+            status: Literal["note", "problem"] = "problem" if "cuda" in backends else "note"
+            yield Check("gpu", status, f"{name}: {built.miss([], 'cuda', arch)}")
+
+
+def _sycl() -> Check:
+    from kernelcut import _sycl
+
+    if problem := _sycl.problem():
+        return Check("sycl", "problem", problem)
+    return Check("sycl", "ok", ", ".join(_sycl.devices()))
+
+
+def _model(built: Inventory, model: str, backend: str, arch: Arch | None) -> Check:
+    """A config that leaves its dtype open is served if any one of its dtypes is."""
+    needed = select(LIBRARY, Options(backends=(backend,), settings={"model": model})).origins
+    implementations = built.implementations(backend, arch)
+
+    def is_built(point: Any) -> bool:
+        return any(built.kernel(point, name) for name in implementations)
+
+    missing = [point for point in needed if not is_built(point)]
+    dtypes = dict.fromkeys(point.q for point in needed if point.q not in FP8)
+    served = [d for d in dtypes if not any(point.q in (d, *FP8) for point in missing)]
+    subject = f"{model} on {backend}" + (f" arch {arch}" if arch else "")
+    if served:
+        others = ", ".join(dtype for dtype in dtypes if dtype not in served)
+        message = f"{subject} is served in {', '.join(served)}" + (others and f", not in {others}")
+        return Check("model", "ok", message)
+    error = built.miss(missing, backend, arch)
+    fix = error.select if isinstance(error, KernelNotBuiltError) else ""
+    return Check("model", "problem", f"{subject} is not served: {error}", fix)

@@ -1,0 +1,130 @@
+"""The commands that look at an install, given a stand-in for its manifest and for the GPU."""
+
+import json
+import subprocess
+import sys
+
+import pytest
+import torch
+
+from kernelcut import _manifest
+from kernelcut.codegen import Arch, Inventory, report
+from kernelcut.codegen.families import LIBRARY
+from kernelcut.codegen.options import Options
+from kernelcut.codegen.plan import make_plan
+
+
+@pytest.fixture
+def install(monkeypatch):
+    def pretend(select, built_for=None, gpu=None):
+        backends, archs = (("cpu", "cuda"), (built_for,)) if built_for else (("cpu",), ())
+        plan = make_plan(LIBRARY, Options(select, backends, archs, {"model": "", "fp8": "auto"}))
+        manifest = json.loads(json.dumps(report.contents(plan)))
+        monkeypatch.setattr(_manifest, "manifest", lambda: manifest)
+        monkeypatch.setattr(_manifest, "inventory", lambda: Inventory(LIBRARY, manifest))
+        monkeypatch.setattr(torch.cuda, "is_available", lambda: gpu is not None)
+        monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+        monkeypatch.setattr(torch.cuda, "get_device_name", lambda _: "A GPU")
+        monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: gpu)
+
+    return pretend
+
+
+@pytest.fixture
+def doctor(command, tmp_path):
+    """The exit status, and the last check of each name."""
+
+    def run(config=None):
+        (tmp_path / "config.json").write_text(json.dumps(config))
+        status, out, _ = command("doctor", "--json", f"--model={tmp_path if config else ''}")
+        result = json.loads(out)
+        assert result["ok"] == (status == 0)
+        return status, {check["name"]: check for check in result["checks"]}
+
+    return run
+
+
+def test_the_real_install(command):
+    status, out, _ = command("doctor")
+    assert status == 0
+    assert torch.__version__ in out
+    selector = _manifest.manifest()["selector"]
+    answers = json.loads(command("explain", selector, "--json")[1])["points"]
+    assert {answer["status"] for answer in answers} == {"selected"}
+
+
+def test_a_missing_compiler_is_no_problem(doctor, install, monkeypatch):
+    install("q=bf16")
+    monkeypatch.setenv("CXX", "absent-c++")
+    monkeypatch.setenv("CUDACXX", "absent-nvcc")
+    status, checks = doctor()
+    assert (status, checks["c++"]["status"], checks["cuda compiler"]["status"]) == (
+        0,
+        *["note"] * 2,
+    )
+
+
+def test_an_old_torch(doctor, install, monkeypatch):
+    install("q=bf16")
+    monkeypatch.setattr(torch, "__version__", type(torch.__version__)("2.9.1"))
+    status, checks = doctor()
+    assert (status, checks["torch"]["status"]) == (1, "problem")
+
+
+@pytest.mark.parametrize(
+    ("built_for", "gpu", "status", "words"),
+    [
+        (Arch(9, 0), (9, 0), "ok", ["runs sm90"]),
+        (Arch(8, 0), (9, 0), "ok", ["runs sm80"]),
+        (Arch(9, 0), (8, 9), "problem", ["arch is 8.9", "built for 9.0", "archs='9.0;8.9'"]),
+        (Arch(9, 0), (7, 5), "problem", ["need 8.0 or later"]),
+        (Arch(9, 0), None, "note", ["finds none"]),
+        (None, (9, 0), "note", ["backends=cpu,cuda"]),
+    ],
+)
+def test_the_gpu_against_the_built_archs(doctor, install, built_for, gpu, status, words):
+    install("q=bf16", built_for, gpu)
+    exit_status, checks = doctor()
+    assert (exit_status, checks["gpu"]["status"]) == (status == "problem", status)
+    assert all(word in checks["gpu"]["message"] for word in words)
+
+
+def test_a_model_that_lacks_a_kernel_is_told_what_to_add(doctor, install):
+    config = {"head_dim": 120, "dtype": "bfloat16", "vision_config": {"head_dim": 72}}
+    install("q=bf16")
+    status, checks = doctor(config)
+    missing = "op=prefill,decode q=bf16 kv=bf16 o=bf16 head_dim=72 page=none,16"
+    assert (status, checks["model"]["select"]) == (1, missing)
+    assert "pip install" in checks["model"]["message"]
+    install(f"q=bf16; {missing}")
+    assert doctor(config)[0] == 0
+
+
+def test_a_model_without_a_dtype_needs_only_one(doctor, install):
+    install("q=bf16")
+    status, checks = doctor({"head_dim": 64})
+    assert status == 0
+    assert checks["model"]["message"].endswith("is served in bf16, not in fp16")
+    assert doctor({"head_dim": 64, "dtype": "float16"})[0] == 1
+
+
+def test_an_unreadable_model_is_a_mistake(command, tmp_path):
+    status, out, err = command("doctor", "--model", tmp_path)
+    assert (status, out) == (2, "")
+    assert "config.json" in err
+
+
+def test_explain_is_about_the_install_unless_an_option_is_given(command, install):
+    install("q=bf16 kv=e4m3 head_dim=96")
+    question = "q=bf16 kv=e4m3 head_dim=96"
+    assert "\n  in this install\n" in command("explain", question)[1]
+    assert "\n  not in this plan\n" in command("explain", question, "--backends=cpu")[1]
+
+
+@pytest.mark.parametrize("words", [["plan", "--config=full"], ["explain", "q=bf16"]])
+def test_planning_needs_no_torch(words):
+    script = f"""import sys
+sys.modules["torch"] = None
+from kernelcut._cli import main
+sys.exit(main({words}))"""
+    assert subprocess.run([sys.executable, "-c", script], capture_output=True).returncode == 0
