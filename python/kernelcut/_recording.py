@@ -5,17 +5,20 @@ from __future__ import annotations
 import fcntl
 import os
 import shutil
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from kernelcut.codegen import UserError, archs, config
+from kernelcut.codegen import UserError, archs, config, options
+from kernelcut.codegen.families import LIBRARY
+from kernelcut.codegen.selection import points_of
+from kernelcut.codegen.selector import parse
 
 _HEADER = f"""\
 # Recorded through KERNELCUT_RECORD. To build it: pip install . -Ckernelcut.config=THIS_FILE
 schema = {config.SCHEMA}
 """
-_OPTIONS = ("select", "model", "backends", "archs", "fp8")
 
 
 def record(path: str, selector: str, backend: str, arch: str | None) -> None:
@@ -23,10 +26,11 @@ def record(path: str, selector: str, backend: str, arch: str | None) -> None:
     target = Path(path).expanduser().resolve()
     try:
         with _locked(target):
-            before = config.load(target, _OPTIONS)
+            before = options.load_file(target, LIBRARY)
             after = _with_use(before, selector, backend, arch)
             if after is not before:
                 _replace(target, after.text)
+        _warn_if_excluded(after, selector)
     except (UserError, OSError) as error:
         raise ValueError(f"KERNELCUT_RECORD: cannot record into {target}: {error}") from None
 
@@ -48,8 +52,19 @@ def _with_use(file: config.Config, selector: str, backend: str, arch: str | None
     return file
 
 
+def _warn_if_excluded(file: config.Config, selector: str) -> None:
+    """Exclusions apply last, and are the user's to remove."""
+    points = points_of(LIBRARY, parse(selector, LIBRARY.axes)[0], {})
+    for given in (part for item in file.items("select") for part in item.split(";")):
+        if given.text.startswith("!"):
+            (term,) = parse(given.text, LIBRARY.axes, given.where)
+            if any(map(term.matches, points)):
+                message = f"kernelcut: {term.origin} excludes {selector}, which was used"
+                warnings.warn(message, RuntimeWarning, stacklevel=2)
+
+
 def _words(file: config.Config, option: str) -> list[str]:
-    return [word.text for item in file.items(option) for word in item.split(r"\s,;")]
+    return [word.text for item in file.items(option) for word in item.words()]
 
 
 @contextmanager

@@ -117,3 +117,9 @@ def test_a_killed_process_leaves_a_valid_file_and_no_lock(file):
         assert options(file)["select"][0] == DECODE
     record(str(file), PREFILL, "cpu", None)
     assert options(file)["select"][-1] == PREFILL
+
+
+def test_a_use_that_the_file_excludes_gets_a_warning(file):
+    file.write_text('select = [\n"q=bf16",\n"!kv=e4m3"]')
+    with pytest.warns(RuntimeWarning, match=f"kernels.toml:3: .* excludes {PREFILL}"):
+        record(str(file), PREFILL, "cpu", None)
