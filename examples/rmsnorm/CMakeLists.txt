@@ -1,0 +1,10 @@
+cmake_minimum_required(VERSION 3.24)
+project(rmsnorm LANGUAGES CXX)
+find_package(Python REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(nanobind CONFIG REQUIRED)
+find_package(kernelcut_codegen CONFIG REQUIRED)
+
+kernelcut_add_kernels(rmsnorm DECLARATION rmsnorm/family.py SOURCE_DIR csrc)
+nanobind_add_module(_C csrc/binding.cpp)
+target_link_libraries(_C PRIVATE rmsnorm_kernels)
+install(TARGETS _C DESTINATION rmsnorm)
