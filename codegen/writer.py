@@ -34,10 +34,12 @@ def render(plan: Plan, cxx_version: str, jobs: int) -> dict[str, str]:
             raise UserError(f"a kernel's name must be a unique C++ identifier, got {kernel.name!r}")
         sources[name] = kernel.family.unit(kernel)
         units.setdefault(kernel.implementation, []).append(name)
-    templates = sorted(plan.library.templates.glob("*.j2"))
+    # CMake plans again when one of these changes.
+    inputs = sorted(plan.library.templates.glob("*.j2"))
+    inputs += [plan.options.file.path.absolute()] if plan.options.file else []
     sources["sources.cmake"] = Source(
         "sources.cmake.j2",
-        {"plan": plan, "tables": tables, "units": units, "jobs": jobs, "templates": templates},
+        {"plan": plan, "tables": tables, "units": units, "jobs": jobs, "inputs": inputs},
     )
 
     environment = jinja2.Environment(

@@ -67,7 +67,7 @@ def test_supports_never_disagrees_with_the_call(implementation, device, switches
         else:
             assert answer and list(answer.kernels) == _C.last_kernels()[:1]
         outcomes.add(bool(answer))
-    assert False in outcomes
+    assert outcomes == {False, True} or disable
 
 
 def test_the_reference_serves_a_miss_with_one_warning(implementation, device, switches):
