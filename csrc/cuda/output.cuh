@@ -68,8 +68,8 @@ class FinishedRows {
     for (int r = 0; r < 2; ++r) {
       const int row = first_row + lane_ / 4 + 8 * r;
       out_[r] = group.row_of<O>(p, p.out, row);
-      factor_[r] =
-          finish_row(p, group, row, softmax.max[r], softmax.sum[r], out_[r] && lane_ % 4 == 0);
+      factor_[r] = finish_row(p, group, row, softmax.max[r], softmax.sum[r],
+                              out_[r] && lane_ % 4 == 0 && HeadPart<Config>::first_dim() == 0);
     }
   }
 
@@ -78,7 +78,8 @@ class FinishedRows {
                        Transpose transpose = {}) const {
 #pragma unroll
     for (int r = 0; r < 2; ++r) {
-      const int first_dim = Accumulator::kInterleaved ? 4 * (lane_ % 4) : 8 * (lane_ % 4);
+      const int first_dim =
+          HeadPart<Config>::first_dim() + (Accumulator::kInterleaved ? 4 : 8) * (lane_ % 4);
       const int dims = out_[r] ? p.head_dim_v - first_dim : 0;
       O* row = out_[r] + first_dim;
 #pragma unroll

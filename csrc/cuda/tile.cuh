@@ -49,6 +49,16 @@ KC_DEVICE void copy_chunks(uint32_t target, const char* source, int bytes_left) 
   }
 }
 
+// The same from a row that is aligned to 8 bytes only.
+template <class Tile>
+KC_DEVICE void copy_narrow_chunks(uint32_t target, const char* source, int bytes_left) {
+#pragma unroll
+  for (int i = 0; i < 2 * Tile::kBlocks; ++i) {
+    const int byte = i / 2 * 128 + i % 2 * 8;
+    copy_async<8>(target + i / 2 * Tile::kBlockBytes + i % 2 * 8, source + byte, byte < bytes_left);
+  }
+}
+
 // A warp copies kCount rows, of which lane i names the i-th, to a row of a tile that is a multiple
 // of 8. Null rows and the columns from `columns` on become zeros, so that unused memory never
 // reaches a product. Narrow rows are aligned to 8 bytes only.
@@ -64,13 +74,8 @@ KC_DEVICE void gather_rows(uint32_t target, const typename Tile::Element* lane_r
 #pragma unroll 1
     for (int pass = 0; pass < kCount / 4; ++pass) {
       const char* row = row_of_pass(pass);
-#pragma unroll
-      for (int i = 0; i < 2 * Tile::kBlocks; ++i) {
-        const int byte = i / 2 * 128 + i % 2 * 8;
-        copy_async<8>(
-            target + pass_offset<Tile>(pass, lane) + i / 2 * Tile::kBlockBytes + i % 2 * 8,
-            row + first_byte + byte, row && byte < bytes_left);
-      }
+      copy_narrow_chunks<Tile>(target + pass_offset<Tile>(pass, lane), row + first_byte,
+                               row ? bytes_left : 0);
     }
     return;
   }

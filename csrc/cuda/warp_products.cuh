@@ -20,11 +20,17 @@ struct WarpQueries {
 
   KC_DEVICE static void fetch(Rows& pairs, const KernelParams& p, const HeadGroup& group,
                               int first_row) {
+    fetch(pairs, p, group, first_row, p.q, 0, p.head_dim_qk);
+  }
+
+  // The columns of `q` from `skipped` on, of which those from `dims` on are zeros.
+  KC_DEVICE static void fetch(Rows& pairs, const KernelParams& p, const HeadGroup& group,
+                              int first_row, const TensorView& q, int skipped, int dims) {
     const int lane = fresh_lane_index();
 #pragma unroll
     for (int r = 0; r < 2; ++r) {
-      fetch_row(pairs[r], group.row_of<const Q>(p, p.q, first_row + lane / 4 + 8 * r), lane,
-                p.head_dim_qk);
+      fetch_row(pairs[r], group.row_of<const Q>(p, q, first_row + lane / 4 + 8 * r), lane, skipped,
+                dims);
     }
   }
 
@@ -47,8 +53,10 @@ struct WarpQueries {
   using Q = typename Config::Q;
   using KV = typename Config::KV;
 
-  KC_DEVICE static void fetch_row(uint2 (&pairs)[kSteps], const Q* row, int lane, int dims) {
-    const int first_dim = (kIsFp8<KV> ? 4 : 2) * (lane % 4), left = row ? dims - first_dim : 0;
+  KC_DEVICE static void fetch_row(uint2 (&pairs)[kSteps], const Q* row, int lane, int skipped,
+                                  int dims) {
+    const int first_dim = skipped + (kIsFp8<KV> ? 4 : 2) * (lane % 4);
+    const int left = row ? dims - first_dim : 0;
     const auto word = [&](auto zero, int dim) {
       return dim < left ? __ldg(reinterpret_cast<const decltype(zero)*>(row + first_dim + dim))
                         : zero;

@@ -18,18 +18,19 @@ struct WarpScratch {
   Partial<kDims> started, continued;
 };
 
-template <class Config, class Accumulator, class Softmax>
+template <class Config, class Accumulator, class Softmax, int kDims>
 KC_DEVICE void store_partial(const KernelParams& p, const HeadGroup& group, int first_row,
                              KeyRange keys, const Accumulator& accumulator, Softmax& softmax,
-                             Partial<Config::kHeadDimV>& partial) {
-  const int lane = fresh_lane_index();
+                             Partial<kDims>& partial) {
+  const int lane = fresh_lane_index(), first_dim = HeadPart<Config>::first_dim();
   softmax.reduce_sums();
 #pragma unroll
   for (int r = 0; r < 2; ++r) {
     const int row = lane / 4 + 8 * r;
     if (first_row + row >= group.rows(p)) continue;
-    if (lane % 4 == 0) partial.max_and_sum[row] = {softmax.max[r], softmax.sum[r]};
-    float* values = &partial.values[row][Accumulator::pair_dim(0, lane)];
+    if (lane % 4 == 0 && first_dim == 0)
+      partial.max_and_sum[row] = {softmax.max[r], softmax.sum[r]};
+    float* values = &partial.values[row][first_dim + Accumulator::pair_dim(0, lane)];
 #pragma unroll
     for (int pair = 0; pair < Accumulator::kPairs; ++pair) {
       *reinterpret_cast<float2*>(values + Accumulator::pair_dim(pair, 0)) =
@@ -79,8 +80,10 @@ KC_DEVICE void combine_share(const KernelParams& p, const DecodeSchedule<Config>
   const int stride = 2 * schedule.warps_per_range();
 
   const int vectors = min(16, segment.group.rows(p) - segment.first_row) * kVectors;
-  const int share = ceil_div(vectors, parts - 1);
-  const int begin = (own_part - 1) * share, end = min(vectors, begin + share);
+  using Workers = DecodeWorkers<Config>;
+  const int share = ceil_div(vectors, (parts - 1) * Workers::kCombiners);
+  const int begin = ((own_part - 1) * Workers::kCombiners + Workers::combiner()) * share;
+  const int end = min(vectors, begin + share);
   // 2^width_bits lanes lie along the output, and the others divide the parts.
   const int width_bits = min(5, 32 - __clz(share - 1)), depth = 32 >> width_bits;
 

@@ -18,15 +18,29 @@ struct Segment {
   int tiles_before, tiles_after;  // of the sequence, in other ranges
 };
 
+// Who takes the ranges, and what is cut into them. A kernel may specialise this.
+template <class Config>
+struct DecodeWorkers {
+  KC_DEVICE static int index() { return blockIdx.x * Config::kWarps + warp_index(); }
+
+  // The warps of the combine kernel that stand for one worker.
+  static constexpr int kCombiners = 1;
+  KC_DEVICE static constexpr int combiner() { return 0; }
+
+  KC_DEVICE static int sequences(const KernelParams& p) { return p.batch; }
+  KC_DEVICE static Sequence sequence(const KernelParams& p, int i) { return load_sequence(p, i); }
+};
+
 template <class Config>
 class DecodeSchedule {
+  using Workers = DecodeWorkers<Config>;
+
  public:
   int warp;      // in the grid
   int team = 1;  // warps that share their loads, each for 16 rows
 
   // Every warp works this out for itself, which is quicker than a barrier.
-  KC_DEVICE explicit DecodeSchedule(const KernelParams& p)
-      : warp(blockIdx.x * Config::kWarps + warp_index()) {
+  KC_DEVICE explicit DecodeSchedule(const KernelParams& p) : warp(Workers::index()) {
     int blocks = gridDim.x;
     if (beside_prefill(p)) {
       blocks = max(1, decode_blocks(decode_share(p, sizeof(typename Config::KV)), blocks));
@@ -35,7 +49,7 @@ class DecodeSchedule {
 
     int units = 0, sequences = 0, queries = 1;
 #pragma unroll 1
-    for (int base = 0; base < p.batch; base += 32) {
+    for (int base = 0; base < Workers::sequences(p); base += 32) {
       const Sequence s = lane_sequence(p, base);
       units += cost(p, s);
       sequences += s.q_len > 0;
@@ -90,8 +104,8 @@ class DecodeSchedule {
   // With no queries if it does not exist, or is another kernel's.
   KC_DEVICE static Sequence lane_sequence(const KernelParams& p, int base) {
     const int index = base + fresh_lane_index();
-    Sequence s = load_sequence(p, min(index, p.batch - 1));
-    if (index >= p.batch || !s.served_by(p)) s.q_len = 0;
+    Sequence s = Workers::sequence(p, min(index, Workers::sequences(p) - 1));
+    if (index >= Workers::sequences(p) || !s.served_by(p)) s.q_len = 0;
     return s;
   }
 
@@ -105,7 +119,7 @@ class DecodeSchedule {
     const int end = begin + span_;
     const bool split = p.num_splits != 1;
     int passed = 0;
-    for (int base = 0; base < p.batch && passed < end; base += 32) {
+    for (int base = 0; base < Workers::sequences(p) && passed < end; base += 32) {
       const Sequence own = lane_sequence(p, base);
       const int units = cost(p, own);
       const int own_stop = passed + inclusive_sum(units), own_start = own_stop - units + kStartUp;
@@ -114,7 +128,7 @@ class DecodeSchedule {
                           team_row < own.q_len * p.by_group.value();
       for (uint32_t lanes = __ballot_sync(kAllLanes, inside); lanes; lanes &= lanes - 1) {
         const int lane = __ffs(lanes) - 1;
-        const Sequence s = load_sequence(p, base + lane);
+        const Sequence s = Workers::sequence(p, base + lane);
         const KeyRange keys = s.used_keys(p);
         const int start = __shfl_sync(kAllLanes, own_start, lane), tiles = key_tiles<kKeys>(keys);
         const int before = max(0, begin - start), after = split ? max(0, start + tiles - end) : 0;

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "cuda/key_loads.cuh"
+#include "cuda/row_blocks.cuh"
 #include "cuda/runtime.h"
 #include "cuda/sm80/widen_rows.cuh"
 #include "cuda/warp_products.cuh"
@@ -21,27 +22,7 @@ struct PrefillShape {
   static constexpr int kSharedBytes =
       Products::KeyTile::kBytes + Products::ValueTile::kBytes + kQueryBytes;
   static_assert(kSharedBytes <= 99 * 1024, "sm86, sm89 and sm120 give a block 99 KB");
-
-  // Numbering row blocks from here leaves every sequence room for its own, with no prefix sum.
-  KC_INLINE static int first_block(int sequence, int q_start, int group) {
-    return int64_t{q_start} * group / kRows + sequence;
-  }
 };
-
-template <class Config>
-KC_DEVICE Sequence sequence_of_block(const KernelParams& p, int block) {
-  int low = 0;
-  for (int count = p.batch; count > 1;) {
-    const int stride = ceil_div(count, 32), probe = low + lane_index() * stride;
-    const bool before =
-        probe < low + count && PrefillShape<Config>::first_block(probe, p.cu_seqlens_q[probe],
-                                                                 p.by_group.value()) <= block;
-    const int skipped = stride * max(0, __popc(__ballot_sync(kAllLanes, before)) - 1);
-    low += skipped;
-    count = min(stride, count - skipped);
-  }
-  return load_sequence(p, low);
-}
 
 template <class Config, size_t... kTile>
 KC_DEVICE void prefill_block(const KernelParams& p, const HeadGroup& group, int block_row,
@@ -109,24 +90,17 @@ KC_DEVICE void prefill_block(const KernelParams& p, const HeadGroup& group, int 
 template <class Config>
 __global__ void __launch_bounds__(32 * Config::kWarps)
     prefill_kernel(const __grid_constant__ KernelParams p) {
-  using Shape = PrefillShape<Config>;
-  const int index = gridDim.x - 1 - blockIdx.x;  // late rows see the most keys, so they go first
-  const int block = index / p.kv_heads;
-  const HeadGroup group = {sequence_of_block<Config>(p, block), index % p.kv_heads};
-  const Sequence& sequence = group.sequence;
-  const int block_row =
-      (block - Shape::first_block(sequence.index, sequence.q_start, p.by_group.value())) *
-      Shape::kRows;
-  if (!sequence.served_by(p) || block_row < 0 || block_row >= group.rows(p)) return;
-  prefill_block<Config>(p, group, block_row, std::make_index_sequence<Config::kRowTiles>{});
+  RowBlocks<PrefillShape<Config>::kRows>::visit_own(p, [&](const HeadGroup& group, int block_row) {
+    prefill_block<Config>(p, group, block_row, std::make_index_sequence<Config::kRowTiles>{});
+  });
 }
 
 template <class Config>
 void prefill(const AttentionParams& p, LaunchContext& context) {
   using Shape = PrefillShape<Config>;
   static Kernel kernel(prefill_kernel<Config>, 32 * Config::kWarps, Shape::kSharedBytes);
-  const int64_t row_blocks = Shape::first_block(p.batch, p.total_q, p.group());
-  kernel.launch(context, row_blocks * p.kv_heads, Start::kInOrder, KernelParams::of<Config>(p));
+  kernel.launch(context, RowBlocks<Shape::kRows>::grid(p), Start::kInOrder,
+                KernelParams::of<Config>(p));
 }
 
 }  // namespace kernelcut::sm80

@@ -1,0 +1,172 @@
+// Attention for one block of rows with a wide head, on mma.sync.
+//
+// No warp has the registers for 16 whole rows of such a head, so kSlices warps share them. Each
+// multiplies its slice of the dims of Q and K, and they add up their scores in shared memory. All
+// then work out the same softmax, and each multiplies its slice of V.
+#pragma once
+
+#include "cuda/warp_products.cuh"
+#include "cuda/wide/ring.cuh"
+
+namespace kernelcut::wide {
+
+// The config of one warp's share of a head.
+template <class Config, int kDims = kMainDims / Config::kSlices>
+struct Slice : Config {
+  static constexpr int kHeadDimQK = kDims, kHeadDimV = kDims;
+};
+
+template <class Config>
+class Block {
+  using KV = typename Config::KV;
+  using Main = WarpProducts<Slice<Config>, KV>;
+  using Rest = WarpProducts<Slice<Config, kRestDims>, KV>;
+  using Scores = typename Main::Scores;
+  static constexpr int kKeys = Config::kBlockKeys, kSlices = Config::kSlices;
+  static constexpr int kQuads = Main::RowSoftmax::kCount / 4;
+
+  // What the warps of 16 rows share.
+  struct RowGroup {
+    typename Main::Queries main[kSlices];
+    typename Rest::Queries rest;
+    float4 scores[kSlices][kQuads][32];
+  };
+
+ public:
+  static constexpr int kRows = 16 * Config::kRowGroups;
+  static constexpr int kThreads = 32 * Config::kRowGroups * kSlices;
+  static constexpr int kSharedBytes = Ring<Config>::kBytes + Config::kRowGroups * sizeof(RowGroup);
+  static_assert(kSharedBytes <= (Config::kHopper ? 227 : 99) * 1024);
+
+  // Takes the rows from block_row on through `tiles` tiles of keys, and then calls
+  // finish(first_row, output, softmax) in each warp.
+  template <class Finish>
+  KC_DEVICE static void attend(const Params& p, const HeadGroup& group, int block_row,
+                               KeyRange keys, int first_key, int tiles, Finish finish) {
+    extern __shared__ __align__(128) char shared[];
+    const int row_group = warp_index() / kSlices, slice = warp_index() % kSlices;
+    const int first_row = block_row + 16 * row_group, end_key = first_key + tiles * kKeys;
+    RowGroup& rows = reinterpret_cast<RowGroup*>(shared + Ring<Config>::kBytes)[row_group];
+    const ScoreTerms& terms = p.terms;
+
+    const KeySource<Config> source(p, group, keys);
+    Ring<Config> ring(p, source, group.kv_head, first_key, end_key, shared_address(shared));
+    // Warps that share a scheduler take different slices' turns at this extra work.
+    const bool takes_rest = terms.rest_dims && slice == row_group * kSlices / 4 % kSlices;
+    float main_scale[2], rest_scale[2] = {};
+    keep_queries(rows.main[slice], p, group, first_row, terms.q_main,
+                 slice * Slice<Config>::kHeadDimQK, terms.main_dims, terms.main_descale,
+                 main_scale);
+    if (takes_rest) {
+      keep_queries(rows.rest, p, group, first_row, terms.q_rest, 0, terms.rest_dims,
+                   terms.rest_descale, rest_scale);
+    }
+    typename Main::RowSoftmax softmax(p, group, first_row);
+    typename Main::Output output[1];
+
+#pragma unroll 1
+    for (int key = first_key; key < end_key; key += kKeys) {
+      const int lane_key = source.index(p, key + lane_index());
+      uint32_t tile = ring.advance(p);
+      Scores s[1];
+      Main::score(s, &rows.main[slice], tile + slice * Main::KeyTile::kBytes);
+      scale_rows(s[0], main_scale);
+      if (takes_rest) add_rest(s[0], rows, tile + Ring<Config>::kRestAt, rest_scale);
+      publish(s[0], rows, slice);
+
+      if (p.latent) {
+        __syncthreads();
+      } else {
+        tile = ring.advance(p);
+      }
+      add_other_slices(s[0], rows, slice);
+      if constexpr (Config::kSparse) hide_skipped(s[0], source.position(lane_key) >= 0);
+      typename Main::Weights weights[1];
+      softmax.weigh_for(output[0].values, p, group, first_row, key, s[0], weights[0]);
+      Main::accumulate(output, weights, tile + slice * Main::ValueTile::kBytes);
+    }
+    finish(first_row, output[0], softmax);
+  }
+
+ private:
+  // Sets `scale` to what turns the dot products of this lane's two rows into scores.
+  template <class Queries>
+  KC_DEVICE static void keep_queries(Queries& queries, const Params& p, const HeadGroup& group,
+                                     int first_row, const TensorView& q, int skipped, int dims,
+                                     const HeadScalars& key_descale, float (&scale)[2]) {
+    typename Queries::Rows pairs;
+    Queries::fetch(pairs, p, group, first_row, q, skipped, dims);
+    const float of_term = p.term_scale(group, key_descale);
+    const float2 unit = queries.keep(pairs);
+    scale[0] = of_term * unit.x, scale[1] = of_term * unit.y;
+  }
+
+  KC_DEVICE static void add_rest(Scores& s, const RowGroup& rows, uint32_t tile,
+                                 const float (&scale)[2]) {
+    Scores rest[1];
+    Rest::score(rest, &rows.rest, tile);
+#pragma unroll
+    for (int i = 0; i < 4 * kQuads; ++i) s[i] = fmaf(rest[0][i], scale[row_of_element(i)], s[i]);
+  }
+
+  KC_DEVICE static void publish(const Scores& s, RowGroup& rows, int slice) {
+#pragma unroll
+    for (int i = 0; i < kQuads; ++i) {
+      rows.scores[slice][i][lane_index()] = {s[4 * i], s[4 * i + 1], s[4 * i + 2], s[4 * i + 3]};
+    }
+  }
+
+  // Adds in pairs, and never fused, so that every slice gets the same bits.
+  KC_DEVICE static void add_other_slices(Scores& s, const RowGroup& rows, int slice) {
+    static_assert(kSlices == 2 || kSlices == 4);
+    const auto add = [](float4 a, float4 b) {
+      return float4{__fadd_rn(a.x, b.x), __fadd_rn(a.y, b.y), __fadd_rn(a.z, b.z),
+                    __fadd_rn(a.w, b.w)};
+    };
+#pragma unroll
+    for (int i = 0; i < kQuads; ++i) {
+      const auto across = [&](int bits) { return rows.scores[slice ^ bits][i][lane_index()]; };
+      float4 sum = add({s[4 * i], s[4 * i + 1], s[4 * i + 2], s[4 * i + 3]}, across(1));
+      if constexpr (kSlices == 4) sum = add(sum, add(across(2), across(3)));
+      s[4 * i] = sum.x, s[4 * i + 1] = sum.y, s[4 * i + 2] = sum.z, s[4 * i + 3] = sum.w;
+    }
+  }
+
+  // Lane i says whether the tile's i-th key is there.
+  KC_DEVICE static void hide_skipped(Scores& s, bool present) {
+    static_assert(kKeys <= 32);
+    const uint32_t columns = __ballot_sync(kAllLanes, present) >> 2 * (lane_index() % 4);
+#pragma unroll
+    for (int i = 0; i < 4 * kQuads; ++i) {
+      if (!(columns >> column_of_element(i) & 1)) s[i] = -kInfinity;
+    }
+  }
+};
+
+}  // namespace kernelcut::wide
+
+namespace kernelcut::cuda {
+
+template <class Config, int kDims>
+struct HeadPart<wide::Slice<Config, kDims>> {
+  static constexpr bool kHidesKeys = !Config::kSparse;
+
+  KC_DEVICE static int first_dim() { return threadIdx.x / 32 % Config::kSlices * kDims; }
+
+  KC_DEVICE static auto row_product(const KernelParams& base, const HeadGroup& group, int row,
+                                    int lane) {
+    return [&p = static_cast<const wide::Params&>(base), &group, row, lane](KeyPlace place) {
+      const auto term = [&](const TensorView& q, const TensorView& k, int dims,
+                            const HeadScalars& key_descale) {
+        return p.term_scale(group, key_descale) *
+               lane_dot(group.row_of<const typename Config::Q>(p, q, row),
+                        group.key_row<typename Config::KV>(k, place), dims, lane);
+      };
+      const ScoreTerms& t = p.terms;
+      return term(t.q_main, t.k_main, t.main_dims, t.main_descale) +
+             term(t.q_rest, t.k_rest, t.rest_dims, t.rest_descale);
+    };
+  }
+};
+
+}  // namespace kernelcut::cuda

@@ -1,0 +1,44 @@
+// The parameters of the wide kernels, which see every form of call as two terms of a score.
+#pragma once
+
+#include "common/latent.h"
+#include "cuda/params.cuh"
+
+namespace kernelcut::wide {
+
+using namespace cuda;
+
+inline constexpr int kMainDims = 512, kRestDims = 64;
+
+// Each term has a descale of its own, so scores are scaled before the softmax sees them, and the
+// base holds no scale.
+struct Params : KernelParams {
+  ScoreTerms terms;
+  bool latent;  // terms.k_main is V
+  float score_scale;
+  HeadScalars query_descale;
+
+  template <class Config>
+  static Params of(const AttentionParams& call) {
+    using Q = typename Config::Q;
+    using KV = typename Config::KV;
+    const bool latent =
+        call.value_form == ValueForm::kScored ||
+        (call.value_form == ValueForm::kInKeys && call.head_dim_qk - call.head_dim_v <= kRestDims);
+    const int leading = call.head_dim_qk < kMainDims ? call.head_dim_qk : kMainDims;
+    Params p = {KernelParams::of<Config>(call),
+                latent ? latent_terms<Q, KV>(call) : cut_terms<Q, KV>(call, leading), latent,
+                call.softmax_scale, call.q_descale};
+    p.softmax_scale = 1.0f;
+    p.q_descale = p.k_descale = {};
+    return p;
+  }
+
+  // What a term's dot products are multiplied by.
+  KC_DEVICE float term_scale(const HeadGroup& group, const HeadScalars& key_descale) const {
+    return score_scale * query_descale.at(group.sequence.index, group.kv_head, 1.0f) *
+           key_descale.at(group.sequence.index, group.kv_head, 1.0f);
+  }
+};
+
+}  // namespace kernelcut::wide

@@ -1,0 +1,31 @@
+// Prefill for wide heads: a block takes a run of packed rows through all their keys.
+#pragma once
+
+#include "cuda/row_blocks.cuh"
+#include "cuda/runtime.h"
+#include "cuda/wide/block.cuh"
+
+namespace kernelcut::wide {
+
+template <class Config>
+__global__ void __launch_bounds__(Block<Config>::kThreads)
+    prefill_kernel(const __grid_constant__ Params p) {
+  constexpr int kRows = Block<Config>::kRows, kKeys = Config::kBlockKeys;
+  RowBlocks<kRows>::visit_own(p, [&](const HeadGroup& group, int block_row) {
+    const KeyRange keys = group.visible(p, block_row, kRows);
+    Block<Config>::attend(p, group, block_row, keys, keys.begin / kKeys * kKeys,
+                          key_tiles<kKeys>(keys),
+                          [&](int first_row, const auto& output, auto& softmax) {
+                            store_output<Slice<Config>>(p, group, first_row, output, softmax);
+                          });
+  });
+}
+
+template <class Config>
+void prefill(const AttentionParams& p, LaunchContext& context) {
+  using Shape = Block<Config>;
+  static Kernel kernel(prefill_kernel<Config>, Shape::kThreads, Shape::kSharedBytes);
+  kernel.launch(context, RowBlocks<Shape::kRows>::grid(p), Start::kInOrder, Params::of<Config>(p));
+}
+
+}  // namespace kernelcut::wide

@@ -1,0 +1,111 @@
+// A ring of tiles in shared memory, which the whole block fills with cp.async. A run of keys takes
+// one slot when V is a part of K, and otherwise two: K, then V.
+#pragma once
+
+#include "cuda/tile.cuh"
+#include "cuda/wide/keys.cuh"
+
+namespace kernelcut::wide {
+
+template <class Config>
+class Ring {
+  using KV = typename Config::KV;
+  static constexpr int kKeys = Config::kBlockKeys, kSlots = Config::kSlots;
+  using MainTile = Tile<KV, kKeys, kMainDims>;
+  using RestTile = Tile<KV, kKeys, kRestDims>;
+
+ public:
+  static constexpr int kRestAt = MainTile::kBytes, kSlotBytes = kRestAt + RestTile::kBytes;
+  static constexpr int kBytes = kSlots * kSlotBytes;
+
+  // Starts to load. No thread may still be reading the ring's memory.
+  KC_DEVICE Ring(const Params& p, const KeySource<Config>& source, int kv_head, int first_key,
+                 int end_key, uint32_t memory)
+      : source_(source), kv_head_(kv_head), key_(first_key), end_key_(end_key), memory_(memory) {
+#pragma unroll
+    for (int pass = 0; pass < kPasses; ++pass) index_[pass] = source.index(p, key_ + row(pass));
+    look_ahead(p);
+#pragma unroll 1
+    for (int slot = 0; slot < kSlots - 1; ++slot) load_next(p, slot);
+  }
+
+  // Gives up the slot that it returned last, and waits for the next. It is a barrier for the block.
+  KC_DEVICE uint32_t advance(const Params& p) {
+    wait_copies<kSlots - 2>();
+    __syncthreads();
+    load_next(p, slot_);
+    slot_ = slot_ + 1 == kSlots ? 0 : slot_ + 1;
+    return memory_ + slot_ * kSlotBytes;
+  }
+
+ private:
+  // Eight lanes copy a row. Spare threads share its columns, and too few make several passes.
+  static constexpr int kRowsAtOnce = 4 * Config::kRowGroups * Config::kSlices;
+  static constexpr int kParts = ceil_div(kRowsAtOnce, kKeys),
+                       kPasses = ceil_div(kKeys, kRowsAtOnce);
+  using PartTile = Tile<KV, kKeys, kMainDims / kParts>;
+
+  KC_DEVICE static int row(int pass) { return threadIdx.x / 8 % kKeys + pass * kRowsAtOnce; }
+  KC_DEVICE static int part() { return kParts == 1 ? 0 : threadIdx.x / 8 / kKeys; }
+
+  // Finds the run of keys at key_, and asks for the indices of the one after it.
+  KC_DEVICE void look_ahead(const Params& p) {
+#pragma unroll
+    for (int pass = 0; pass < kPasses; ++pass) {
+      position_[pass] = source_.position(index_[pass]);
+      entry_[pass] = source_.entry(p, position_[pass]);
+      index_[pass] = source_.index(p, key_ + kKeys + row(pass));
+    }
+  }
+
+  KC_DEVICE void load_next(const Params& p, int slot) {
+    if (key_ < end_key_) {
+      const uint32_t target = memory_ + slot * kSlotBytes;
+      if (values_next_) {
+        copy<PartTile>(p, p.v, p.head_dim_v, part(), target);
+      } else {
+        copy<PartTile>(p, p.terms.k_main, p.terms.main_dims, part(), target);
+        if (p.terms.rest_dims && part() == 0) {
+          copy<RestTile>(p, p.terms.k_rest, p.terms.rest_dims, 0, target + kRestAt);
+        }
+      }
+      values_next_ = !p.latent && !values_next_;
+      if (!values_next_) key_ += kKeys, look_ahead(p);
+    }
+    commit_copies();
+  }
+
+  // Missing keys and the columns from `dims` on become zeros.
+  template <class Part>
+  KC_DEVICE void copy(const Params& p, const TensorView& tensor, int dims, int part,
+                      uint32_t tile) const {
+    const int first_byte = part * Part::kChunks * 16 + threadIdx.x % 8 * 16;
+#pragma unroll
+    for (int pass = 0; pass < kPasses; ++pass) {
+      const KeyPlace place = source_.place(p, max(position_[pass], 0), entry_[pass]);
+      const char* source =
+          reinterpret_cast<const char*>(tensor.row<KV>(place.page, place.slot, kv_head_)) +
+          first_byte;
+      const int bytes_left = position_[pass] < 0 ? 0 : dims * int{sizeof(KV)} - first_byte;
+      // Ends in an XOR, for the reason that copy_16_rows() gives.
+      const uint32_t target =
+          (tile + part * Part::kBytes + row(pass) * 128) ^ ((threadIdx.x ^ row(pass)) % 8 * 16);
+      if (kIsFp8<KV> && __builtin_expect(p.narrow_kv, 0)) {
+        copy_narrow_chunks<Part>(target, source, bytes_left);
+      } else {
+        copy_chunks<Part, Config::kStreams ? Reuse::kNone : Reuse::kLikely>(target, source,
+                                                                            bytes_left);
+      }
+    }
+  }
+
+  const KeySource<Config>& source_;
+  int kv_head_, key_, end_key_;
+  uint32_t memory_;
+  int slot_ = kSlots - 1;
+  bool values_next_ = false;
+  int index_[kPasses], position_[kPasses];
+  uint32_t entry_[kPasses];
+};
+
+}  // namespace kernelcut::wide
