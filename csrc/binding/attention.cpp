@@ -1,4 +1,4 @@
-// The attention call: which kernels it launches, and for which of its sequences.
+// The attention call, dense or sparse: which kernels it launches, and for which of its sequences.
 #include "binding/attention_arguments.h"
 #include "binding/dispatch.h"
 #include "binding/python_scalars.h"
@@ -25,12 +25,13 @@ unsigned features_of(const AttentionArguments& a, const AttentionParams& p, bool
          Table::kWindowSize * (a.window_left >= 0 || a.window_right >= 0) |
          Table::kSoftcap * (a.softcap != 0) | Table::kAlibiSlopes * bool(a.alibi_slopes) |
          Table::kSAux * bool(a.sinks) | Table::kReturnSoftmaxLse * with_lse |
-         Table::kSequsedK * bool(a.seqused_k) | Table::kNumSplits * (p.num_splits == 1);
+         Table::kSequsedK * bool(a.seqused_k) | Table::kQV * bool(a.q_v) |
+         Table::kNumSplits * (p.num_splits == 1);
 }
 
 // `decode`, if there is one, takes the short sequences from `kernel`.
-void launch(const Tensor& q, AttentionParams p, const Table::Kernel* kernel,
-            const Table::Kernel* decode) {
+template <class Kernel>
+void launch(const Tensor& q, AttentionParams p, const Kernel* kernel, const Kernel* decode) {
   Launches launches(q);
   p.min_queries = decode ? kMaxDecodeQueries + 1 : 1;
   p.max_queries = kUnbounded;
@@ -40,23 +41,43 @@ void launch(const Tensor& q, AttentionParams p, const Table::Kernel* kernel,
   if (decode) launches.run(*decode, p);
 }
 
+// Allocates what the caller did not pass, and points `p` at it.
+py::object new_results(AttentionArguments& a, AttentionParams& p, py::handle out, DType out_type,
+                       bool with_lse) {
+  const Torch& torch = Torch::get();
+  py::object result = py::reinterpret_borrow<py::object>(out);
+  if (!a.out) {
+    result = torch.new_empty(a.q, {p.total_q, p.heads, p.head_dim_v}, out_type);
+    a.out = torch.borrow("out", result);
+    p.out = check_output(a, p);
+  }
+  if (!with_lse) return result;
+  const py::object lse = torch.new_empty(a.q, {p.heads, p.total_q}, DType::kFP32);
+  p.lse = static_cast<float*>(torch.borrow("lse", lse).data());
+  return py::make_tuple(result, lse);
+}
+
 py::object call(py::handle router, py::handle q, py::handle k, py::handle v,
                 py::handle max_seqlen_q, py::handle cu_seqlens_q, py::handle max_seqlen_k,
                 py::handle cu_seqlens_k, py::handle seqused_k, py::handle softmax_scale,
                 py::handle causal, py::handle window_size, py::handle softcap,
                 py::handle alibi_slopes, py::handle block_table, py::handle return_softmax_lse,
                 py::handle out, py::handle q_descale, py::handle k_descale, py::handle v_descale,
-                py::handle num_splits, py::handle s_aux, py::handle lse_base) {
+                py::handle num_splits, py::handle s_aux, py::handle lse_base, py::handle q_v,
+                py::handle indices) {
   const Torch& torch = Torch::get();
   AttentionArguments a{};
   a.q = torch.borrow("q", q);
   a.k = torch.borrow("k", k);
   a.v = torch.borrow("v", v);
+  a.q_v = torch.borrow_optional("q_v", q_v);
+  a.indices = torch.borrow_optional("indices", indices);
   a.out = torch.borrow_optional("out", out);
   const DType q_type = torch.dtype_of(a.q), kv_type = torch.dtype_of(a.k);
   const DType out_type = a.out ? torch.dtype_of(a.out) : is_fp8(a.q) ? DType::kBF16 : q_type;
 
-  a.cu_seqlens_q = torch.borrow("cu_seqlens_q", cu_seqlens_q);
+  a.cu_seqlens_q = a.indices ? torch.borrow_optional("cu_seqlens_q", cu_seqlens_q)
+                             : torch.borrow("cu_seqlens_q", cu_seqlens_q);
   a.cu_seqlens_k = torch.borrow_optional("cu_seqlens_k", cu_seqlens_k);
   a.seqused_k = torch.borrow_optional("seqused_k", seqused_k);
   a.block_table = torch.borrow_optional("block_table", block_table);
@@ -84,35 +105,31 @@ py::object call(py::handle router, py::handle q, py::handle k, py::handle v,
   AttentionParams p = check_inputs(a);
   if (a.out) p.out = check_output(a, p);
 
-  const bool prefills = longest_query > kMaxDecodeQueries;
+  const int page = a.block_table ? p.page_size : 0;
   const bool has_rows = p.total_q > 0 && p.batch > 0;
-  const unsigned features = features_of(a, p, with_lse);
-  const auto kernel_of = [&](Table::Op op, Need need) {
-    const int page = a.block_table ? p.page_size : 0;
-    const Table::Point point{op, q_type, kv_type, out_type, {p.head_dim_qk, p.head_dim_v}, page};
-    return route<Table>(router, a.q, point, features, need);
+  const auto kernel_of = [&](auto table, auto op, unsigned features, Need need) {
+    return route<decltype(table)>(
+        router, a.q, {op, q_type, kv_type, out_type, {p.score_dims(), p.head_dim_v}, page},
+        features, need);
   };
-  const Table::Kernel* kernel =
-      kernel_of(prefills ? Table::Op::kPrefill : Table::Op::kDecode, Need::kRequired);
-  const Table::Kernel* decode = prefills && has_rows && has_short_sequences(p, longest_query)
-                                    ? kernel_of(Table::Op::kDecode, Need::kOptional)
-                                    : nullptr;
-  if (!kernel) return use_reference();
-
-  py::object result = py::reinterpret_borrow<py::object>(out);
-  if (!a.out) {
-    result = torch.new_empty(a.q, {p.total_q, p.heads, p.head_dim_v}, out_type);
-    a.out = torch.borrow("out", result);
-    p.out = check_output(a, p);
-  }
-  if (with_lse) {
-    const py::object lse = torch.new_empty(a.q, {p.heads, p.total_q}, DType::kFP32);
-    p.lse = static_cast<float*>(torch.borrow("lse", lse).data());
-    result = py::make_tuple(result, lse);
+  const auto run = [&](auto kernel, decltype(kernel) decode) {
+    if (!kernel) return use_reference();
+    py::object result = new_results(a, p, out, out_type, with_lse);
+    launch(a.q, p, has_rows ? kernel : nullptr, decode);
+    return result;
+  };
+  if (a.indices) {
+    const unsigned features = SparseTable::kQV * bool(a.q_v);
+    return run(kernel_of(SparseTable{}, SparseTable::Op::kSparse, features, Need::kRequired), {});
   }
 
-  launch(a.q, p, has_rows ? kernel : nullptr, decode);
-  return result;
+  const bool prefills = longest_query > kMaxDecodeQueries;
+  const unsigned features = features_of(a, p, with_lse);
+  const Table::Op op = prefills ? Table::Op::kPrefill : Table::Op::kDecode;
+  const Table::Kernel* kernel = kernel_of(Table{}, op, features, Need::kRequired);
+  const bool mixed = prefills && has_rows && has_short_sequences(p, longest_query);
+  return run(kernel,
+             mixed ? kernel_of(Table{}, Table::Op::kDecode, features, Need::kOptional) : nullptr);
 }
 
 const Registration registration([](py::module_& module) { module.def("attention", call); });

@@ -5,7 +5,7 @@
 
 #include "binding/dispatch.h"
 #include "binding/views.h"
-#include "common/sequence.h"
+#include "common/sparse.h"
 
 namespace kernelcut {
 namespace {
@@ -53,6 +53,13 @@ HeadScalars descale_of(const Tensor& descale, const Tensor& operand, const Tenso
   return scalars_of(descale, q, p.batch, p.kv_heads);
 }
 
+void require_output_shape(const Tensor& tensor, const AttentionParams& p) {
+  if (tensor.dims() != 3 || tensor.size(0) != p.total_q || tensor.size(1) != p.heads ||
+      tensor.size(2) != p.head_dim_v) {
+    reject(tensor, "have shape [", p.total_q, ", ", p.heads, ", ", p.head_dim_v, "]");
+  }
+}
+
 void check_operands(const AttentionArguments& a, AttentionParams& p) {
   if (a.q.dims() != 3) reject(a.q, "have shape [tokens, heads, head dim]");
   if (a.k.dims() != 3 && a.k.dims() != 4) {
@@ -85,6 +92,44 @@ void check_operands(const AttentionArguments& a, AttentionParams& p) {
   p.v = rows_of(a.v);
 }
 
+void check_value_form(const AttentionArguments& a, AttentionParams& p) {
+  if (!a.q_v) {
+    const bool leads_keys = p.v.data == p.k.data && p.head_dim_v <= p.head_dim_qk &&
+                            p.v.page_stride == p.k.page_stride &&
+                            p.v.token_stride == p.k.token_stride &&
+                            p.v.head_stride == p.k.head_stride;
+    p.value_form = leads_keys ? ValueForm::kInKeys : ValueForm::kApart;
+    return;
+  }
+  require_same_device(a.q_v, a.q);
+  if (!(a.q_v.view.dtype == a.q.view.dtype)) {
+    reject<TypeError>(a.q_v, "have the dtype of q (", a.q, ")");
+  }
+  require_output_shape(a.q_v, p);
+  p.q_v = rows_of(a.q_v);
+  p.value_form = ValueForm::kScored;
+}
+
+void check_indices(const AttentionArguments& a, AttentionParams& p) {
+  if (a.indices.dims() != 2 || a.indices.size(0) != p.total_q) {
+    reject(a.indices, "have shape [", p.total_q, ", keys for each token]");
+  }
+  static constexpr int32_t kNoIndices = -1;  // an empty tensor's null would mean a dense call
+  const int32_t* data = indices_of(a.indices, a.q);
+  p.indices = {a.indices.empty() ? &kNoIndices : data, a.indices.stride(0),
+               checked_size(a.indices, 1)};
+}
+
+// The indices are slots of the cache, and the call is one sequence.
+void check_slot_layout(const AttentionArguments& a, AttentionParams& p) {
+  for (const Tensor* layout : {&a.cu_seqlens_k, &a.seqused_k, &a.block_table}) {
+    if (*layout) fail(layout->name, " must come with cu_seqlens_q; got None for that");
+  }
+  if (int64_t{p.pages} * p.page_size >= kUnbounded)
+    reject(a.k, "have under ", kUnbounded, " slots");
+  p.batch = 1;
+}
+
 void check_block_table(const AttentionArguments& a, AttentionParams& p) {
   if (a.block_table.dims() != 2 || a.block_table.size(0) != p.batch) {
     reject(a.block_table, "have shape [", p.batch, ", pages for each sequence]");
@@ -98,6 +143,7 @@ void check_block_table(const AttentionArguments& a, AttentionParams& p) {
 }
 
 void check_layout(const AttentionArguments& a, AttentionParams& p) {
+  if (!a.cu_seqlens_q) return check_slot_layout(a, p);
   if (a.cu_seqlens_q.dims() != 1 || a.cu_seqlens_q.empty()) {
     reject(a.cu_seqlens_q, "have shape [batch + 1]");
   }
@@ -140,7 +186,7 @@ int window_side(int64_t keys) {
 
 void check_options(const AttentionArguments& a, AttentionParams& p) {
   p.softmax_scale =
-      static_cast<float>(a.default_scale ? 1 / std::sqrt(p.head_dim_qk) : a.softmax_scale);
+      static_cast<float>(a.default_scale ? 1 / std::sqrt(p.score_dims()) : a.softmax_scale);
   if (!std::isfinite(p.softmax_scale)) fail("softmax_scale must be finite; got ", a.softmax_scale);
   p.softcap = static_cast<float>(a.softcap);
   if (!std::isfinite(p.softcap) || p.softcap < 0) {
@@ -193,20 +239,7 @@ void check_pages(const AttentionParams& p, const Sequence& s) {
   }
 }
 
-void check_lengths(const AttentionArguments& a, AttentionParams p) {
-  HostCopies on_host;
-  const auto readable = [&](const Tensor& tensor) {
-    return tensor ? static_cast<const int32_t*>(on_host(tensor).data()) : nullptr;
-  };
-  p.cu_seqlens_q = readable(a.cu_seqlens_q);
-  p.cu_seqlens_k = readable(a.cu_seqlens_k);
-  p.seqused_k = readable(a.seqused_k);
-  if (p.block_table) {
-    const Tensor table = on_host(a.block_table);
-    p.block_table = static_cast<const int32_t*>(table.data());
-    p.table_stride = table.stride(0);
-  }
-
+void check_lengths(const AttentionArguments& a, const AttentionParams& p) {
   check_offsets("cu_seqlens_q", p.cu_seqlens_q, p.batch, p.total_q);
   if (p.cu_seqlens_k) return check_offsets("cu_seqlens_k", p.cu_seqlens_k, p.batch, p.page_size);
   const int64_t capacity = p.pages ? int64_t{p.page_size} * (a.block_table ? p.table_width : 1) : 0;
@@ -220,24 +253,56 @@ void check_lengths(const AttentionArguments& a, AttentionParams p) {
   }
 }
 
+void check_index_values(const Tensor& indices, AttentionParams p) {
+  p.indices.data = static_cast<const int32_t*>(indices.data());
+  p.indices.stride = indices.stride(0);
+  for (int token = 0; token < p.total_q; ++token) {
+    const Sequence s = sequence_of_token(p, token);
+    for (int column = 0; s.q_len && column < p.indices.count; ++column) {
+      const int index = key_index(p, token, column);
+      if (index == -1 || names_key(s, index)) continue;
+      fail("indices must be -1, or name one of the ", s.k_len,
+           p.cu_seqlens_q ? " keys of the token's sequence" : " slots of k", "; got indices[",
+           token, ", ", column, "] = ", index);
+    }
+  }
+}
+
+void check_metadata(const AttentionArguments& a, AttentionParams p) {
+  HostCopies on_host;
+  const auto readable = [&](const Tensor& tensor) {
+    return tensor ? static_cast<const int32_t*>(on_host(tensor).data()) : nullptr;
+  };
+  p.cu_seqlens_q = readable(a.cu_seqlens_q);
+  p.cu_seqlens_k = readable(a.cu_seqlens_k);
+  p.seqused_k = readable(a.seqused_k);
+  if (p.block_table) {
+    const Tensor table = on_host(a.block_table);
+    p.block_table = static_cast<const int32_t*>(table.data());
+    p.table_stride = table.stride(0);
+  }
+
+  if (a.cu_seqlens_q) check_lengths(a, p);
+  if (a.indices) check_index_values(on_host(a.indices), p);
+}
+
 }  // namespace
 
 AttentionParams check_inputs(const AttentionArguments& arguments) {
   AttentionParams p{};
   check_operands(arguments, p);
+  check_value_form(arguments, p);
+  if (arguments.indices) check_indices(arguments, p);
   check_layout(arguments, p);
   check_options(arguments, p);
-  if (checks_metadata(arguments.q)) check_lengths(arguments, p);
+  if (checks_metadata(arguments.q)) check_metadata(arguments, p);
   return p;
 }
 
 TensorView check_output(const AttentionArguments& a, const AttentionParams& p) {
   const Tensor& out = a.out;
   require_same_device(out, a.q);
-  if (out.dims() != 3 || out.size(0) != p.total_q || out.size(1) != p.heads ||
-      out.size(2) != p.head_dim_v) {
-    reject(out, "have shape [", p.total_q, ", ", p.heads, ", ", p.head_dim_v, "]");
-  }
+  require_output_shape(out, p);
   const TensorView rows = rows_of(out);
   if (out.empty()) return rows;
   if ((p.total_q > 1 && rows.token_stride < p.head_dim_v) ||
@@ -247,6 +312,7 @@ TensorView check_output(const AttentionArguments& a, const AttentionParams& p) {
   if (rows.data == p.q.data || rows.data == p.k.data || rows.data == p.v.data) {
     reject(out, "not share memory with q, k or v");
   }
+  if (rows.data == p.q_v.data) reject(out, "not share memory with q_v");
   return rows;
 }
 

@@ -7,7 +7,8 @@
 namespace kernelcut {
 
 struct AttentionArguments {
-  Tensor q, k, v, out;
+  Tensor q, k, v, q_v, out;
+  Tensor indices;  // makes the call sparse, and cu_seqlens_q optional
   Tensor cu_seqlens_q, cu_seqlens_k, seqused_k, block_table;
   Tensor q_descale, k_descale, v_descale;  // left out unless the operand is FP8
   Tensor alibi_slopes, sinks;

@@ -20,7 +20,7 @@ enum class ValueForm : int32_t {
 
 // The keys that each query token of a sparse call attends to, in any order.
 struct KeyIndices {
-  const int32_t* data;  // [total_q, count]
+  const int32_t* data;  // [total_q, count]; null only in a dense call
   int64_t stride;
   int count;
 };
@@ -62,6 +62,11 @@ struct AttentionParams {
   KeyIndices indices;  // for the sparse op: see common/sparse.h
 
   KC_INLINE int group() const { return heads / kv_heads; }
+
+  // How many products a score adds up.
+  KC_INLINE int score_dims() const {
+    return head_dim_qk + (value_form == ValueForm::kScored ? head_dim_v : 0);
+  }
 };
 
 using AttentionLauncher = void (*)(const AttentionParams&, LaunchContext&);

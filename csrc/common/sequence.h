@@ -74,11 +74,20 @@ KC_INLINE int table_page(const AttentionParams& p, const Sequence& s, int slot) 
   return page_in_cache(p, raw_table_entry(p, s, slot));
 }
 
+struct KeyPlace {
+  int page, slot;
+};
+
+KC_INLINE KeyPlace key_place(const AttentionParams& p, const Sequence& s, int key) {
+  if (!p.block_table) return {own_page(p, s), s.k_start + key};
+  return {table_page(p, s, key / p.page_size), key % p.page_size};
+}
+
 template <class T>
 KC_INLINE const T* key_row(const AttentionParams& p, const TensorView& kv, const Sequence& s,
                            int key, int kv_head) {
-  if (!p.block_table) return kv.row<const T>(own_page(p, s), s.k_start + key, kv_head);
-  return kv.row<const T>(table_page(p, s, key / p.page_size), key % p.page_size, kv_head);
+  const KeyPlace place = key_place(p, s, key);
+  return kv.row<const T>(place.page, place.slot, kv_head);
 }
 
 }  // namespace kernelcut

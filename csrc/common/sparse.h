@@ -22,6 +22,13 @@ KC_INLINE Sequence sequence_of_token(const AttentionParams& p, int token) {
   return s;
 }
 
+// To a schedule and a softmax, a token is a sequence of one query, whose keys are the columns of
+// its indices.
+KC_INLINE Sequence token_as_sequence(const AttentionParams& p, int token) {
+  const Sequence owner = sequence_of_token(p, token);
+  return {owner.index, token, owner.q_len > 0, 0, p.indices.count};
+}
+
 // -1 past the end of the token's indices.
 KC_INLINE int key_index(const AttentionParams& p, int token, int column) {
   return column < p.indices.count ? p.indices.data[token * p.indices.stride + column] : -1;
@@ -32,12 +39,17 @@ KC_INLINE bool names_key(const Sequence& s, int index) {
   return static_cast<uint32_t>(index) < static_cast<uint32_t>(s.k_len);
 }
 
-// The row of an index for which names_key() holds.
+// For an index for which names_key() holds.
+KC_INLINE KeyPlace indexed_place(const AttentionParams& p, const Sequence& s, int index) {
+  if (p.cu_seqlens_q) return key_place(p, s, index);
+  return {index / p.page_size, index % p.page_size};
+}
+
 template <class T>
 KC_INLINE const T* indexed_row(const AttentionParams& p, const TensorView& kv, const Sequence& s,
                                int index, int kv_head) {
-  if (p.cu_seqlens_q) return key_row<T>(p, kv, s, index, kv_head);
-  return kv.row<const T>(index / p.page_size, index % p.page_size, kv_head);
+  const KeyPlace place = indexed_place(p, s, index);
+  return kv.row<const T>(place.page, place.slot, kv_head);
 }
 
 }  // namespace kernelcut

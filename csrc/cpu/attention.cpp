@@ -5,6 +5,7 @@
 #include <atomic>
 #include <cmath>
 
+#include "common/softmax.h"
 #include "cpu/schedule.h"
 #include "cpu/threads.h"
 
@@ -27,23 +28,22 @@ void merge(const AttentionParams& p, int rows, const Partial& from, const Partia
   }
 }
 
+struct NaturalMath {
+  static constexpr float kPerNat = 1;
+  static float exp(float x) { return std::exp(x); }
+  static float log(float x) { return std::log(x); }
+  static float reciprocal(float x) { return 1 / x; }
+};
+
 void write_rows(const AttentionParams& p, const Routines& routines, const Task& task,
                 const Partial& partial) {
   const Sequence& s = task.sequence;
   for (int index = 0; index < task.total_rows(); ++index) {
     const Row row = task_row(p, task, index);
-    const float sink = p.sinks.at(s.index, row.head, -kInfinity);
-    const float max = std::max(partial.max[index], sink);
-    const float kept = rescaling(partial.max[index], max);
-    const float sum = kept * partial.sum[index] + (sink == -kInfinity ? 0 : rescaling(sink, max));
-    const bool empty = partial.sum[index] == 0;
-    const float factor = empty ? 0 : kept * p.v_descale.at(s.index, row.kv_head, 1) / sum;
-    routines.write_out(partial.values + index * row_stride(p.head_dim_v), factor, p.head_dim_v,
+    const RowEnd end = end_row<NaturalMath>(p, s, row.head, row.kv_head, partial.max[index], partial.sum[index]);
+    routines.write_out(partial.values + index * row_stride(p.head_dim_v), end.factor, p.head_dim_v,
                        p.out.data, row_offset(p.out, s, row));
-    if (p.lse) {
-      p.lse[int64_t{row.head} * p.total_q + s.q_start + row.query] =
-          (max + std::log(sum)) * (p.lse_base2 ? kLog2E : 1);
-    }
+    if (p.lse) p.lse[int64_t{row.head} * p.total_q + s.q_start + row.query] = end.lse;
   }
 }
 

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "common/sparse.h"
+
 namespace kernelcut::cpu {
 namespace {
 
@@ -57,6 +59,16 @@ void add_blocks(const AttentionParams& p, const Sequence& s, bool wide, double t
   }
 }
 
+// Its keys are only the indices that are not skipped, so that no tile has holes.
+Sequence sparse_token(const AttentionParams& p, int token) {
+  const Sequence owner = sequence_of_token(p, token);
+  Sequence s = token_as_sequence(p, token);
+  for (int column = 0; column < p.indices.count; ++column) {
+    s.k_len -= !names_key(owner, key_index(p, token, column));
+  }
+  return s;
+}
+
 }  // namespace
 
 Task Block::split(int index) const {
@@ -74,8 +86,9 @@ Schedule make_schedule(const AttentionParams& p, const Routines& routines, int t
                        KeySplitting splitting) {
   std::vector<Sequence> sequences;
   double total_work = 0;
-  for (int index = 0; index < p.batch; ++index) {
-    const Sequence s = load_sequence(p, index);
+  const bool sparse = p.indices.data;
+  for (int index = 0; index < (sparse ? p.total_q : p.batch); ++index) {
+    const Sequence s = sparse ? sparse_token(p, index) : load_sequence(p, index);
     if (!s.served_by(p)) continue;
     sequences.push_back(s);
     total_work += work(p.kv_heads, int64_t{s.q_len} * p.group(), s.used_keys(p));

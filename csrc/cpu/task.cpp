@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "common/softmax.h"
 #include "cpu/tile.h"
 
 #define KC_ISA_SOURCE "cpu/vector/kernels.h"
@@ -10,7 +11,8 @@
 namespace kernelcut::cpu {
 
 bool is_wide(const AttentionParams& p, const Routines& routines, const Sequence& s) {
-  return !routines.bundles || int64_t{s.q_len} * p.group() >= KC_FOR_ACTIVE_ISA(kMinWideRows);
+  return !routines.bundles || p.value_form == ValueForm::kScored ||
+         int64_t{s.q_len} * p.group() >= KC_FOR_ACTIVE_ISA(kMinWideRows);
 }
 
 void run_task(const AttentionParams& p, const Routines& routines, const Task& task,

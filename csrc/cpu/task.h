@@ -57,26 +57,27 @@ struct Partial {
 
 // A worker's buffers. The narrow kernel needs only `queries`.
 struct Workspace {
-  float* queries;     // [kMaxTaskRows, row_stride(head_dim_qk)]
+  float* queries;     // [kMaxTaskRows, row_stride(score_dims)]
   float* transposed;  // [kMaxTaskRows, row_stride(head_dim_v)]
-  float* keys;        // [kTileKeys + kSlackKeys, row_stride(head_dim_qk)]
+  float* keys;        // [kTileKeys + kSlackKeys, row_stride(score_dims)]
   float* values;      // [kTileKeys, row_stride(head_dim_v)]
 
   // Products run over whole blocks of keys, and the scores of the excess are never used.
   static constexpr int kSlackKeys = 8;
 
   static size_t floats(const AttentionParams& p) {
-    return (kMaxTaskRows + kTileKeys + kSlackKeys) * row_stride(p.head_dim_qk) +
+    return (kMaxTaskRows + kTileKeys + kSlackKeys) * row_stride(p.score_dims()) +
            (kMaxTaskRows + kTileKeys) * row_stride(p.head_dim_v);
   }
   Workspace(const AttentionParams& p, float* memory)
       : queries(memory),
-        transposed(queries + kMaxTaskRows * row_stride(p.head_dim_qk)),
+        transposed(queries + kMaxTaskRows * row_stride(p.score_dims())),
         keys(transposed + kMaxTaskRows * row_stride(p.head_dim_v)),
-        values(keys + (kTileKeys + kSlackKeys) * row_stride(p.head_dim_qk)) {}
+        values(keys + (kTileKeys + kSlackKeys) * row_stride(p.score_dims())) {}
 };
 
-// Whether a sequence goes to the wide kernel. Its batch-mates have no say in this.
+// Whether a sequence goes to the wide kernel. Its batch-mates have no say in this, and the
+// narrow kernel has no q_v.
 bool is_wide(const AttentionParams&, const Routines&, const Sequence&);
 
 void run_task(const AttentionParams&, const Routines&, const Task&, const Workspace&,

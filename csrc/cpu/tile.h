@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include "common/sparse.h"
 #include "cpu/task.h"
 
 namespace kernelcut::cpu {
@@ -45,22 +46,67 @@ struct Tile {
     k.tensor = &p.k, k.dim = p.head_dim_qk;
     v.tensor = &p.v, v.dim = p.head_dim_v;
     k.count = v.count = keys.end - keys.begin;
+    if (p.indices.data) return locate_indexed(p, task.sequence.q_start);
     const Sequence& s = task.sequence;
     for (int index = 0; index < k.count;) {
       const int key = keys.begin + index;
       const int page = p.block_table ? table_page(p, s, key / p.page_size) : own_page(p, s);
       int token = p.block_table ? key % p.page_size : s.k_start + key;
-      for (; index < k.count && token < p.page_size; ++index, ++token) {
-        k.offsets[index] = page * p.k.page_stride + token * p.k.token_stride;
-        v.offsets[index] = page * p.v.page_stride + token * p.v.token_stride;
-      }
+      for (; index < k.count && token < p.page_size; ++index, ++token) place(index, {page, token});
     }
   }
+
+  // Widens the rows that scores are made from: with q_v, each is V's row and then K's.
+  void read_scored(const AttentionParams& p, const Routines& routines, int kv_head,
+                   float* to) const {
+    if (p.value_form != ValueForm::kScored) return k.read(routines, kv_head, to);
+    for (int index = 0; index < k.count; ++index, to += row_stride(p.score_dims())) {
+      routines.read_kv(v.list(routines, kv_head, index, 1), to);
+      routines.read_kv(k.list(routines, kv_head, index, 1), to + v.dim);
+    }
+  }
+
+ private:
+  void place(int index, KeyPlace at) {
+    k.offsets[index] = at.page * k.tensor->page_stride + at.slot * k.tensor->token_stride;
+    v.offsets[index] = at.page * v.tensor->page_stride + at.slot * v.tensor->token_stride;
+  }
+
+  // A tile only moves forward, so it goes on from the column at which it stopped.
+  void locate_indexed(const AttentionParams& p, int token) {
+    const Sequence owner = sequence_of_token(p, token);
+    for (; named_ < keys.end && column_ < p.indices.count; ++column_) {
+      const int index = key_index(p, token, column_);
+      if (!names_key(owner, index)) continue;
+      if (named_ >= keys.begin) place(named_ - keys.begin, indexed_place(p, owner, index));
+      ++named_;
+    }
+  }
+
+  int column_ = 0, named_ = 0;  // how many keys the columns before column_ name
 };
 
-// Widens `count` of a task's rows of q, from row `first`.
+// Widens one term of a row's query, times the descale of the keys that it meets.
+inline void read_term(const Routines& routines, const TensorView& q, int dims,
+                      const HeadScalars& key_descale, const Sequence& s, const Row& row,
+                      float* to) {
+  const int64_t offset = row_offset(q, s, row);
+  routines.read_q({q.data, &offset, 1, dims}, to);
+  const float descale = key_descale.at(s.index, row.kv_head, 1);
+  for (int d = 0; d < dims; ++d) to[d] *= descale;
+}
+
+// Widens `count` of a task's rows of q, from row `first`, to match Tile::read_scored().
 inline void read_queries(const AttentionParams& p, const Routines& routines, const Task& task,
                          int first, int count, float* to) {
+  if (p.value_form == ValueForm::kScored) {
+    for (int index = 0; index < count; ++index, to += row_stride(p.score_dims())) {
+      const Row row = task_row(p, task, first + index);
+      read_term(routines, p.q_v, p.head_dim_v, p.v_descale, task.sequence, row, to);
+      read_term(routines, p.q, p.head_dim_qk, p.k_descale, task.sequence, row, to + p.head_dim_v);
+    }
+    return;
+  }
   int64_t offsets[kMaxTaskRows];
   for (int index = 0; index < count; ++index) {
     offsets[index] = row_offset(p.q, task.sequence, task_row(p, task, first + index));

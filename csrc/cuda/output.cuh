@@ -5,20 +5,20 @@
 
 namespace kernelcut::cuda {
 
+struct Base2Math {
+  static constexpr float kPerNat = kLog2E;
+  KC_DEVICE static float exp(float x) { return exp2_fast(x); }
+  KC_DEVICE static float log(float x) { return __log2f(x); }
+  KC_DEVICE static float reciprocal(float x) { return reciprocal_fast(x); }
+};
+
 // Adds the row's sink, writes its LSE if asked to, and returns what to multiply its values by.
 KC_DEVICE float finish_row(const KernelParams& p, const HeadGroup& group, int row, float max,
                            float sum, bool write_lse) {
   const int head = group.head(p, row);
-  const float sink = kLog2E * p.sinks.at(group.sequence.index, head, -kInfinity);
-  const float base = finite_base(fmaxf(max, sink));
-  const float kept = exp2_fast(max - base);
-  const float total = sum * kept + exp2_fast(sink - base);
-  if (write_lse && p.lse) {
-    p.lse[int64_t{head} * p.total_q + group.token(p, row)] =
-        (base + __log2f(total)) * (p.lse_base2 ? 1.0f : kLn2);
-  }
-  const float descale = p.v_descale.at(group.sequence.index, group.kv_head, 1.0f);
-  return total == 0.0f ? 0.0f : kept * reciprocal_fast(total) * descale;
+  const RowEnd end = end_row<Base2Math>(p, group.sequence, head, group.kv_head, max, sum);
+  if (write_lse && p.lse) p.lse[int64_t{head} * p.total_q + group.token(p, row)] = end.lse;
+  return end.factor;
 }
 
 // A warp's weighted sums of V for 16 rows. When mma.sync reads FP8 values they are interleaved:

@@ -48,10 +48,6 @@ struct KernelParams : AttentionParams {
   }
 };
 
-struct KeyPlace {
-  int page, slot;
-};
-
 // The queries of one sequence that share a KV head, packed as rows so that they share its reads:
 // row r is query r / group of the group's head r % group.
 struct HeadGroup {

@@ -4,6 +4,7 @@
 // 8j + 2 (lane % 4) + c, under mma.sync and wgmma alike. Logits are kept in base 2.
 #pragma once
 
+#include "common/softmax.h"
 #include "cuda/convert.cuh"
 #include "cuda/params.cuh"
 
@@ -18,13 +19,9 @@ KC_DEVICE void scale_rows(float (&values)[kCount], const float (&factor)[2]) {
   for (int i = 0; i < kCount; ++i) values[i] *= factor[row_of_element(i)];
 }
 
-// What to subtract from logits: rows that have seen nothing must not compute -inf minus -inf.
-KC_DEVICE float finite_base(float max) { return max == -kInfinity ? 0.0f : max; }
-
 // What turns a dot product into a logit.
 KC_DEVICE float logit_scale(const KernelParams& p, const HeadGroup& group) {
-  return kLog2E * p.softmax_scale * p.q_descale.at(group.sequence.index, group.kv_head, 1.0f) *
-         p.k_descale.at(group.sequence.index, group.kv_head, 1.0f);
+  return kLog2E * score_scale(p, group.sequence, group.kv_head);
 }
 
 KC_DEVICE float alibi_slope(const KernelParams& p, const HeadGroup& group, int row) {

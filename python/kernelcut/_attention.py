@@ -62,6 +62,10 @@ def flash_attn_varlen_func(
     - padded: [batch, capacity, KV heads, dim], with ``seqused_k``; or
     - paged: [pages, page size, KV heads, dim], with ``seqused_k`` and ``block_table``.
 
+    For MLA, ``v`` may be a view of ``k``'s leading columns, and is then read once. With ``q_v``
+    [tokens, heads, v's dim], a score is ``q . k + q_v . v``, and the default scale counts the dims
+    of both.
+
     Masks align bottom-right, and a row that sees no key gives 0 with an LSE of -inf. An FP8
     operand needs its descale. ``s_aux`` holds each head's sink logit. ``num_splits=1`` makes a
     sequence's result independent of its batch. ``deterministic``, ``scheduler_metadata`` and
@@ -77,7 +81,7 @@ def flash_attn_varlen_func(
         or cp_rank
         or cp_world_size != 1
         or not (
-            None is q_v is host_kv_lens is output_scale is cp_tot_seqused_k is mask_mod
+            None is host_kv_lens is output_scale is cp_tot_seqused_k is mask_mod
             and None is block_sparse_tensors is aux_tensors is aux_tensor_leading_dims
             and None is dynamic_causal
         )
@@ -116,12 +120,13 @@ def flash_attn_varlen_func(
         num_splits,
         s_aux,
         lse_base,
+        q_v,
+        None,
     )
 
 
 # Arguments of the signature whose feature no kernel has, and the one value that each may take.
 _UNIMPLEMENTED: dict[str, tuple[object, str]] = {
-    "q_v": (None, "a second query against v"),
     "dropout_p": (0.0, "dropout"),
     "return_attn_probs": (False, "returning the attention weights"),
     "host_kv_lens": (None, "lengths on the host (pass seqused_k)"),

@@ -1,4 +1,4 @@
-"""The three ways that an attention call runs: on a kernel, on the reference, or in a graph."""
+"""The three ways that a dense or sparse call runs: on a kernel, on the reference, or in a graph."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ _ARGUMENTS = {
     "k": "Tensor",
     "v": "Tensor",
     "max_seqlen_q": "SymInt",
-    "cu_seqlens_q": "Tensor",
+    "cu_seqlens_q": "Tensor?",
     "max_seqlen_k": "SymInt",
     "cu_seqlens_k": "Tensor?",
     "seqused_k": "Tensor?",
@@ -36,6 +36,8 @@ _ARGUMENTS = {
     "num_splits": "SymInt",
     "s_aux": "Tensor?",
     "lse_base": "str",
+    "q_v": "Tensor?",
+    "indices": "Tensor?",
 }
 _OUT = list(_ARGUMENTS).index("out")
 _WITH_LSE = list(_ARGUMENTS).index("return_softmax_lse")
@@ -69,8 +71,10 @@ def _on_reference(call: dict[str, Any]) -> Any:
     q = call["q"]
     out = _new_out(q, call["v"]) if call["out"] is None else call["out"]
     lse = q.new_full((q.shape[1], q.shape[0]), -math.inf, dtype=torch.float32)
-    if call["cu_seqlens_q"][-1] > call["cu_seqlens_q"][0]:
-        expected = _reference.attention(**{**call, "softcap": call["softcap"] or 0.0})
+    starts = call["cu_seqlens_q"]
+    if len(q) if starts is None else starts[-1] > starts[0]:
+        reference = _reference.attention if call["indices"] is None else _reference.sparse_attention
+        expected = reference(**{**call, "softcap": call["softcap"] or 0.0})
         out[expected.rows] = expected.out.to(out.dtype)
         lse[:, expected.rows] = expected.lse.T.float()
     return (out, lse) if call["return_softmax_lse"] else out

@@ -17,6 +17,7 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby, pairwise
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -88,6 +89,8 @@ def attention(
     cu_seqlens_k: Tensor | None = None,
     seqused_k: Tensor | None = None,
     block_table: Tensor | None = None,
+    q_v: Tensor | None = None,
+    indices: Tensor | None = None,
     softmax_scale: float | None = None,
     causal: bool = False,
     window_size: Sequence[int] | None = None,
@@ -108,15 +111,17 @@ def attention(
 ) -> Expected:
     """Takes the keywords of ``flash_attn_varlen_func``, and reads only the dtype of ``out``.
 
-    ``sequences`` and ``rows`` (of q) narrow the work to a sample.
+    ``sequences`` and ``rows`` (of q) narrow the work to a sample. ``indices`` are each row's keys.
     """
     q_starts = cu_seqlens_q.tolist()
     batch, heads, kv_heads = len(q_starts) - 1, q.shape[1], k.shape[-2]
     left, right = (math.inf if side < 0 else float(side) for side in window_size or (-1, -1))
     out_dtype = out.dtype if out is not None else torch.bfloat16 if _is_fp8(q) else q.dtype
     weight_format = torch.finfo(torch.float16 if _is_fp8(v) else v.dtype)
+    queries = (q,) if q_v is None else (q, q_v)
+    score_dims = sum(part.shape[-1] for part in queries)
     rules = _Rules(
-        scale=q.shape[-1] ** -0.5 if softmax_scale is None else softmax_scale,
+        scale=score_dims**-0.5 if softmax_scale is None else softmax_scale,
         softcap=softcap,
         left=left,
         right=0 if causal else right,
@@ -140,20 +145,27 @@ def attention(
     for s, its_rows in _chosen_rows(q_starts, sequences, rows):
         k_len = layout.lengths[s]
         to_position = k_len - q_starts[s + 1]
-        step = max(1, _SCORES_AT_ONCE // (heads * max(k_len, 1)))
+        step = max(1, _SCORES_AT_ONCE // (heads * max(k_len, 1))) if indices is None else 1
         for chunk in (its_rows[i : i + step] for i in range(0, len(its_rows), step)):
             first = int(min(max(chunk[0] + to_position - rules.left, 0), k_len))
             end = int(min(max(chunk[-1] + to_position + rules.right + 1, first), k_len))
-            keys = torch.arange(first, end, device=q.device)
+            tokens = torch.tensor(chunk, device=q.device)
+            if indices is None:
+                keys = torch.arange(first, end, device=q.device)
+            else:
+                named = indices[chunk[0]].long()
+                keys = named[named != -1]
             at = layout.index(s, keys)
-            indices = torch.tensor(chunk, device=q.device)
-            grouped = torch.unflatten(_gather(q, (indices,)), 1, (kv_heads, -1))
+            joined = torch.cat([_gather(part, (tokens,)) for part in queries], dim=-1)
+            grouped = torch.unflatten(joined, 1, (kv_heads, -1))
+            scored = _scaled(_gather(k, at).transpose(0, 1), k_scales[s])
+            values = _scaled(_gather(v, at).transpose(0, 1), v_scales[s])
             parts.append(
                 _attend(
                     _scaled(grouped.permute(1, 2, 0, 3), q_scales[s]),
-                    _scaled(_gather(k, at).transpose(0, 1), k_scales[s]),
-                    _scaled(_gather(v, at).transpose(0, 1), v_scales[s]),
-                    (keys - (indices + to_position)[:, None]).double(),
+                    scored if q_v is None else torch.cat([scored, values], dim=-1),
+                    values,
+                    (keys - (tokens + to_position)[:, None]).double(),
                     slopes[s],
                     sinks[s],
                     rules,
@@ -165,10 +177,21 @@ def attention(
 
     result, lse, out_tolerance, lse_tolerance = (torch.cat(p) for p in zip(*parts, strict=True))
     per_nat = math.log2(math.e) if lse_base == "2" else 1.0
-    indices = torch.tensor(chosen, device=q.device)
-    return Expected(
-        indices, result, lse * per_nat, out_tolerance, lse_tolerance * per_nat, q_starts
-    )
+    tokens = torch.tensor(chosen, device=q.device)
+    return Expected(tokens, result, lse * per_nat, out_tolerance, lse_tolerance * per_nat, q_starts)
+
+
+def sparse_attention(q: Tensor, k: Tensor, v: Tensor, indices: Tensor, **call: Any) -> Expected:
+    """Takes the arguments of ``kernelcut.sparse_attention``."""
+    if call.get("cu_seqlens_q") is None:  # one sequence, whose positions are the cache's slots
+        slots = math.prod(k.shape[:-2])
+        call["cu_seqlens_q"] = indices.new_tensor([0, len(q)])
+        if k.dim() == 3:
+            call["cu_seqlens_k"] = indices.new_tensor([0, slots])
+        else:
+            call["seqused_k"] = indices.new_tensor([slots])
+            call["block_table"] = torch.arange(len(k), device=k.device)[None]
+    return attention(q, k, v, indices=indices, **call)
 
 
 def compare(expected: Expected, out: Tensor, lse: Tensor | None = None) -> list[Mismatch]:

@@ -101,7 +101,6 @@ BAD = {
     **{
         f"{name} must be None": ones(name, 4)
         for name in (
-            "q_v",
             "host_kv_lens",
             "output_scale",
             "cp_tot_seqused_k",

@@ -93,7 +93,7 @@ def test_usual_spellings(plan, select):
         ("q=fp16 kv=bf16", "rule kv-dtype"),
         ("q=bf16; q=e4m3 kv=e5m2", "'q=e4m3 kv=e5m2' yields no kernel: rule kv-dtype"),
         ("q=bf16 o=fp16", "rule output-dtype"),
-        ("op=decode head_dim=576/512", "rule head-dim-limit"),
+        ("op=sparse q=e4m3", "rule sparse-query-dtype"),
         ("q=bf16; !page=*", "rule excluded"),
     ],
 )

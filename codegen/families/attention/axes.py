@@ -13,7 +13,7 @@ from ..fp8 import adds_fp8
 
 OPS = ("prefill", "decode")
 HEAD_DIM_STEP = 8
-_LARGEST_HEAD_DIM = (576, 512)
+WIDE_TILE = (576, 512)  # the largest, which serves every head dim above 256
 
 HeadDim = tuple[int, int]
 
@@ -78,12 +78,10 @@ def _parse_head_dim(word: str) -> HeadDim:
 def _parse_selectable_head_dim(word: str) -> HeadDim:
     """A slip here would only be pruned, so a selector refuses it outright."""
     head_dim = _parse_head_dim(word)
-    if any(
-        d % HEAD_DIM_STEP or d > top for d, top in zip(head_dim, _LARGEST_HEAD_DIM, strict=True)
-    ):
+    if any(d % HEAD_DIM_STEP or d > top for d, top in zip(head_dim, WIDE_TILE, strict=True)):
         raise UserError(
-            f"head_dim must be a multiple of {HEAD_DIM_STEP} up to {_LARGEST_HEAD_DIM[1]} "
-            f"({format_head_dim(_LARGEST_HEAD_DIM)} as qk/v), got {word}"
+            f"head_dim must be a multiple of {HEAD_DIM_STEP} up to {WIDE_TILE[1]} "
+            f"({format_head_dim(WIDE_TILE)} as qk/v), got {word}"
         )
     return head_dim
 

@@ -13,3 +13,11 @@ UNITS = {
     ("sm90", "prefill"): Cost(3.7, 190, 0.13),
     ("sm90", "decode"): Cost(2.8, 190, 0.1),
 }
+
+WIDE_UNITS = {
+    **UNITS,
+    ("sm80", "prefill"): Cost(2.2, 190, 0.1),
+    ("sm80", "decode"): Cost(2.7, 190, 0.12),
+    ("sm90", "prefill"): Cost(2.5, 190, 0.1),
+    ("sm90", "decode"): Cost(2.8, 190, 0.1),
+}

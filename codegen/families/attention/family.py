@@ -12,8 +12,8 @@ from ..dtypes import DTYPES
 from ..fp8 import FP8_NOT_REQUESTED, FP8_OFF
 from ..implementations import CPU, SM80, SM90
 from . import costs, rules
-from .axes import AXES, HEAD_DIM_STEP, Point, format_head_dim, make_point
-from .tiles import tile_for
+from .axes import AXES, HEAD_DIM_STEP, WIDE_TILE, Point, format_head_dim, make_point
+from .tiles import WideTile, tile_for
 
 # The header and the function template that a unit instantiates.
 _LAUNCHERS = {
@@ -25,7 +25,12 @@ _LAUNCHERS = {
     ("sm90", "decode"): ("cuda/decode.cuh", "cuda::decode"),
 }
 
-_HEAD_DIMS = range(HEAD_DIM_STEP, rules.MAX_HEAD_DIM + 1, HEAD_DIM_STEP)
+_HEAD_DIMS = range(HEAD_DIM_STEP, WIDE_TILE[0] + 1, HEAD_DIM_STEP)
+
+
+def _design(point: Point) -> str:
+    """The op whose kernel a point runs on. Each token of a sparse call is a decode."""
+    return "decode" if point.op == "sparse" else point.op
 
 
 class Attention(Family[Point]):
@@ -46,7 +51,7 @@ class Attention(Family[Point]):
         return make_point(**values)
 
     def kernel_name(self, point: Point, implementation: str) -> str:
-        dims = format_head_dim(rules.tile_dims(point.head_dim), "v")
+        dims = format_head_dim(self.fold(point).head_dim, "v")
         return "_".join((point.op, implementation, *point.dtypes, f"d{dims}"))
 
     def describe(self, kernel: Kernel[Point]) -> dict[str, object]:
@@ -56,22 +61,31 @@ class Attention(Family[Point]):
         return {
             **self.fields(replace(kernel.point, page=kernel.requested[0].page)),
             "serves": {
-                "head_dim": [dims for dims in head_dims if rules.tile_dims(dims) == tile],
+                "head_dim": [
+                    dims
+                    for dims in head_dims
+                    if self.fold(replace(kernel.point, head_dim=dims)) == kernel.point
+                ],
                 "page": "any",
             },
         }
 
     def cost(self, kernel: Kernel[Point]) -> Cost:
-        return costs.UNITS[kernel.implementation.name, kernel.point.op]
+        units = costs.WIDE_UNITS if rules.is_wide(kernel.point) else costs.UNITS
+        return units[kernel.implementation.name, _design(kernel.point)]
 
     def unit(self, kernel: Kernel[Point]) -> Source:
         point, implementation = kernel.point, kernel.implementation.name
-        header, launcher = _LAUNCHERS[implementation, point.op]
+        design = _design(point)
+        header, launcher = _LAUNCHERS[implementation, design]
         tile = None
         if kernel.implementation.backend == "cuda":
             q_bits, kv_bits = DTYPES[point.q].bits, DTYPES[point.kv].bits
-            tile = tile_for(implementation, point.op, q_bits, kv_bits, point.head_dim)
+            tile = tile_for(implementation, design, q_bits, kv_bits, point.head_dim)
         constants = {**asdict(tile), "hopper": implementation == "sm90"} if tile else {}
+        if isinstance(tile, WideTile):
+            header, launcher = f"cuda/wide/{design}.cuh", f"wide::{design}"
+            constants["sparse"] = point.op == "sparse"
         return Source(
             self.template,
             {

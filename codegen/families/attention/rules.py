@@ -7,17 +7,23 @@ from dataclasses import replace
 
 from ...family import Feature, Fold, Limit, Unsupported
 from ..dtypes import FP8, HALVES
-from .axes import HEAD_DIM_STEP, HeadDim, Point, format_head_dim
+from ..implementations import SM80, SM90
+from .axes import HEAD_DIM_STEP, WIDE_TILE, HeadDim, Point, format_head_dim
 
 # Smallest first.
-TILE_DIMS = ((64, 64), (96, 96), (128, 128), (192, 128), (192, 192), (256, 256))
-MAX_HEAD_DIM = max(TILE_DIMS[-1])
+TILE_DIMS = ((64, 64), (96, 96), (128, 128), (192, 128), (192, 192), (256, 256), WIDE_TILE)
+MAX_HEAD_DIM = WIDE_TILE[1]
+_MAX_ROPE_DIM = WIDE_TILE[0] - WIDE_TILE[1]
 
 
 def tile_dims(head_dim: HeadDim) -> HeadDim:
     """The smallest tile that holds a head, or its own dims if none does."""
     qk, v = head_dim
     return next((tile for tile in TILE_DIMS if qk <= tile[0] and v <= tile[1]), head_dim)
+
+
+def is_wide(point: Point) -> bool:
+    return tile_dims(point.head_dim) == WIDE_TILE
 
 
 def _is_window(size: Sequence[int] | bool | None) -> bool:
@@ -47,8 +53,8 @@ UNSUPPORTED: tuple[Unsupported[Point], ...] = (
     ),
     Unsupported(
         "head-dim-limit",
-        f"no kernel takes a head dim above {MAX_HEAD_DIM}",
-        lambda p, _: max(p.head_dim) > MAX_HEAD_DIM,
+        f"no kernel takes a head dim above {MAX_HEAD_DIM} ({format_head_dim(WIDE_TILE)} as qk/v)",
+        lambda p, _: tile_dims(p.head_dim) not in TILE_DIMS,
     ),
 )
 
@@ -65,7 +71,28 @@ FEATURES = (
     Feature("num_splits", lambda splits: splits == 1),
 )
 
-LIMITS: tuple[Limit[Point], ...] = ()
+ROPE_LIMIT: Limit[Point] = Limit(
+    "q-v-rope-dim",
+    f"with q_v, a CUDA kernel takes a head dim of at most {_MAX_ROPE_DIM} for q and k",
+    (SM80.name, SM90.name),
+    lambda p, features: "q_v" in features and p.head_dim[0] - p.head_dim[1] > _MAX_ROPE_DIM,
+)
+
+LIMITS: tuple[Limit[Point], ...] = (
+    ROPE_LIMIT,
+    Limit(
+        "q-v-wide-only",
+        f"a CUDA kernel takes q_v only if it and q have over {TILE_DIMS[-2][0]} dims together",
+        (SM80.name, SM90.name),
+        lambda p, features: "q_v" in features and not is_wide(p),
+    ),
+)
+
+PAGE_FOLD: Fold[Point] = Fold(
+    "page-at-run-time",
+    "one kernel serves contiguous KV and every page size",
+    lambda p: replace(p, page=None),
+)
 
 FOLDS: tuple[Fold[Point], ...] = (
     Fold(
@@ -74,9 +101,5 @@ FOLDS: tuple[Fold[Point], ...] = (
         + ", ".join(map(format_head_dim, TILE_DIMS)),
         lambda p: replace(p, head_dim=tile_dims(p.head_dim)),
     ),
-    Fold(
-        "page-at-run-time",
-        "one kernel serves contiguous KV and every page size",
-        lambda p: replace(p, page=None),
-    ),
+    PAGE_FOLD,
 )

@@ -8,6 +8,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TypeVar
 
+from .axes import WIDE_TILE
+
 
 @dataclass(frozen=True)
 class Sm80PrefillTile:
@@ -35,7 +37,16 @@ class DecodeTile:
     registers: int = 255  # with 8 warps, 192 leave room for the combine kernel to start early
 
 
-Tile = Sm80PrefillTile | Sm90PrefillTile | DecodeTile
+@dataclass(frozen=True)
+class WideTile:
+    row_groups: int  # of 16 rows
+    slices: int  # warps that share the dims of a row group
+    block_keys: int
+    slots: int  # tiles of K or V in shared memory
+    streams: bool = False  # tells L2 that keys are read once
+
+
+Tile = Sm80PrefillTile | Sm90PrefillTile | DecodeTile | WideTile
 
 # A row is: head dim -> (16-bit Q and KV, 16-bit Q over FP8 KV, FP8 Q and KV).
 _T = TypeVar("_T")
@@ -80,10 +91,21 @@ _SM90_DECODE: _Table[DecodeTile] = {
 }
 
 
+# By implementation and op: (16-bit KV, FP8 KV). Two decode blocks fit an A100's or H100's SM.
+_WIDE = {
+    ("sm80", "prefill"): (WideTile(2, 4, 16, 3), WideTile(2, 4, 16, 4)),
+    ("sm90", "prefill"): (WideTile(4, 2, 32, 3), WideTile(4, 2, 32, 4)),
+    ("sm80", "decode"): (WideTile(1, 4, 16, 3, True), WideTile(1, 4, 16, 5, True)),
+    ("sm90", "decode"): (WideTile(1, 4, 16, 4, True), WideTile(1, 4, 32, 4, True)),
+}
+
+
 def tile_for(
     implementation: str, op: str, q_bits: int, kv_bits: int, head_dim: tuple[int, int]
 ) -> Tile:
     """The tile of one CUDA kernel, where ``head_dim`` is already folded."""
+    if head_dim == WIDE_TILE:
+        return _WIDE[implementation, op][kv_bits == 8]
     column = (kv_bits == 8) + (q_bits == 8)
     if op == "decode":
         return (_SM90_DECODE if implementation == "sm90" else _SM80_DECODE)[head_dim][column]

@@ -39,8 +39,7 @@ struct Scoring {
   bool alibi;
 
   KC_INLINE Scoring(const AttentionParams& p, const Sequence& s, int kv_head)
-      : scale(p.softmax_scale * p.q_descale.at(s.index, kv_head, 1) *
-              p.k_descale.at(s.index, kv_head, 1) / (p.softcap ? p.softcap : 1)),
+      : scale(score_scale(p, s, kv_head) / (p.softcap ? p.softcap : 1)),
         softcap(p.softcap),
         alibi(p.alibi_slopes.data) {}
 

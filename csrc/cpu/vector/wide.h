@@ -14,7 +14,7 @@ struct Panel {
   Ints position[kPanelVectors], begin[kPanelVectors], end[kPanelVectors];
   int rows;
   KeyRange seen_by_any, seen_by_all;
-  float* queries;  // [head_dim_qk, kPanelRows]
+  float* queries;  // [score_dims, kPanelRows]
   float* values;   // [head_dim_v, kPanelRows]
 
   KC_INLINE Ints sees(int vector, int key) const {
@@ -82,9 +82,8 @@ inline Floats panel_softmax(Panel& panel, int v, const Scoring scoring, KeyRange
 // A weight of 0 would still pass a NaN in V on, so Masked skips the rows that do not see a key.
 template <int Vectors, bool Masked>
 __attribute__((noinline)) void panel_values(const Panel& panel, const float* weights,
-                                            const Floats* shrink, const float* values,
+                                            const Floats* shrink, const float* values, int stride,
                                             KeyRange keys, int dim, Prefetcher& prefetcher) {
-  const int stride = row_stride(dim);
   for (int d = 0; d < dim; d += kBlock) {
     prefetcher.fetch_row();
     Floats sums[kBlock][Vectors] = {};
@@ -129,7 +128,7 @@ void attend_panel(WideStep& step, Panel& panel, KeyRange keys) {
   if constexpr (Vectors > 1) {
     if (panel.rows <= (Vectors - 1) * kLanes) return attend_panel<Vectors - 1>(step, panel, keys);
   }
-  const int dim_qk = step.p.head_dim_qk, dim_v = step.p.head_dim_v;
+  const int dim_qk = step.p.score_dims(), dim_v = step.p.head_dim_v;
   const int skipped = keys.begin - step.tile.begin, count = keys.end - keys.begin;
   alignas(64) float weights[kTileKeys * kPanelRows];
   panel_dots<Vectors>(panel, step.workspace.keys + skipped * row_stride(dim_qk), count, dim_qk,
@@ -139,10 +138,13 @@ void attend_panel(WideStep& step, Panel& panel, KeyRange keys) {
   for (int v = 0; v < Vectors; ++v) {
     shrink[v] = panel_softmax(panel, v, step.scoring, keys, masked, weights + v * kLanes);
   }
+  // V that is a part of K has been widened with it.
+  const bool apart = step.p.value_form == ValueForm::kApart;
+  const float* values = apart ? step.workspace.values : step.workspace.keys;
+  const int stride = row_stride(apart ? dim_v : dim_qk);
   (masked ? panel_values<Vectors, true>
-          : panel_values<Vectors, false>)(panel, weights, shrink,
-                                          step.workspace.values + skipped * row_stride(dim_v), keys,
-                                          dim_v, step.next_values);
+          : panel_values<Vectors, false>)(panel, weights, shrink, values + skipped * stride, stride,
+                                          keys, dim_v, step.next_values);
 }
 
 inline void start_panel(const AttentionParams& p, const Routines& routines, const Task& task,
@@ -164,13 +166,13 @@ inline void start_panel(const AttentionParams& p, const Routines& routines, cons
     panel.end[v][lane] = seen.end;
     panel.seen_by_all = intersect(panel.seen_by_all, seen);
   }
-  const int stride = row_stride(p.head_dim_qk);
+  const int stride = row_stride(p.score_dims());
   panel.queries = workspace.queries + first * stride;
   panel.values = workspace.transposed + first * row_stride(p.head_dim_v);
   std::fill_n(panel.values, kPanelRows * row_stride(p.head_dim_v), 0.0f);
   read_queries(p, routines, task, first, panel.rows, workspace.keys);
   std::fill(workspace.keys + panel.rows * stride, workspace.keys + kPanelRows * stride, 0.0f);
-  transpose(workspace.keys, stride, panel.rows, p.head_dim_qk, panel.queries, kPanelRows);
+  transpose(workspace.keys, stride, panel.rows, p.score_dims(), panel.queries, kPanelRows);
 }
 
 inline void finish_panel(const AttentionParams& p, const Panel& panel, int first,
@@ -189,18 +191,20 @@ inline void run_wide(const AttentionParams& p, const Routines& routines, const T
   for (int i = 0; i < count; ++i) {
     start_panel(p, routines, task, workspace, i * kPanelRows, panels[i]);
   }
-  const int stride = row_stride(p.head_dim_qk);
+  const int stride = row_stride(p.score_dims());
+  AttentionParams scoring = p;
+  if (p.value_form == ValueForm::kScored) scoring.k_descale = {};  // it is in the queries
   Tile tile;
   for (tile.locate(p, task, task.keys.begin); !tile.keys.empty();) {
     const KeyRange keys = tile.keys;
-    tile.k.read(routines, kv_head, workspace.keys);
+    tile.read_scored(p, routines, kv_head, workspace.keys);
     // Stale memory after the keys could hold subnormals, which are slow to multiply.
     std::fill_n(workspace.keys + tile.k.count * stride, kBlock * stride, 0.0f);
-    tile.v.read(routines, kv_head, workspace.values);
+    if (p.value_form == ValueForm::kApart) tile.v.read(routines, kv_head, workspace.values);
     tile.locate(p, task, keys.end);
     WideStep step{p,
                   workspace,
-                  Scoring(p, task.sequence, kv_head),
+                  Scoring(scoring, task.sequence, kv_head),
                   keys,
                   tile.k.prefetcher(routines, kv_head),
                   tile.v.prefetcher(routines, kv_head)};

@@ -29,7 +29,7 @@ struct DecodeWorkers<wide::Scheduled<Config>> {
     return Config::kSparse ? p.total_q : p.batch;
   }
   KC_DEVICE static Sequence sequence(const KernelParams& p, int i) {
-    return Config::kSparse ? wide::token_as_sequence(p, i) : load_sequence(p, i);
+    return Config::kSparse ? token_as_sequence(p, i) : load_sequence(p, i);
   }
 };
 

@@ -27,13 +27,6 @@ class DenseKeys {
   KeyRange in_use_;
 };
 
-// To the schedule and the softmax, a sparse call's token is a sequence of one query, whose keys are
-// the columns of its indices.
-KC_DEVICE Sequence token_as_sequence(const KernelParams& p, int token) {
-  const Sequence owner = sequence_of_token(p, token);
-  return {owner.index, token, owner.q_len > 0, 0, p.indices.count};
-}
-
 class SparseKeys {
  public:
   KC_DEVICE SparseKeys(const Params& p, const HeadGroup& group, KeyRange)

@@ -6,11 +6,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
-import kernelcut
-from kernelcut._verify.calls import Scenario, make_call, run_and_compare
+from kernelcut._verify.calls import Scenario, attend, make_call, run_and_compare
 from kernelcut._verify.coverage import Check
 from kernelcut._verify.scenarios import SHORT_LENGTHS, TRIALS, Dims
+from kernelcut._verify.wide_scenarios import WIDE_TRIALS
 from kernelcut.codegen.families.attention import FAMILY, Point
+from kernelcut.codegen.families.attention.rules import is_wide
 from kernelcut.codegen.inventory import Built
 
 
@@ -18,9 +19,12 @@ def checks(kernel: Built, selected: Sequence[Point], device: str) -> Iterator[Ch
     def run(scenario: Scenario, head_dim: tuple[int, int], seed: int) -> list[str]:
         return run_and_compare(make_call(scenario, kernel.point.dtypes, head_dim, device, seed))
 
+    trials = TRIALS.get(kernel.point.op, ())
+    if is_wide(kernel.point):
+        trials += WIDE_TRIALS[kernel.point.op]
     calls = [
         (trial.name, _head_dim(kernel, trial.dims), trial.scenario)
-        for trial in TRIALS[kernel.point.op]
+        for trial in trials
         if device != "cpu" or not trial.gpu_only
     ]
     calls += [("selected point", point.head_dim, _short_scenario(point)) for point in selected]
@@ -34,8 +38,7 @@ def sample_points() -> Iterator[Point]:
 
 
 def call(point: Point, device: str) -> None:
-    scenario = _short_scenario(point)
-    kernelcut.flash_attn_varlen_func(**make_call(scenario, point.dtypes, point.head_dim, device))
+    attend(make_call(_short_scenario(point), point.dtypes, point.head_dim, device))
 
 
 def _head_dim(kernel: Built, dims: Dims) -> tuple[int, int]:
@@ -46,8 +49,11 @@ def _head_dim(kernel: Built, dims: Dims) -> tuple[int, int]:
         Dims.SMALLEST: (smallest_qk, smallest_v),
         Dims.LESS_16: (qk - 16, v - 16),
         Dims.SHORT_V: (qk, v - 24),
+        Dims.SQUARE: (v, v),
+        Dims.SMALL_LATENT: (304, 264),
     }[dims]
 
 
 def _short_scenario(point: Point) -> Scenario:
-    return Scenario(SHORT_LENGTHS[point.op], layout=point.page or "packed", causal=True)
+    dense = Scenario(SHORT_LENGTHS[point.op], layout=point.page or "packed", causal=True)
+    return replace(dense, causal=False, top_k=40) if point.op == "sparse" else dense

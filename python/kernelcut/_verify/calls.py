@@ -1,4 +1,4 @@
-"""Seeded calls of ``flash_attn_varlen_func``, with NaN wherever a kernel must not look."""
+"""Seeded calls of dense and sparse attention, with NaN wherever a kernel must not look."""
 
 from __future__ import annotations
 
@@ -39,6 +39,9 @@ class Scenario:
     gaps: bool = False  # between the rows of q, k, v and out
     ramp: bool = False  # scores climb along the keys, so the running maximum keeps moving
     poison: bool = False  # NaN and inf in the last keys, which only some queries see
+    latent: Literal["", "view", "q_v"] = ""  # v is the leading columns of k's rows
+    top_k: int = 0  # makes the call sparse, with this many indices for each token
+    slots: bool = False  # the indices name slots of the cache, not positions
 
     def __str__(self) -> str:
         shown = {f.name: getattr(self, f.name) for f in fields(self)[1:]}
@@ -118,6 +121,11 @@ def make_call(
     for name in ("q", "k", "v"):
         if call[name].element_size() == 1:
             call[f"{name}_descale"] = uniform(0.6, 1.4, batch, kv_heads) / _FP8_GAIN
+    if scenario.latent:
+        call["v"] = call["k"][..., : head_dim[1]]
+    if scenario.latent == "q_v":
+        call["q_v"] = call["q"][..., : head_dim[1]]
+        call["q"], call["k"] = (call[name][..., head_dim[1] :] for name in ("q", "k"))
     if scenario.alibi:
         call["alibi_slopes"] = uniform(0.002, 0.1, batch, heads)
     if scenario.sinks:
@@ -126,7 +134,41 @@ def make_call(
     shape = (len(q) + _SPARE, heads, head_dim[1] + gap)
     call["out"] = torch.full(shape, _SENTINEL, dtype=out_dtype, device=device)[..., : head_dim[1]]
     call["out"][: len(q)] = math.nan
+    if scenario.top_k:
+        slot_of_key = index[-1] + (index[0] * slots[-1] if len(index) > 1 else 0)
+        _make_sparse(call, scenario, slot_of_key, generator)
     return call
+
+
+def _make_sparse(
+    call: Call, scenario: Scenario, slot_of_key: Tensor, generator: torch.Generator
+) -> None:
+    """Every third token has -1 among its indices, and every seventh has nothing else."""
+    device = slot_of_key.device
+    q_lens, k_lens = torch.tensor(scenario.lengths, device=device).T
+    sequence = torch.repeat_interleave(q_lens)
+    lengths, token = k_lens[sequence, None], torch.arange(len(sequence), device=device)[:, None]
+    width = max(int(k_lens.max()), scenario.top_k)
+    draws = torch.rand((len(token), width), generator=generator, device=device)
+    chosen = (draws + (torch.arange(width, device=device) >= lengths)).argsort()
+    skipped = (chosen >= lengths) | ((token % 3 == 1) & (draws < 0.4)) | (token % 7 == 6)
+    if scenario.slots:
+        first_keys = (k_lens.cumsum(0) - k_lens)[sequence, None]
+        chosen = slot_of_key[(first_keys + chosen).masked_fill(skipped, 0)]
+    # What lies beyond a row, and the rows of no sequence, must not be used.
+    indices = torch.zeros((len(call["q"]), width + 1), dtype=torch.int32, device=device)
+    indices[: len(token), :width] = chosen.masked_fill(skipped, -1)
+    call["indices"] = indices[:, : scenario.top_k]
+
+    for name in ("max_seqlen_q", "max_seqlen_k", "causal", "window_size", "softcap"):
+        del call[name]
+    if scenario.slots:
+        for name in ("cu_seqlens_q", "cu_seqlens_k", "seqused_k", "block_table"):
+            call.pop(name, None)
+        for name in call.keys() & {"q", "q_v", "indices", "out"}:
+            call[name] = call[name][: len(token)]
+        for name in call.keys() & {"k_descale", "v_descale"}:
+            call[name] = call[name][0]
 
 
 def _shuffled_table(
@@ -158,14 +200,21 @@ def _stored(
     return raw.view(dtype)[..., :dim]
 
 
+def attend(call: Call) -> Any:
+    if "indices" in call:
+        return kernelcut.sparse_attention(**call)
+    return kernelcut.flash_attn_varlen_func(**call)
+
+
 def run_and_compare(call: Call) -> list[str]:
     """Makes a call of ``make_call``, and says what is wrong with its results."""
-    out, lse = kernelcut.flash_attn_varlen_func(**call)
+    out, lse = attend(call)
     if out.is_cuda:
         torch.cuda.synchronize(out.device)  # so that a fault is put down to this call
-    problems = [str(each) for each in _reference.compare(_reference.attention(**call), out, lse)]
+    expected = (_reference.sparse_attention if "indices" in call else _reference.attention)(**call)
+    problems = [str(each) for each in _reference.compare(expected, out, lse)]
 
-    tokens, _, dim = out.shape
+    tokens, dim = expected.q_starts[-1] + _SPARE, out.shape[-1]
     whole = out.as_strided((tokens, out.shape[1], out.stride(1)), out.stride())
     if not (whole[tokens - _SPARE :] == _SENTINEL).all():
         problems.append("rows of out that belong to no sequence were written")

@@ -15,6 +15,8 @@ class Dims(Enum):
     SMALLEST = "an odd multiple of 8, so that FP8 rows are aligned to only 8 bytes"
     LESS_16 = "16 fewer than the tile's"
     SHORT_V = "the tile's for q and k, and fewer for v"
+    SQUARE = "the tile's for v, and as many for q and k"
+    SMALL_LATENT = "odd multiples of 8 for v and for the rest of k"
 
 
 class Trial(NamedTuple):
@@ -24,7 +26,7 @@ class Trial(NamedTuple):
     gpu_only: bool = False  # large enough to give every SM several tiles
 
 
-def _ragged(count: int, queries: int, keys: int) -> tuple[tuple[int, int], ...]:
+def ragged(count: int, queries: int, keys: int) -> tuple[tuple[int, int], ...]:
     """Lengths that scatter up to the bounds."""
     return tuple((1 + i * 389 % queries, i * 7919 % keys) for i in range(count))
 
@@ -104,13 +106,13 @@ _PREFILL = (
     Trial(
         "many tiles",
         Dims.FULL,
-        Scenario(((1100, 1100), *_ragged(6, 500, 900)), heads=(16, 4), causal=True),
+        Scenario(((1100, 1100), *ragged(6, 500, 900)), heads=(16, 4), causal=True),
         gpu_only=True,
     ),
     Trial(
         "many paged tiles",
         Dims.FULL,
-        Scenario(_ragged(8, 600, 1500), heads=(16, 2), layout=16, causal=True),
+        Scenario(ragged(8, 600, 1500), heads=(16, 2), layout=16, causal=True),
         gpu_only=True,
     ),
 )
@@ -175,7 +177,7 @@ _DECODE = (
     Trial(
         "many sequences",
         Dims.FULL,
-        Scenario(((1, 9000), *_ragged(40, 2, 1200)), heads=(32, 8), layout=16, causal=True),
+        Scenario(((1, 9000), *ragged(40, 2, 1200)), heads=(32, 8), layout=16, causal=True),
         gpu_only=True,
     ),
 )
@@ -183,4 +185,4 @@ _DECODE = (
 TRIALS = {"prefill": _PREFILL, "decode": _DECODE}
 
 # For the selected points, which differ from the above only in head dim and page size.
-SHORT_LENGTHS = {"prefill": ((19, 70),), "decode": ((1, 70),)}
+SHORT_LENGTHS = {"prefill": ((19, 70),), "decode": ((1, 70),), "sparse": ((2, 70),)}
