@@ -62,7 +62,7 @@ def is_valid(point):
         dtypes_fit = kv == q and o in ("fp16", "bf16")
     else:
         dtypes_fit = o == q and kv in ([q] if q == "fp32" else [q, "e4m3", "e5m2"])
-    return dtypes_fit and max(point.head_dim) <= 256
+    return dtypes_fit
 
 
 @seeds

@@ -107,7 +107,7 @@ def test_options_can_empty_a_term(refusal):
 
 
 def test_what_has_no_effect_gets_a_notice(plan):
-    assert "head_dim=512 yields no kernel" in plan("head_dim=64,512")["notices"]
+    assert "kv=fp16 yields no kernel" in plan("q=bf16 kv=bf16,fp16")["notices"]
     assert "excludes nothing" in plan("!head_dim=256")["notices"]
     assert plan("head_dim=*; !q=fp16")["notices"] == ""
 
