@@ -1,4 +1,4 @@
-"""``python -m codegen plan``, ``explain`` and ``generate``."""
+"""``python -m codegen plan``, ``explain``, ``generate``, and a library's own commands."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import argparse
 import json
 import runpy
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from . import explain, report
@@ -15,6 +15,8 @@ from .jobs import job_count
 from .library import Library
 from .options import options_of, resolve
 from .plan import Plan, make_plan
+
+_Run = Callable[[argparse.Namespace], int]
 
 
 def add_plan_arguments(parser: argparse.ArgumentParser, library: Library | None = None) -> None:
@@ -49,12 +51,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         library = _load(first.parse_known_args(argv)[0].declaration)
         args = _parser(first, library).parse_args(argv)
-        if args.command == "generate":
-            return _run_generate(args)
-        return run_plan(args) if args.command == "plan" else run_explain(args)
+        status: int = args.run(args)
     except (UserError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         return 2
+    return status
 
 
 def _load(declaration: str) -> Library:
@@ -72,16 +73,27 @@ def _load(declaration: str) -> Library:
 
 def _parser(first: argparse.ArgumentParser, library: Library) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog=f"python -m {__package__}", parents=[first])
-    commands = parser.add_subparsers(dest="command", required=True)
-    add_plan_arguments(commands.add_parser("plan", help="show what a build would compile"), library)
-    why = commands.add_parser("explain", help="say why a kernel is in a build or out of it")
-    add_explain_arguments(why, library)
-    generate = commands.add_parser("generate", help="write the sources of a build")
-    _add_build_options(generate, library)
-    generate.add_argument("--out", type=Path, required=True, help="the folder to write to")
-    generate.add_argument("--cxx-version", default="", help="the C++ compiler, for the manifest")
-    generate.add_argument("--nvcc", default="", help="the CUDA compiler, if already chosen")
+    parser.set_defaults(library=library)
+    subparsers = parser.add_subparsers(dest="command", required=True)
+
+    def add(name: str, summary: str, run: _Run) -> argparse.ArgumentParser:
+        subparser = subparsers.add_parser(name, help=summary, description=summary)
+        subparser.set_defaults(run=run)
+        return subparser
+
+    add_plan_arguments(add("plan", "show what a build would compile", run_plan), library)
+    add_explain_arguments(add("explain", "say why a kernel is in or out", run_explain), library)
+    _add_generate_arguments(add("generate", "write the sources of a build", _run_generate), library)
+    for command in library.commands:
+        command.add_arguments(add(command.name, command.help, command.run))
     return parser
+
+
+def _add_generate_arguments(parser: argparse.ArgumentParser, library: Library) -> None:
+    _add_build_options(parser, library)
+    parser.add_argument("--out", type=Path, required=True, help="the folder to write to")
+    parser.add_argument("--cxx-version", default="", help="the C++ compiler, for the manifest")
+    parser.add_argument("--nvcc", default="", help="the CUDA compiler, if already chosen")
 
 
 def _add_build_options(parser: argparse.ArgumentParser, library: Library) -> None:

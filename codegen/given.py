@@ -10,7 +10,7 @@ from pathlib import Path
 
 from .errors import UserError
 
-MAX_FILE_BYTES = 1 << 20
+_MAX_TEXT_MIB = 1
 
 
 @dataclass(frozen=True)
@@ -48,16 +48,22 @@ class Given:
             raise UserError(f"{self.where}{error}") from None
 
 
-def read_text(path: Path) -> str:
-    """A file as it was saved, with its line ends and any BOM."""
+def read_bytes(path: Path, max_mib: int) -> bytes:
     try:
         with path.open("rb") as file:
-            data = file.read(MAX_FILE_BYTES + 1)
-        if len(data) > MAX_FILE_BYTES:
-            raise UserError(f"{path} is larger than the limit of {MAX_FILE_BYTES >> 20} MiB")
-        return data.decode()
+            data = file.read((max_mib << 20) + 1)
     except OSError as error:
         raise UserError(f"cannot read {path.absolute()}: {error.strerror}") from None
+    if len(data) > max_mib << 20:
+        raise UserError(f"{path} is larger than the limit of {max_mib} MiB")
+    return data
+
+
+def read_text(path: Path) -> str:
+    """A file as it was saved, with its line ends and any BOM."""
+    data = read_bytes(path, _MAX_TEXT_MIB)
+    try:
+        return data.decode()
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise UserError(f"{path}:{line}: not UTF-8 text: save the file as UTF-8") from None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import argparse
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -20,6 +21,16 @@ _BASE_COST = Cost(10, 300, 0.1)
 
 
 @dataclass(frozen=True)
+class Command:
+    """A subcommand of the generator. ``run`` finds the library in its arguments."""
+
+    name: str
+    help: str
+    add_arguments: Callable[[argparse.ArgumentParser], None]
+    run: Callable[[argparse.Namespace], int]
+
+
+@dataclass(frozen=True)
 class Library:
     """``name`` is the distribution, the C++ namespace and the prefix of the build options.
 
@@ -33,6 +44,7 @@ class Library:
     options: Sequence[Option] = ()  # beyond those that every library has
     terms: Callable[[Options], list[Term]] = lambda _: []  # that these options select
     presets: Path | None = None  # a folder of named kernels.toml files
+    commands: Sequence[Command] = ()  # beyond plan, explain and generate
     base_cost: Cost = _BASE_COST  # of the build tools and the binding
     backend_costs: Mapping[str, Cost] = field(default_factory=dict)  # of what units share
 

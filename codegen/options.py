@@ -75,6 +75,8 @@ def resolve(flags: Mapping[str, str], library: Library, nvcc_path: str = "") -> 
     name = _CONFIG.text(flags, library.name)
     if name.lower() not in ("", "none"):
         file = load_file(config.find(name, library.presets), library)
+        if not any(file.items(option.name) for option in options_of(library)):
+            notice(f"{file.path} sets no option")
 
     def values(option: Option) -> Sequence[Given]:
         text = option.text(flags, library.name)

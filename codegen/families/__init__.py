@@ -7,7 +7,7 @@ from importlib import import_module
 from pathlib import Path
 
 from ..library import Library
-from . import attention, costs, fp8, models
+from . import attention, costs, fp8, import_conf, models
 
 _MODULES = [import_module(f"{__name__}.{found.name}") for found in pkgutil.iter_modules(__path__)]
 
@@ -23,6 +23,7 @@ LIBRARY = Library(
     ),
     terms=models.terms,
     presets=Path(__file__).parent / "presets",
+    commands=(import_conf.COMMAND,),
     base_cost=costs.BASE,
     backend_costs=costs.BACKENDS,
 )

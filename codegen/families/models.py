@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import UserError, notice
-from ..given import Given
+from ..given import Given, read_bytes
 from ..options import Option, Options
 from ..selector import Term
 from . import model_shapes
@@ -19,6 +19,7 @@ from .fp8 import adds_fp8
 OPTION = Option(
     "model", "a config.json, its folder or a Hugging Face id, or several with commas", adds=True
 )
+_MAX_CONFIG_MIB = 32  # anything larger is the weights, named by mistake
 
 
 def terms(options: Options) -> list[Term]:
@@ -49,16 +50,13 @@ def _dtypes(
 
 def _load(model: Given) -> dict[str, Any]:
     path = model.path
+    if path.is_dir():
+        path /= "config.json"
+    elif not path.exists() and _could_be_hub_id(model.text):
+        path = _download(model)
+    data = read_bytes(path, _MAX_CONFIG_MIB)
     try:
-        if path.is_dir():
-            path /= "config.json"
-        elif not path.exists() and _could_be_hub_id(model.text):
-            path = _download(model)
-        config = json.loads(path.read_bytes())
-    except OSError as error:
-        raise UserError(f"cannot read {path.absolute()}: {error.strerror}") from None
-    except UserError:
-        raise
+        config = json.loads(data)
     except ValueError as error:
         raise UserError(f"{path} is not JSON: {error}") from None
     if not isinstance(config, dict):

@@ -115,6 +115,10 @@ def test_a_mistake_gets_its_file_and_line(refusal, saved, text, line, message):
     assert message in error
 
 
+def test_an_empty_file_gets_a_notice(plan, saved):
+    assert "sets no option" in plan(config=saved("schema = 1\nselect = []"))["notices"]
+
+
 def test_a_file_that_is_absent_or_huge(refusal, saved, tmp_path):
     assert "cannot read" in refusal(config=tmp_path / "absent.toml")
     assert "did you mean serving?" in refusal(config="servng")

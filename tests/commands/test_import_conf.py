@@ -2,6 +2,8 @@ import json
 
 import pytest
 
+from codegen.cli import main
+
 PREFILL = """\
 # headsize,paged,causal,local,sink,lse
 128,true,true,false,false,false
@@ -71,7 +73,7 @@ def test_the_report_accounts_for_every_entry(imported, saved):
         "head-dim-tile": 1,
         "page-at-run-time": 1,
     }
-    assert "5 entries need 1 " in result["toml"]
+    assert "Entries: 5, of which 4 folded away" in result["toml"]
     assert imported(saved(PREFILL))["folded"][0]["rule"] == "flags-at-run-time"
 
 
@@ -123,6 +125,11 @@ def test_a_mistake_gets_its_file_and_line(command, saved, name, line, message):
     assert (status, out) == (2, "")
     assert err.startswith(f"error: {path}:3: ")
     assert message in err
+
+
+def test_it_works_in_a_clone_with_nothing_installed(command, saved, capsys):
+    assert main(["import-conf", str(saved(DECODE))]) == 0
+    assert capsys.readouterr().out == command("import-conf", saved(DECODE))[1]
 
 
 def test_a_file_that_selects_nothing(command, saved, tmp_path):

@@ -1,112 +1,12 @@
-"""``kernelcut import-conf``: a ``kernels.toml`` from vllm-xpu-kernels' ``.conf`` files."""
-
-from __future__ import annotations
+"""``kernelcut import-conf``: the generator's own command, as it is wanted before any build."""
 
 import argparse
-import json
-from collections import defaultdict
-from collections.abc import Sequence
-from pathlib import Path
 
-from kernelcut.codegen import UserError, config, report, selector
-from kernelcut.codegen.families import LIBRARY, xpu_conf
-from kernelcut.codegen.families.attention import FAMILY, Point
-from kernelcut.codegen.families.xpu_conf import Entry
-from kernelcut.codegen.family import Rule
-from kernelcut.codegen.options import Options
-from kernelcut.codegen.selection import points_of, select, verdict
+from kernelcut.codegen.families import LIBRARY, import_conf
 
-_REPEATED = Rule("repeated", "another line says the same")
-_FLAGS = Rule("flags-at-run-time", "causal, local, sink and lse work in every kernel")
-_QGROUP = Rule("qgroup-at-run-time", "every kernel takes any ratio of query heads to KV heads")
+run = import_conf.run
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("files", nargs="+", type=Path, metavar="FILE", help="a .conf file")
-    parser.add_argument("-o", "--output", type=Path, help="a new file to write (default: stdout)")
-    parser.add_argument("--json", action="store_true", help="print JSON")
-
-
-def run(args: argparse.Namespace) -> int:
-    shapes = [(e, p) for file in args.files for e in xpu_conf.read(file) for p in _points(e)]
-    if not shapes:
-        raise UserError(f"{', '.join(map(str, args.files))}: no line selects a kernel")
-    folded = _folded(shapes)
-    summary = [
-        f"{len(shapes)} entries need {len(shapes) - sum(folded.values())} kernels for each "
-        "combination of dtypes." + (" These folded away:" if folded else ""),
-        *report.table([[str(count), rule.name, rule.reason] for rule, count in folded.items()]),
-    ]
-    terms = _terms([entry for entry, _ in shapes])
-    text = _as_toml(summary, terms)
-    if args.output:
-        try:
-            with args.output.open("x", encoding="utf-8") as file:
-                file.write(text)
-        except FileExistsError:
-            raise UserError(f"{args.output} exists: remove it, or name another file") from None
-
-    if args.json:
-        requested = select(LIBRARY, Options("; ".join(terms))).origins
-        result = {
-            "schema": 1,
-            "select": "; ".join(terms),
-            "requested": [LIBRARY.fields(point) for point in requested],
-            "entries": len(shapes),
-            "folded": [{"rule": r.name, "reason": r.reason, "count": n} for r, n in folded.items()],
-            "toml": text,
-        }
-        print(json.dumps(result))
-    else:
-        print("\n".join([*summary, f"Wrote {args.output}"]) if args.output else text.rstrip())
-    return 0
-
-
-def _points(entry: Entry) -> list[Point]:
-    """Those of one dtype, which stands for all."""
-    with entry.given.blamed():
-        (term,) = selector.parse(f"{entry.term} q=bf16", LIBRARY.axes)
-        rules = {p: verdict(LIBRARY, Options(), term, p) for p in points_of(LIBRARY, term, {})}
-        if all(rules.values()):
-            raise UserError(f"{entry.given.text} yields no kernel: {next(iter(rules.values()))}")
-    return [point for point, rule in rules.items() if rule is None]
-
-
-def _folded(shapes: Sequence[tuple[Entry, Point]]) -> dict[Rule, int]:
-    """How many entries each rule in turn makes the same as another."""
-    points = {point for _, point in shapes}
-    left: dict[Rule, int] = {
-        _REPEATED: len({(point, entry.qgroup, entry.flags) for entry, point in shapes}),
-        _FLAGS: len({(point, entry.qgroup) for entry, point in shapes}),
-        _QGROUP: len(points),
-    }
-    for fold in FAMILY.folds:
-        points = set(map(fold.into, points))
-        left[fold] = len(points)
-    steps = zip(left.items(), [len(shapes), *left.values()], strict=False)
-    return {rule: before - after for (rule, after), before in steps if before > after}
-
-
-def _terms(entries: Sequence[Entry]) -> dict[str, str]:
-    """A term for each op and head dim, with the lines that it came from."""
-    alike: dict[tuple[str, str], list[Entry]] = defaultdict(list)
-    for entry in entries:
-        alike[entry.op, entry.head_dim].append(entry)
-    terms = {}
-    for (op, head_dim), own in alike.items():
-        pages = dict.fromkeys(page for entry in own for page in entry.page.split(","))
-        lines: dict[str, list[str]] = defaultdict(list)
-        for given in dict.fromkeys(entry.given for entry in own):
-            lines[given.file.name if given.file else ""].append(str(given.line))
-        term = f"op={op} {xpu_conf.DTYPES} head_dim={head_dim} page={','.join(pages)}"
-        terms[term] = " ".join(f"{name}:{','.join(numbers)}" for name, numbers in lines.items())
-    return terms
-
-
-def _as_toml(summary: Sequence[str], terms: dict[str, str]) -> str:
-    lines = [f"# {line}" for line in summary]
-    lines += ["# The files name no dtypes: remove those that you do not run, to build less."]
-    lines += [f"schema = {config.SCHEMA}", "select = ["]
-    for term, origin in terms.items():
-        lines += [f"  # {origin}", f'  "{term}",']
-    return "\n".join([*lines, "]", ""])
+    parser.set_defaults(library=LIBRARY)
+    import_conf.add_arguments(parser)
