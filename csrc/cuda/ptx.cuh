@@ -50,10 +50,11 @@ KC_DEVICE float max_over_lanes(float value) {
   return value;
 }
 
-KC_DEVICE int inclusive_sum(int value) {
+template <class T>
+KC_DEVICE T inclusive_sum(T value) {
 #pragma unroll
   for (int distance = 1; distance < 32; distance *= 2) {
-    const int below = __shfl_up_sync(kAllLanes, value, distance);
+    const T below = __shfl_up_sync(kAllLanes, value, distance);
     if (lane_index() >= distance) value += below;
   }
   return value;
@@ -86,8 +87,8 @@ KC_DEVICE void copy_async(uint32_t target, const void* source, bool valid) {
                  "l"(source), "r"(bytes)
                  : "memory");
   } else {
-    asm volatile("cp.async.ca.shared.global [%0], [%1], 8, %2;" ::"r"(target), "l"(source),
-                 "r"(bytes)
+    asm volatile("cp.async.ca.shared.global [%0], [%1], %2, %3;" ::"r"(target), "l"(source),
+                 "n"(kBytes), "r"(bytes)
                  : "memory");
   }
 }

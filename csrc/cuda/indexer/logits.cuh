@@ -1,0 +1,190 @@
+// The indexer's logits. A block keeps a few rows' queries in shared memory, a head to a column,
+// and its warps stream keys past them. A key is then a row of the product, so the sum over heads
+// stays within four lanes, and a key outside a range can spoil no other's logit.
+#pragma once
+
+#include <algorithm>
+
+#include "cuda/indexer/key_stream.cuh"
+#include "cuda/runtime.h"
+
+namespace kernelcut::cuda::indexer {
+
+// One product takes this many columns.
+inline constexpr int kPassColumns = 64;
+
+// Fewer heads than kPaddedHeads are padded with zeros. Paged keys are read once, for few rows, so
+// they get the deep ring. Contiguous keys are read for every group of rows, so those are large.
+template <class Config, template <int, int> class ProductsOf, int kPaddedHeads, bool kIsPaged>
+struct LogitsShape {
+  static constexpr int kHeadDim = Config::kHeadDim, kHeads = kPaddedHeads;
+  static constexpr int kWarps = Config::kWarps, kBlocksPerProcessor = Config::kBlocksPerProcessor;
+  static constexpr bool kPaged = kIsPaged;
+  static constexpr int kRows = kPaged ? 4 : Config::kColumns / kHeads;
+  static constexpr int kStages = kPaged ? Config::kPagedStages : 1;
+  using Products = ProductsOf<kHeadDim, kRows * kHeads>;
+};
+
+// Lives in shared memory.
+template <class Shape>
+class LogitsBlock {
+ public:
+  KC_DEVICE void run(const IndexerParams& p, const RowGroups& groups) {
+    schedule_.for_each_piece(p, groups,
+                             [&](Interval rows, Interval keys) { score(p, rows, keys); });
+  }
+
+ private:
+  using Products = typename Shape::Products;
+  static constexpr int kHeads = Shape::kHeads, kThreads = 32 * Shape::kWarps;
+  static constexpr int kPassRows = kPassColumns / kHeads;
+
+  struct alignas(16) Output {
+    float* logits;
+    Interval range;
+  };
+
+  KC_DEVICE void score(const IndexerParams& p, Interval rows, Interval keys) {
+    const int warp = warp_index(), lane = lane_index(), row_count = uniform(rows.size());
+    __syncthreads();  // the last piece is done with its queries
+    stage_queries(p, rows);
+    commit_copies();
+    KeyStream<Shape> stream(p, rows.start, {keys.start + warp * kWarpKeys, keys.end}, rings_[warp]);
+    stage_weights_and_outputs(p, rows);
+    wait_copies<Shape::kStages>();
+    Products::publish_queries();
+    __syncthreads();
+
+    for (int first = keys.start; first < keys.end; first += Schedule<Shape::kWarps>::kStepKeys) {
+      const auto fragments = stream.next();
+      const Products products(fragments);
+#pragma unroll 1
+      for (int row = 0; row < row_count; row += 4) {
+        float sums[4][2] = {};
+#pragma unroll
+        for (int i = 0; i < 4; i += kPassRows) {
+          if (i == 0 || row + i < row_count) add_heads(sums + i, products, (row + i) * kHeads);
+        }
+        fold_lanes<2>(sums);
+        fold_lanes<1>(sums);
+        const Output output = outputs_[row + lane % 4];
+#pragma unroll
+        for (int half = 0; half < 2; ++half) {
+          const int key = first + warp * kWarpKeys + lane / 4 + 8 * half;
+          if (output.range.holds(key)) output.logits[key] = sums[0][half] * fragments.scales[half];
+        }
+      }
+    }
+  }
+
+  KC_DEVICE void stage_queries(const IndexerParams& p, Interval rows) {
+    constexpr int kChunks = Shape::kHeadDim / 16;
+    const int padded_rows = (rows.size() + kPassRows - 1) / kPassRows * kPassRows;
+#pragma unroll 1
+    for (int i = threadIdx.x; i < padded_rows * kHeads * kChunks; i += kThreads) {
+      const int column = i / kChunks, row = rows.start + column / kHeads, head = column % kHeads;
+      Products::stage_query(shared_address(queries_), column, i % kChunks,
+                            p.query(row, head) + i % kChunks * 16,
+                            row < rows.end && head < p.q.heads);
+    }
+  }
+
+  KC_DEVICE void stage_weights_and_outputs(const IndexerParams& p, Interval rows) {
+    for (int column = threadIdx.x; column < Shape::kRows * kHeads; column += kThreads) {
+      const int row = rows.start + column / kHeads, head = column % kHeads;
+      // A lane's four columns out of each 16 become neighbours. add_heads() doubles the products.
+      weights_[column / 16 * 16 + column % 8 / 2 * 4 + column % 16 / 8 * 2 + column % 2] =
+          row < rows.end && head < p.q.heads ? 0.5f * p.weight(row, head) : 0;
+    }
+    if (threadIdx.x < Shape::kRows) {
+      const int row = rows.start + threadIdx.x;
+      const Interval range = row < rows.end ? p.scored(row) : Interval{0, 0};
+      outputs_[threadIdx.x] = {p.logits_of(row, range.start), range};
+    }
+  }
+
+  // Adds this lane's heads of one pass to sums[row][key].
+  KC_DEVICE void add_heads(float (*sums)[2], const Products& products, int column) const {
+    float dots[kPassColumns / 2];
+    products.start(dots, shared_address(queries_), column);
+    float4 weights[kPassColumns / 16];
+#pragma unroll
+    for (int i = 0; i < kPassColumns / 16; ++i) {
+      weights[i] = reinterpret_cast<const float4*>(weights_ + column)[4 * i + lane_index() % 4];
+    }
+    products.finish(dots);
+#pragma unroll
+    for (int i = 0; i < kPassColumns / 2; ++i) {
+      const float4& four = weights[i / 8];
+      const float weight = i % 8 < 4 ? (i % 2 ? four.y : four.x) : (i % 2 ? four.w : four.z);
+      // Twice the ReLU. Unlike a maximum, this runs at full rate and keeps a NaN.
+      sums[2 * i / kHeads][i / 2 % 2] += weight * (dots[i] + fabsf(dots[i]));
+    }
+  }
+
+  // Lanes kBit apart split 2 * kBit rows between them, and add up what they keep.
+  template <int kBit>
+  KC_DEVICE static void fold_lanes(float (&sums)[4][2]) {
+    const bool upper = lane_index() & kBit;
+#pragma unroll
+    for (int i = 0; i < 2 * kBit; ++i) {
+      const float low = sums[i / 2][i % 2], high = sums[i / 2 + kBit][i % 2];
+      sums[i / 2][i % 2] =
+          (upper ? high : low) + __shfl_xor_sync(kAllLanes, upper ? low : high, kBit);
+    }
+  }
+
+  char queries_[Products::Queries::kBytes];  // first, for the alignment that its swizzle needs
+  typename KeyStream<Shape>::Ring rings_[Shape::kWarps];
+  alignas(16) float weights_[Shape::kRows * kHeads];
+  Output outputs_[Shape::kRows];
+  Schedule<Shape::kWarps> schedule_;
+};
+
+// Writes no column that holds a logit, so it needs no order with the blocks that write those.
+KC_DEVICE void clean_logits(const IndexerParams& p) {
+  constexpr int kSpan = 2048;
+  const int spans = (p.logits.columns + kSpan - 1) / kSpan, warps = blockDim.x / 32;
+  const int row_count = p.rows.served.size();
+  for (int64_t item = blockIdx.x * warps + warp_index(); item < int64_t{row_count} * spans;
+       item += gridDim.x * warps) {
+    const int row = p.rows.served.start + item % row_count, first = item / row_count * kSpan;
+    const Interval span = Interval{first, first + kSpan}.within({0, p.logits.columns});
+    const Interval kept = p.rows.range(row).within(span);
+    float* const logits = p.logits_of(row, 0);
+    for (int i = span.start + lane_index(); i < kept.start; i += 32) logits[i] = -kInfinity;
+    for (int i = kept.end + lane_index(); i < span.end; i += 32) logits[i] = -kInfinity;
+  }
+}
+
+template <class Shape>
+__global__ void __launch_bounds__(32 * Shape::kWarps, Shape::kBlocksPerProcessor)
+    logits_kernel(const __grid_constant__ IndexerParams p,
+                  const __grid_constant__ RowGroups groups) {
+  extern __shared__ __align__(1024) char memory[];
+  reinterpret_cast<LogitsBlock<Shape>*>(memory)->run(p, groups);
+  if (p.logits.clean) clean_logits(p);
+}
+
+template <class Shape>
+void launch_logits(const IndexerParams& p, LaunchContext& context) {
+  static Kernel kernel(logits_kernel<Shape>, 32 * Shape::kWarps, sizeof(LogitsBlock<Shape>));
+  const RowGroups groups(p.rows, Shape::kRows);
+  const int64_t most_steps = p.logits.columns / Schedule<Shape::kWarps>::kStepKeys + 1;
+  const int64_t blocks =
+      std::min<int64_t>(kernel.resident_blocks(context), groups.count() * most_steps);
+  kernel.launch(context, blocks, Start::kInOrder, p, groups);
+}
+
+template <class Config, template <int, int> class Products>
+void write_logits(const IndexerParams& p, LaunchContext& context) {
+  const auto with_heads = [&](auto heads) {
+    if (p.k.block_table)
+      return launch_logits<LogitsShape<Config, Products, heads, true>>(p, context);
+    launch_logits<LogitsShape<Config, Products, heads, false>>(p, context);
+  };
+  if (p.q.heads <= 32) return with_heads(std::integral_constant<int, 32>());
+  with_heads(std::integral_constant<int, kMaxIndexHeads>());
+}
+
+}  // namespace kernelcut::cuda::indexer
