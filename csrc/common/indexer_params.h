@@ -94,6 +94,7 @@ struct IndexerKeys {
   const int32_t* block_table;
   int64_t table_stride;
   int pages, page_size;
+  bool paged;
 
   KC_INLINE const E4M3* key(int page, int slot) const {
     return data + page * page_stride + slot * key_stride;

@@ -21,7 +21,7 @@ inline void run_indexer_steps(const IndexerParams& call, LaunchContext& context,
 
   const int64_t row_stride = (call.rows.longest + 31) / 32 * 32;
   const int64_t row_bytes = row_stride * sizeof(float);
-  const int unit = call.k.block_table ? call.rows.per_sequence : 1;
+  const int unit = call.k.paged ? call.rows.per_sequence : 1;
   const Interval all = call.rows.served;
   const int chunk =
       unit * std::clamp<int64_t>(scratch_bytes / row_bytes / unit, 1, all.size() / unit);

@@ -18,7 +18,7 @@ void score_span(const IndexerParams& p, Interval rows, Interval span, Workspace<
   const auto widen_row = KC_FOR_ACTIVE_ISA(widen_index_row<kDim>);
   const auto sum_heads = KC_FOR_ACTIVE_ISA(sum_heads<kDim>);
   for (int key = span.start; key < span.end; ++key) {
-    const int page = p.k.block_table ? p.pages_of(rows.start)[key / p.k.page_size] : 0;
+    const int page = p.k.paged ? p.pages_of(rows.start)[key / p.k.page_size] : 0;
     const int slot = key % p.k.page_size;
     widen_row(p.k.key(page, slot), w.keys[key - span.start]);
     memcpy(&w.scales[key - span.start], p.k.scale(page, slot), sizeof(float));

@@ -179,8 +179,7 @@ void launch_logits(const IndexerParams& p, LaunchContext& context) {
 template <class Config, template <int, int> class Products>
 void write_logits(const IndexerParams& p, LaunchContext& context) {
   const auto with_heads = [&](auto heads) {
-    if (p.k.block_table)
-      return launch_logits<LogitsShape<Config, Products, heads, true>>(p, context);
+    if (p.k.paged) return launch_logits<LogitsShape<Config, Products, heads, true>>(p, context);
     launch_logits<LogitsShape<Config, Products, heads, false>>(p, context);
   };
   if (p.q.heads <= 32) return with_heads(std::integral_constant<int, 32>());

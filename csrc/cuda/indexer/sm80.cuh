@@ -63,7 +63,7 @@ class IndexerProducts {
 };
 
 template <class Config>
-void indexer(const IndexerParams& p, LaunchContext& context) {
+void run_indexer(const IndexerParams& p, LaunchContext& context) {
   cuda::indexer::run_steps<Config, IndexerProducts>(p, context);
 }
 
