@@ -17,3 +17,4 @@ class Backend:
     # Finds its compiler, given the one that CMake chose or "". None for the host's C++ compiler.
     find: Callable[[str], Compiler | None] | None = None
     missing: str = ""  # where `find` looked
+    usual: bool = True  # a default build that must leave it out says so
