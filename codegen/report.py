@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
@@ -59,8 +60,11 @@ def as_data(plan: Plan) -> dict[str, object]:
 
 def as_text(plan: Plan) -> str:
     lines = [f"Selected points: {len(plan.requested)}"]
+    by_axes: dict[tuple[str, ...], list[list[str]]] = defaultdict(list)
     for family, points in plan.library.by_family(plan.requested).items():
-        lines += table([[axis.name for axis in family.axes], *group(points, family.axes)])
+        by_axes[tuple(axis.name for axis in family.axes)] += group(points, family.axes)
+    for head, rows in by_axes.items():
+        lines += table([head, *rows])
 
     sources = [[str(len(points)), origin] for origin, points in plan.selection.sources.items()]
     if len(sources) > _MOST_SOURCES:

@@ -42,7 +42,7 @@ class Entry:
 def read(path: Path) -> list[Entry]:
     # Both kinds of line can have six fields, so the file's name decides where it tells.
     ops = [op for op in _FIELDS if op in path.name.lower()] or list(_FIELDS)
-    entries = []
+    entries: list[Entry] = []
     for number, line in enumerate(read_text(path).removeprefix("\ufeff").splitlines(), 1):
         given = Given(line.partition("#")[0].strip().rstrip(", \t"), path, number)
         if given.text.lower() == "all":

@@ -34,6 +34,11 @@ def test_each_kind_of_answer(explain, point, status, rules, implementations):
     assert answer["served"] == bool(implementations)
 
 
+def test_a_family_that_is_in_every_build(explain):
+    (answer,) = explain("op=merge")["points"]
+    assert (answer["status"], answer["kernels"]) == ("always", ["merge_cpu", "merge_sm90"])
+
+
 def test_it_names_the_option_that_forbids_a_point(explain):
     answers = explain("kv=e4m3", fp8="off")["points"]
     assert {answer["rules"][0]["rule"] for answer in answers} == {"fp8-off"}

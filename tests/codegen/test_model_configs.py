@@ -144,6 +144,7 @@ def test_fp8_on_adds_the_combinations_that_give_the_models_dtype(plan, saved):
             {32},
         ),
         ({**DECODER, "head_dim": [128, 64, 128]}, {64}),
+        ({**DECODER, "global_head_dim": 512}, {512}),
         ({**DECODER, "swa_num_attention_heads": 24}, {64}),
         ({**DECODER, "linear_head_dim": 32, "mamba_head_dim": 48, "audio_config": None}, set()),
         ({**DECODER, "kv_lora_rank": None, "qk_nope_head_dim": 0, "v_head_dim": 0}, set()),
@@ -178,6 +179,22 @@ def test_latent_attention_has_two_forms_and_ignores_head_dim(plan, saved):
     expanded = {("prefill", 96, 64), ("decode", 96, 64)}
     assert ops(plan(model=saved({**LATENT, "head_dim": 32}))) == {*expanded, ("decode", 160, 128)}
     assert ops(plan(model=saved({**LATENT, "kv_lora_rank": None}))) == expanded
+
+
+def test_an_indexer_brings_sparse_attention_over_the_cache(plan, saved):
+    config = {**LATENT, "kv_lora_rank": 512, "qk_rope_head_dim": 64, "index_topk": 2048}
+    path = saved({**config, "index_head_dim": 64})
+    dense = {("prefill", 128, 64), ("decode", 128, 64), ("decode", 576, 512), ("sparse", 576, 512)}
+    for fp8 in ("auto", "on"):
+        result = plan(model=path, fp8=fp8)
+        assert (ops(result), result["notices"]) == ({*dense, ("indexer", 64, 64)}, "")
+
+    result = plan(model=path, fp8="off")
+    assert ops(result) == dense
+    assert "(index_head_dim is 64) yields no kernel: rule fp8-off" in result["notices"]
+    result = plan(model=saved({**config, "index_head_dim": 256}))
+    assert ops(result) == dense
+    assert "rule indexer-head-dim" in result["notices"]
 
 
 def test_a_point_remembers_its_fields(plan, saved):

@@ -100,6 +100,14 @@ def test_a_model_that_lacks_a_kernel_is_told_what_to_add(doctor, install):
     assert doctor(config)[0] == 0
 
 
+def test_a_sparse_model_needs_its_indexer_in_any_dtype(doctor, install):
+    config = {"head_dim": 128, "index_head_dim": 128, "index_topk": 512}
+    install("q=bf16; op=sparse q=bf16")
+    assert "op=indexer" in doctor(config)[1]["model"]["select"]
+    install("q=bf16; op=sparse q=bf16; op=indexer")
+    assert doctor(config)[0] == 0
+
+
 def test_a_model_without_a_dtype_needs_only_one(doctor, install):
     install("q=bf16")
     status, checks = doctor({"head_dim": 64})

@@ -64,6 +64,11 @@ def test_both_kinds_of_line(imported, saved, as_saved):
     }
 
 
+def test_head_size_576_is_mla(imported, saved):
+    requested = imported(saved("16,576,64"))["requested"]
+    assert {(p["op"], *p["head_dim"]) for p in requested} == {("decode", 576, 512)}
+
+
 def test_the_report_accounts_for_every_entry(imported, saved):
     result = imported(saved(DECODE))
     assert result["entries"] == 5
@@ -88,7 +93,7 @@ def test_the_report_accounts_for_every_entry(imported, saved):
 def test_all_takes_its_op_from_the_name_of_the_file(imported, saved, name, ops):
     found = shapes(imported(saved("All # of them", name)))
     assert {op for op, _, _ in found} == ops
-    assert {size for _, size, _ in found} >= {64, 96, 128, 192, 256}
+    assert {size for _, size, _ in found} == {64, 96, 128, 192, 256, 512, 576}
 
 
 def test_the_file_plans_what_was_imported(command, imported, saved, tmp_path):
