@@ -156,8 +156,9 @@ def _language_models(root: _Part) -> list[_Part]:
     if not parts or parts[0].path == root.path:
         return [root]
     named = [p for p in parts if p.path.endswith((*_LANGUAGE_MODEL, "decoder", "decoder_config"))]
-    # A width without heads is a language model that has lost a field, and no mere wrapper.
-    return named or ([root] if root.own(*_WIDTH) else parts[:1])
+    others = [part for part in parts if not part.path.endswith(_TOWERS)]
+    # A width without heads, or towers alone, tell of a language model that has lost its fields.
+    return named or (others[:1] if others and not root.own(*_WIDTH) else [root])
 
 
 def _has_heads(part: _Part) -> bool:
@@ -169,6 +170,7 @@ def _prefixed(part: _Part, prefixes: tuple[str, ...] = _LAYER_KINDS + _STACKS) -
 
 
 def _layer_kinds(part: _Part) -> list[_Part]:
+    """Where all heads have a prefix, as in BART, the first stack stands for the part itself."""
     stacks = _prefixed(part, _STACKS)
     main, *further = [part, *stacks] if _has_heads(part) or not stacks else stacks
     return [main, *_prefixed(part, _LAYER_KINDS), *(replace(p, essential=False) for p in further)]

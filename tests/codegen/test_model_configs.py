@@ -73,6 +73,7 @@ def test_shapes_of_a_config(plan, saved, config, expected):
         ({**DECODER, "head_dim": 64, "kv_lora_rank": 512}, "no qk_nope_head_dim"),
         *((without(LATENT, field), f"no {field}") for field in LATENT if field not in DECODER),
         ({**LATENT, "index_topk": 2048}, "no index_head_dim"),
+        ({"vision_config": {"head_dim": 72}}, "no hidden_size or num_attention_heads"),
         ({"global_head_dim": 64, "hidden_size": 512}, "no num_attention_heads"),
         ({"hidden_size": 512, "vision_config": {"head_dim": 72}}, "no num_attention_heads"),
         (

@@ -136,3 +136,11 @@ sys.modules["torch"] = None
 from kernelcut._cli import main
 sys.exit(main({words}))"""
     assert subprocess.run([sys.executable, "-c", script], capture_output=True).returncode == 0
+
+
+def test_an_extension_that_does_not_load(command, doctor, monkeypatch):
+    monkeypatch.setitem(sys.modules, "kernelcut._manifest", None)
+    status, checks = doctor()
+    assert (status, checks["install"]["status"]) == (1, "problem")
+    status, _, err = command("explain", "q=bf16")
+    assert (status, err[:6]) == (2, "error:")

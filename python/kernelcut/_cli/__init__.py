@@ -22,8 +22,7 @@ _COMMANDS = {
 }
 
 
-def main(argv: Sequence[str] | None = None) -> int:
-    words = list(sys.argv[1:] if argv is None else argv)
+def _parse(words: list[str]) -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="kernelcut")
     commands = parser.add_subparsers(dest="command", required=True)
     for name, (module_name, summary) in _COMMANDS.items():
@@ -32,8 +31,12 @@ def main(argv: Sequence[str] | None = None) -> int:
             module = import_module(module_name)
             module.add_arguments(command)
             command.set_defaults(run=module.run)
-    args = parser.parse_args(words)
+    return parser.parse_args(words)
+
+
+def main(argv: Sequence[str] | None = None) -> int:
     try:
+        args = _parse(list(sys.argv[1:] if argv is None else argv))
         status: int = args.run(args)
         sys.stdout.flush()
     except BrokenPipeError:  # a reader such as `head` has seen enough
@@ -43,5 +46,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 130
     except (ValueError, OSError, KernelNotBuiltError) as error:
         print(f"error: {error}", file=sys.stderr)
+        return 2
+    except ImportError as error:  # of torch, or of a library that the extension links
+        print(f"error: {error}; `kernelcut doctor` checks the install", file=sys.stderr)
         return 2
     return status
