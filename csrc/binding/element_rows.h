@@ -51,7 +51,7 @@ inline bool suits_wide_packets(const Tensor& tensor) {
   if (!tensor) return true;
   int64_t steps = tensor.size(-1);
   for (int dim = 0; dim < tensor.dims() - 1; ++dim) steps |= tensor.stride(dim);
-  const int alignment = std::min(kPacketWidth * tensor.view.dtype.bits / 8, kWidestAccess);
+  const int alignment = packet_alignment(tensor.view.dtype.bits / 8);
   return steps % kPacketWidth == 0 && reinterpret_cast<uintptr_t>(tensor.data()) % alignment == 0;
 }
 

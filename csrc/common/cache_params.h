@@ -30,6 +30,7 @@ struct CacheParams {
                            : static_cast<const int32_t*>(slots)[token * slot_stride];
   }
   KC_INLINE int64_t capacity() const { return int64_t{pages} * page_size; }
+  KC_INLINE bool holds(int64_t slot) const { return slot >= 0 && slot < capacity(); }
 };
 
 }  // namespace kernelcut

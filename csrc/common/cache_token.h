@@ -30,7 +30,7 @@ KC_INLINE void cache_packet(const CacheParams& p, const CacheWrite& write, Place
 template <int kWidth>
 KC_INLINE void cache_token(const CacheParams& p, int token, int worker, int workers) {
   const int64_t slot = p.slot(token);
-  if (slot < 0 || slot >= p.capacity()) return;
+  if (!p.holds(slot)) return;
   const int page = slot / p.page_size, position = slot % p.page_size;
   const uint32_t in_key = p.k.head_dim / kWidth, in_head = in_key + p.v.head_dim / kWidth;
   for (uint32_t packet = worker; packet < in_head * p.heads; packet += workers) {

@@ -41,6 +41,12 @@ KC_INLINE float float_from_bits(uint32_t bits) {
   return value;
 }
 
+KC_INLINE uint32_t bits_of(float value) {
+  uint32_t bits;
+  memcpy(&bits, &value, sizeof(bits));
+  return bits;
+}
+
 // Exact scalar conversions. Inner loops use their backend's vector forms.
 KC_INLINE float to_float(FP32 x) { return x.value; }
 
@@ -54,11 +60,12 @@ KC_INLINE float to_float(FP16 x) {
 #elif defined(__SYCL_DEVICE_ONLY__)
   return __builtin_bit_cast(_Float16, x.bits);
 #else
-  const uint32_t magnitude = x.bits & 0x7fffu;
-  const uint32_t rebias = magnitude >= 0x7c00u ? 0x70000000u : 0x38000000u;
-  const float value = magnitude < 0x400u ? static_cast<float>(magnitude) * 0x1p-24f
-                                         : float_from_bits((magnitude << 13) + rebias);
-  return x.bits & 0x8000u ? -value : value;
+  // Masks in place of branches, so that a loop of these is vectorised.
+  const int32_t magnitude = x.bits & 0x7fff, is_subnormal = -(magnitude < 0x400);
+  const uint32_t normal = (magnitude << 13) + 0x38000000 + (-(magnitude >= 0x7c00) & 0x38000000);
+  const uint32_t subnormal = bits_of(static_cast<float>(magnitude) * 0x1p-24f);
+  return float_from_bits((subnormal & is_subnormal) | (normal & ~is_subnormal) |
+                         (x.bits & 0x8000u) << 16);
 #endif
 }
 

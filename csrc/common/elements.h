@@ -18,10 +18,14 @@ KC_INLINE int bytes_of(ElementType type) {
 
 // The elements of a wide packet. Rows whose length or address does not suit it go one at a time.
 inline constexpr int kPacketWidth = 8;
-inline constexpr int kWidestAccess = 16;  // bytes
+
+// No access is wider than 16 bytes.
+KC_INLINE constexpr int packet_alignment(int element_bytes) {
+  return element_bytes == 1 ? kPacketWidth : 16;
+}
 
 template <class T, int kWidth>
-struct alignas(sizeof(T) * kWidth < kWidestAccess ? sizeof(T) * kWidth : kWidestAccess) Packet {
+struct alignas(kWidth < kPacketWidth ? sizeof(T) : packet_alignment(sizeof(T))) Packet {
   T at[kWidth];
 };
 

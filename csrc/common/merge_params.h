@@ -17,7 +17,7 @@ struct MergeParams {
   StateStack first, rest;
   // It may be one of the inputs, element for element. Its LSE's data may be null.
   StateStack merged;
-  ElementType input_type, merged_type;  // the input's is not FP8
+  ElementType input_type, merged_type;  // they differ only if the merged one is FP8
   const float* merged_scale;            // divides an FP8 result; null for the others
 
   int states, tokens, heads, head_dim;  // all but `states` are at least 1

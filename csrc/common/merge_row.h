@@ -22,10 +22,11 @@ class MergeRow {
       peak_ = own > peak_ || own != own ? own : peak_;
     }
     for (int state = 0; state < states; ++state) total_ += mass(state);
+    inverse_total_ = 1 / (total_ == 0 ? 1 : total_);
   }
 
   // A state's share of the merged output. The output of a state with none may hold anything.
-  KC_INLINE float weight(int state) const { return total_ == 0 ? 0 : mass(state) / total_; }
+  KC_INLINE float weight(int state) const { return mass(state) * inverse_total_; }
 
   template <int kWidth>
   KC_INLINE void merge_packet(int column) const {
@@ -37,11 +38,6 @@ class MergeRow {
       add_scaled(sum, share,
                  load_floats<kWidth>(stack(state).out, p_.input_type, place(state, column)));
     }
-    store_packet(column, sum);
-  }
-
-  template <int kWidth>
-  KC_INLINE void store_packet(int column, Packet<float, kWidth> sum) const {
     store_floats(p_.merged.out, p_.merged_type, place(0, column), sum,
                  p_.merged_scale ? *p_.merged_scale : 1);
   }
@@ -69,12 +65,13 @@ class MergeRow {
 
   // The difference is taken in the caller's base, so that the greatest state's mass is exactly 1.
   KC_INLINE float mass(int state) const {
-    return peak_ == -kInfinity ? 0 : exp2f((lse(state) - peak_) * (p_.lse_base2 ? 1 : kLog2E));
+    const float gap = lse(state) - (peak_ == -kInfinity ? 0 : peak_);
+    return exp2f(gap * (p_.lse_base2 ? 1 : kLog2E));
   }
 
   const MergeParams& p_;
   int states_, token_, head_;
-  float peak_ = -kInfinity, total_ = 0;
+  float peak_ = -kInfinity, total_ = 0, inverse_total_;
 };
 
 }  // namespace kernelcut

@@ -6,12 +6,6 @@
 
 namespace kernelcut {
 
-KC_INLINE uint32_t bits_of(float value) {
-  uint32_t bits;
-  memcpy(&bits, &value, sizeof(bits));
-  return bits;
-}
-
 // `largest` is the code that every greater magnitude gets.
 template <int kExponentBits, int kMantissaBits>
 KC_INLINE uint32_t narrowed(float value, int32_t largest) {
@@ -26,12 +20,12 @@ KC_INLINE uint32_t narrowed(float value, int32_t largest) {
       bits_of(float_from_bits(magnitude) + float_from_bits(kSubnormalAnchor)) - kSubnormalAnchor;
   const int32_t normal =
       (magnitude - kRebias + (1 << (kDropped - 1)) - 1 + (magnitude >> kDropped & 1)) >> kDropped;
-  // A mask, because a compiler would not vectorise a branch around the sum above.
+  // Masks in place of branches, so that a loop of these is vectorised.
   const int32_t is_subnormal = -(magnitude < kSmallestNormal);
   const int32_t nearest = (subnormal & is_subnormal) | (normal & ~is_subnormal);
   const int32_t bounded = nearest < largest ? nearest : largest;
-  return (magnitude > 0x7f800000 ? (1 << kSignBit) - 1 : bounded) |
-         bits_of(value) >> 31 << kSignBit;
+  const int32_t nan = -(magnitude > 0x7f800000) & ((1 << kSignBit) - 1);
+  return bounded | nan | bits_of(value) >> 31 << kSignBit;
 }
 
 KC_INLINE FP32 from_float(FP32, float value) { return {value}; }

@@ -12,11 +12,10 @@ void merge(const MergeParams& p, LaunchContext& context) {
   for_each_token(p.tokens, elements, context, [&p](int token) {
     for (int head = 0; head < p.heads; ++head) {
       const MergeRow row(p, p.states, token, head);
-      if (p.wide_packets) {
-        for (int d = 0; d < p.head_dim; d += kPacketWidth) row.merge_packet<kPacketWidth>(d);
-      } else {
-        for (int d = 0; d < p.head_dim; ++d) row.merge_packet<1>(d);
-      }
+      int d = 0;
+      for (; p.wide_packets && d + kLongPacket <= p.head_dim; d += kLongPacket)
+        row.merge_packet<kLongPacket>(d);
+      for (; d < p.head_dim; ++d) row.merge_packet<1>(d);
       row.store_lse();
     }
   });

@@ -8,6 +8,9 @@
 
 namespace kernelcut::cpu {
 
+// Loops over a packet this wide are vectorised, where those of kPacketWidth are only unrolled.
+inline constexpr int kLongPacket = 32;
+
 template <class Job>
 void for_each_token(int tokens, int64_t elements_each, const LaunchContext& context, Job job) {
   constexpr int64_t kElementsInRun = 1 << 15;
