@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from ..axis import Axis
+from ..axis import Axis, camel
 from ..cost import Cost
 from ..family import Family, Kernel, Source
-from ..tables import camel
 from .implementations import CPU, SM80, SM90
 
 # Each backend's C++ namespace, and the suffix of its headers.

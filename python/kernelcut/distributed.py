@@ -61,7 +61,7 @@ def cp_lse_ag_out_rs(
     terms, lse = correct_attn_out(
         cp_attn_out, lses.view(ranks, tokens, heads), rank, ctx, is_lse_base_on_e
     )
-    by_rank = terms.unflatten(1, (ranks, share)).transpose(0, 1).contiguous().flatten(0, 1)
+    by_rank = terms.view(tokens, ranks, share, dim).transpose(0, 1).contiguous().flatten(0, 1)
     out = terms.new_empty(tokens, share, dim)
     _reduce_scatter(out, by_rank, group=group)
     return (out, lse[:, rank * share : (rank + 1) * share].contiguous()) if return_lse else out

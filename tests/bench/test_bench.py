@@ -125,6 +125,22 @@ class TestOnTheCpu:
         assert ratio in svg.read_text()
 
 
+@pytest.mark.parametrize("name", ["G1", "G2", "W1", "W2"])
+def test_merges_and_cache_writes_are_set_against_a_copy(bench, monkeypatch, name):
+    monkeypatch.setitem(WORKLOADS, name, replace(WORKLOADS[name], tokens=32, device="cpu"))
+    status, report = bench("--json", "--workloads", name)
+    (result,) = report["results"]
+    assert (status, result["peer_errors"]) == (0, {})
+    assert [peer["name"] for peer in result["peers"]] == ["torch"]
+    assert result["copy"]["ratio"] == result["copy"]["us"] / result["us"]
+
+
+def test_a_ceiling_of_a_fixed_size_is_scaled_to_the_workload(monkeypatch):
+    monkeypatch.setattr(timing.Timer, "sample", lambda self, count: [8.0] * count)
+    timer = timing.Timer(Contender("gemm", None, time_scale=0.25), None)
+    assert timing.median_times([timer], 3) == [2]
+
+
 def test_a_missing_kernel_is_listed_with_its_selector(bench, monkeypatch):
     missing = _supports.Support(False, "no kernel", "some selector")
     monkeypatch.setattr(kernelcut, "supports", lambda **point: missing)

@@ -3,7 +3,9 @@
 import pytest
 import torch
 
-from kernelcut import reshape_and_cache
+from kernelcut import _C, reshape_and_cache
+from kernelcut._routing import Router, routed
+from kernelcut._switches import Switches
 from kernelcut._verify import cache as verify
 
 
@@ -34,6 +36,14 @@ def test_random_calls_match_the_reference(device):
     for seed in range(1000, 1120):
         case = verify.random_case(seed)
         assert not verify.faults(case, device), case
+
+
+@pytest.mark.filterwarnings("ignore:kernelcut. the slow reference")
+def test_the_reference_serves_when_the_kernel_is_disabled(call):
+    wanted = written_by(reshape_and_cache, call)
+    with routed(Router(switches=Switches(disable="op=cache", fallback=True))):
+        assert torch.equal(written_by(reshape_and_cache, call), wanted)
+    assert _C.last_kernels() == []
 
 
 def test_many_tokens_are_all_written(device):

@@ -11,7 +11,7 @@ E4M3, E5M2 = torch.float8_e4m3fn, torch.float8_e5m2
 FP8 = pytest.mark.parametrize("fp8", [E4M3, E5M2], ids=str)
 
 
-def as_stored(values, dtype, scale=1.0, head_dim=8, kv_cache_dtype="auto"):
+def as_stored(values, dtype, scale=1.0, head_dim=32, kv_cache_dtype="auto"):
     """What a cache of `dtype` holds once a vector of values has been written to it."""
     key = values.view(-1, 1, head_dim)
     cache = torch.empty(1, *key.shape, dtype=dtype, device=key.device)
@@ -43,7 +43,7 @@ def test_tokens_land_in_their_slots_and_nowhere_else(device, index_type):
     assert (v_cache == -wanted[..., None, None]).all()
 
 
-@pytest.mark.parametrize("head_dim", [1, 8])
+@pytest.mark.parametrize("head_dim", [1, 32])
 @pytest.mark.parametrize("source", [torch.float16, torch.bfloat16], ids=str)
 @FP8
 def test_every_16_bit_value_rounds_as_in_torch_and_saturates(device, source, fp8, head_dim):
@@ -58,7 +58,7 @@ def test_fp32_rounds_as_in_torch_on_both_sides_of_every_tie(device, dtype):
     ties = ((exact + exact.roll(1)) / 2).float()
     extremes = torch.tensor([65519.9, 65520, 3.4e38, math.inf], device=device)
     values = [ties, ties.nextafter(2 * ties), ties.nextafter(0 * ties), extremes, -extremes]
-    assert_same(as_stored(torch.cat(values), dtype), torch.cat(values).to(dtype))
+    assert_same(as_stored(torch.cat(values), dtype, head_dim=8), torch.cat(values).to(dtype))
 
 
 @FP8

@@ -4,7 +4,9 @@ import pytest
 import torch
 from merge_helpers import assert_identical, merged, random_state
 
-from kernelcut import AttentionState, merge_attn_states, merge_states
+from kernelcut import _C, AttentionState, merge_attn_states, merge_states
+from kernelcut._routing import Router, routed
+from kernelcut._switches import Switches
 from kernelcut._verify import merge as verify
 from kernelcut.distributed import correct_attn_out
 
@@ -13,6 +15,14 @@ def test_random_calls_match_the_reference(device):
     for seed in range(1000, 1120):
         case = verify.random_case(seed)
         assert not verify.faults(case, device), case
+
+
+@pytest.mark.filterwarnings("ignore:kernelcut. the slow reference")
+def test_the_reference_serves_when_the_kernel_is_disabled():
+    with routed(Router(switches=Switches(disable="op=merge", fallback=True))):
+        for seed in range(20):
+            assert not verify.faults(verify.random_case(seed), "cpu")
+            assert _C.last_kernels() == []
 
 
 def test_the_reference_tells_a_wrong_base(device, monkeypatch):

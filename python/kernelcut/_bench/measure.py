@@ -48,10 +48,13 @@ def _rate(workload: Workload, us: float) -> tuple[float | None, str | None]:
 def _time_and_check(workload: Workload, peers: list[str], replays: int, result: Result) -> None:
     trial, make_timer = workload.prepare(), timer_factory(workload)
     ours = make_timer(trial.ours)
-    offered = [*((p, partial(trial.peer, p)) for p in workload.peers), *trial.ceilings.items()]
+    offered: dict[str, Callable[[], Iterable[Contender]]] = {
+        peer: partial(trial.peer, peer) for peer in workload.peers
+    }
+    offered.update(trial.ceilings.items())
     rivals = [
         (peer, timer)
-        for peer, contenders in offered
+        for peer, contenders in offered.items()
         if peer in peers
         for timer in _peer_timers(peer, contenders, make_timer, result.peer_errors)
     ]

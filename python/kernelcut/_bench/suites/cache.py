@@ -34,7 +34,7 @@ class CacheWrite(Workload):
         pages = torch.randperm(self.tokens // self.page, generator=generator, device=self.device)
         slots = (pages[:, None] * self.page + torch.arange(self.page, device=self.device)).flatten()
         scale = torch.tensor(0.25, device=self.device)
-        cache, peer_cache = torch.empty(2, *shape, dtype=self.dtype, device=self.device)
+        cache, peer_cache = (torch.empty_like(new, dtype=self.dtype) for _ in range(2))
         paged = cache.view(2, -1, self.page, self.kv_heads, self.head_dim)
 
         def write() -> Tensor:
