@@ -40,7 +40,8 @@ void write_rows(const AttentionParams& p, const Routines& routines, const Task& 
   const Sequence& s = task.sequence;
   for (int index = 0; index < task.total_rows(); ++index) {
     const Row row = task_row(p, task, index);
-    const RowEnd end = end_row<NaturalMath>(p, s, row.head, row.kv_head, partial.max[index], partial.sum[index]);
+    const RowEnd end =
+        end_row<NaturalMath>(p, s, row.head, row.kv_head, partial.max[index], partial.sum[index]);
     routines.write_out(partial.values + index * row_stride(p.head_dim_v), end.factor, p.head_dim_v,
                        p.out.data, row_offset(p.out, s, row));
     if (p.lse) p.lse[int64_t{row.head} * p.total_q + s.q_start + row.query] = end.lse;

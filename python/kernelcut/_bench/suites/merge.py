@@ -30,17 +30,20 @@ class Merge(Workload):
     tokens: int
     heads: int = 32
     head_dim: int = 128
+    dtype: torch.dtype = torch.bfloat16
     bound: Bound = "memory"
     peers: tuple[str, ...] = ("torch",)
 
     @property
     def work(self) -> int:
-        return (self.states + 1) * self.tokens * self.heads * (2 * self.head_dim + 4)
+        return (
+            (self.states + 1) * self.tokens * self.heads * (self.head_dim * self.dtype.itemsize + 4)
+        )
 
     def prepare(self) -> Trial:
         generator = torch.Generator(self.device).manual_seed(0)
         normal = partial(torch.randn, generator=generator, device=self.device)
-        outs = normal((self.states, self.tokens, self.heads, self.head_dim), dtype=torch.bfloat16)
+        outs = normal((self.states, self.tokens, self.heads, self.head_dim), dtype=self.dtype)
         lses = normal((self.states, self.heads, self.tokens))
 
         def merge_stack() -> Tensor:
@@ -67,4 +70,11 @@ class Merge(Workload):
 WORKLOADS = (
     Merge(name="G1", title="merge 2 states of 16384 x 32 x 128", states=2, tokens=16384),
     Merge(name="G2", title="merge 8 states of 4096 x 32 x 128", states=8, tokens=4096),
+    Merge(
+        name="G3",
+        title="merge 2 states of 16384 x 32 x 128, fp32",
+        states=2,
+        tokens=16384,
+        dtype=torch.float32,
+    ),
 )
