@@ -55,7 +55,8 @@ def relative_error(device: torch.device) -> float:
     out, lse = cp_lse_ag_out_rs(local.out, local.to(lse_layout="TH").lse, return_lse=True)
     context = AttentionState(out, lse, lse_base="e", lse_layout="TH")
     # The new tokens attend to each other, which needs no other rank.
-    new = attend(*map(own_heads, (q, k[CONTEXT:], v[CONTEXT:])), causal=True, sinks=None)
+    new_k, new_v = own_heads(k[CONTEXT:]), own_heads(v[CONTEXT:])
+    new = attend(own_heads(q), new_k, new_v, causal=True, sinks=None)
     merged = context.merge(new).out.float()
 
     whole = own_heads(attend(q, k, v, causal=True, sinks=sinks).out).float()

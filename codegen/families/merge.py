@@ -3,4 +3,4 @@
 from ..cost import Cost
 from .builtin import Builtin
 
-FAMILY = Builtin("merge", {"cpu": Cost(0.8, 90, 0.02), "cuda": Cost(2.6, 190, 0.06)})
+FAMILY = Builtin("merge", {"cpu": Cost(0.8, 90, 0.02), "cuda": Cost(2.2, 190, 0.15)})
