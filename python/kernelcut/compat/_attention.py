@@ -1,0 +1,217 @@
+"""The two functions that keep no cache."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from kernelcut._attention import flash_attn_varlen_func as attention
+from kernelcut.compat._arguments import (
+    BATCHED,
+    PACKED,
+    batched_lse,
+    checked,
+    dense_rows,
+    equal_offsets,
+    indices,
+    packed,
+    refuse_chunks,
+)
+
+_HEAD_DIM_STEP = 8
+
+
+def flash_attn_func(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    dropout_p: float = 0.0,
+    softmax_scale: float | None = None,
+    causal: bool = False,
+    window_size: Sequence[int] = (-1, -1),
+    softcap: float = 0.0,
+    alibi_slopes: Tensor | None = None,
+    deterministic: bool = False,
+    return_attn_probs: bool = False,
+    *,
+    qv: Tensor | None = None,
+    q_descale: Tensor | None = None,
+    k_descale: Tensor | None = None,
+    v_descale: Tensor | None = None,
+    attention_chunk: int = 0,
+    num_splits: int = 0,
+    pack_gqa: bool | None = None,
+    sm_margin: int = 0,
+) -> Any:
+    """Attention over [batch, tokens, heads, dim] tensors.
+
+    Returns ``out``, or with ``return_attn_probs`` also the LSE [batch, heads, tokens] and an
+    empty dropout mask.
+    """
+    refuse_chunks(attention_chunk)
+    batch = len(checked("q", q, BATCHED))
+    checked("k", k, (batch, *BATCHED[1:]))
+    checked("v", v, (batch, *BATCHED[1:]))
+    result = _attend(
+        packed(q),
+        k,
+        v,
+        return_attn_probs,
+        softmax_scale,
+        qv=None if qv is None else packed(checked("qv", qv, (*q.shape[:3], v.shape[-1]))),
+        max_seqlen_q=q.shape[1],
+        cu_seqlens_q=equal_offsets(q),
+        max_seqlen_k=k.shape[1],
+        seqused_k=q.new_full((batch,), k.shape[1], dtype=torch.int32),
+        dropout_p=dropout_p,
+        causal=causal,
+        window_size=window_size,
+        softcap=softcap,
+        alibi_slopes=alibi_slopes,
+        q_descale=q_descale,
+        k_descale=k_descale,
+        v_descale=v_descale,
+        num_splits=num_splits,
+    )
+    if not return_attn_probs:
+        return torch.unflatten(result, 0, q.shape[:2])
+    out, lse, dropout_mask = result
+    return torch.unflatten(out, 0, q.shape[:2]), batched_lse(lse, q), dropout_mask
+
+
+def flash_attn_varlen_func(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    cu_seqlens_q: Tensor,
+    cu_seqlens_k: Tensor,
+    max_seqlen_q: int,
+    max_seqlen_k: int,
+    dropout_p: float = 0.0,
+    softmax_scale: float | None = None,
+    causal: bool = False,
+    window_size: Sequence[int] = (-1, -1),
+    softcap: float = 0.0,
+    alibi_slopes: Tensor | None = None,
+    deterministic: bool = False,
+    return_attn_probs: bool = False,
+    block_table: Tensor | None = None,
+    *,
+    seqused_q: Tensor | None = None,
+    seqused_k: Tensor | None = None,
+    qv: Tensor | None = None,
+    q_descale: Tensor | None = None,
+    k_descale: Tensor | None = None,
+    v_descale: Tensor | None = None,
+    attention_chunk: int = 0,
+    num_splits: int = 0,
+    pack_gqa: bool | None = None,
+    sm_margin: int = 0,
+) -> Any:
+    """Attention over [tokens, heads, dim] tensors, which ``cu_seqlens_*`` cut into sequences.
+
+    With ``block_table``, ``k`` and ``v`` are [pages, page size, heads, dim]. ``seqused_*`` keep
+    only the first tokens of each sequence, and the other queries give 0.
+
+    Returns ``out``, or with ``return_attn_probs`` also the LSE [heads, tokens] and an empty
+    dropout mask.
+    """
+    refuse_chunks(attention_chunk)
+    checked("q", q, PACKED)
+    for name, tensor in (("k", k), ("v", v)):
+        checked(name, tensor, PACKED if block_table is None else ("pages", *PACKED))
+    cu_seqlens_q = indices("cu_seqlens_q", cu_seqlens_q, ("batch + 1",), q)
+    batch = len(cu_seqlens_q) - 1
+    cu_seqlens_k = indices("cu_seqlens_k", cu_seqlens_k, (batch + 1,), q)
+    if seqused_q is not None:
+        seqused_q = indices("seqused_q", seqused_q, (batch,), q)
+    if seqused_k is not None:
+        seqused_k = indices("seqused_k", seqused_k, (batch,), q)
+
+    sequences = {
+        "cu_seqlens_q": cu_seqlens_q,
+        "alibi_slopes": alibi_slopes,
+        "q_descale": q_descale,
+        "k_descale": k_descale,
+        "v_descale": v_descale,
+    }
+    if block_table is not None:
+        if seqused_q is not None:
+            raise ValueError("seqused_q must be None with block_table; got a tensor")
+        sequences["block_table"] = indices("block_table", block_table, (batch, "pages"), q)
+        sequences["seqused_k"] = cu_seqlens_k.diff() if seqused_k is None else seqused_k
+    elif seqused_q is None and seqused_k is None:
+        sequences["cu_seqlens_k"] = cu_seqlens_k
+    else:
+        # Each sequence becomes three: its used part, its unused keys, and its unused queries.
+        sequences = {
+            name: each.repeat_interleave(3, 0) if each is not None and each.dim() == 2 else each
+            for name, each in sequences.items()
+        }
+        q_used, _ = _ends(cu_seqlens_q, seqused_q)
+        k_used, k_end = _ends(cu_seqlens_k, seqused_k)
+        sequences["cu_seqlens_q"] = _in_thirds(cu_seqlens_q, q_used, q_used)
+        sequences["cu_seqlens_k"] = _in_thirds(cu_seqlens_k, k_used, k_end)
+    return _attend(
+        q,
+        k,
+        v,
+        return_attn_probs,
+        softmax_scale,
+        qv=qv,
+        max_seqlen_q=max_seqlen_q,
+        max_seqlen_k=max_seqlen_k,
+        dropout_p=dropout_p,
+        causal=causal,
+        window_size=window_size,
+        softcap=softcap,
+        num_splits=num_splits,
+        **sequences,
+    )
+
+
+def _ends(offsets: Tensor, used: Tensor | None) -> tuple[Tensor, Tensor]:
+    """Where the used tokens of each sequence end, and where all of them do."""
+    return offsets[1:] if used is None else offsets[:-1] + used, offsets[1:]
+
+
+def _in_thirds(offsets: Tensor, first_end: Tensor, second_end: Tensor) -> Tensor:
+    ends = torch.stack([first_end, second_end, offsets[1:]], dim=1)
+    return torch.cat([offsets[:1], ends.flatten()])
+
+
+def _attend(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    return_attn_probs: bool,
+    softmax_scale: float | None,
+    qv: Tensor | None,
+    **options: Any,
+) -> Any:
+    """Takes any head dim, as FlashAttention does, by padding it with zeros."""
+    qk_dim, v_dim = q.shape[-1], v.shape[-1]
+    checked("k", k, (*k.shape[:-1], qk_dim))
+    if softmax_scale is None and (qk_dim % _HEAD_DIM_STEP or v_dim % _HEAD_DIM_STEP):
+        softmax_scale = (qk_dim if qv is None else qk_dim + v_dim) ** -0.5
+    result = attention(
+        _padded(q),
+        _padded(k),
+        _padded(v),
+        q_v=None if qv is None else _padded(qv),
+        softmax_scale=softmax_scale,
+        return_softmax_lse=return_attn_probs,
+        **options,
+    )
+    out = result[0] if return_attn_probs else result
+    if v_dim % _HEAD_DIM_STEP:
+        out = out[..., :v_dim].contiguous()
+    return (out, result[1], out.new_empty(0)) if return_attn_probs else out
+
+
+def _padded(tensor: Tensor) -> Tensor:
+    missing = -tensor.shape[-1] % _HEAD_DIM_STEP
+    return torch.nn.functional.pad(tensor, (0, missing)) if missing else dense_rows(tensor)

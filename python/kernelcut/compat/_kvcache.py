@@ -1,0 +1,236 @@
+"""Attention over a KV cache, after new tokens are appended to it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from kernelcut._attention import flash_attn_varlen_func as attention
+from kernelcut._cache import reshape_and_cache
+from kernelcut._switches import checks_enabled
+from kernelcut.compat._arguments import (
+    BATCHED,
+    PACKED,
+    batched_lse,
+    checked,
+    equal_offsets,
+    indices,
+    packed,
+    refuse_chunks,
+)
+from kernelcut.compat._layout import NOWHERE, CacheLayout
+from kernelcut.compat._rotary import Rotary
+
+
+def flash_attn_with_kvcache(
+    q: Tensor,
+    k_cache: Tensor,
+    v_cache: Tensor,
+    k: Tensor | None = None,
+    v: Tensor | None = None,
+    rotary_cos: Tensor | None = None,
+    rotary_sin: Tensor | None = None,
+    cache_seqlens: int | Tensor | None = None,
+    cache_batch_idx: Tensor | None = None,
+    cache_leftpad: Tensor | None = None,
+    block_table: Tensor | None = None,
+    softmax_scale: float | None = None,
+    causal: bool = False,
+    window_size: Sequence[int] = (-1, -1),
+    softcap: float = 0.0,
+    rotary_interleaved: bool = True,
+    alibi_slopes: Tensor | None = None,
+    num_splits: int = 0,
+    return_softmax_lse: bool = False,
+    *,
+    qv: Tensor | None = None,
+    page_table: Tensor | None = None,
+    cu_seqlens_q: Tensor | None = None,
+    cu_seqlens_k_new: Tensor | None = None,
+    max_seqlen_q: int | None = None,
+    rotary_seqlens: Tensor | None = None,
+    q_descale: Tensor | None = None,
+    k_descale: Tensor | None = None,
+    v_descale: Tensor | None = None,
+    attention_chunk: int = 0,
+    scheduler_metadata: Tensor | None = None,
+    pack_gqa: bool | None = None,
+    sm_margin: int = 0,
+) -> Any:
+    """Appends ``k`` and ``v`` to the caches in place, and attends over what they then hold.
+
+    ``q``, ``k`` and ``v`` are [batch, tokens, heads, dim], or [tokens, heads, dim] with
+    ``cu_seqlens_q`` and ``cu_seqlens_k_new``. The caches are [batch, capacity, heads, dim], or
+    [pages, page size, heads, dim] with ``block_table``. ``cache_seqlens`` counts a sequence's
+    left padding and not its new tokens, and is left as it is.
+
+    Returns ``out``, or with ``return_softmax_lse`` the pair of it and the LSE.
+    """
+    refuse_chunks(attention_chunk)
+    q_offsets = _offsets("q", q, "cu_seqlens_q", cu_seqlens_q, q)
+    batch = len(q_offsets) - 1
+    if cu_seqlens_q is None:
+        max_seqlen_q = q.shape[1]
+    elif max_seqlen_q is None:
+        raise ValueError("max_seqlen_q must be an integer with cu_seqlens_q; got None")
+    if page_table is not None and block_table is not None:
+        raise ValueError("page_table is another name of block_table; got both")
+    table = block_table if page_table is None else page_table
+    if table is not None:
+        table = indices("block_table", table, ("batch", "pages"), q)
+    if cache_batch_idx is not None:
+        cache_batch_idx = indices("cache_batch_idx", cache_batch_idx, (batch,), q)
+    if cache_leftpad is not None:
+        cache_leftpad = indices("cache_leftpad", cache_leftpad, (batch,), q)
+    cache = _layout(k_cache, v_cache, table, cache_batch_idx, batch)
+    lengths = _lengths(cache_seqlens, cache.capacity, batch, q)
+
+    checking = not torch.compiler.is_compiling() and (q.is_cpu or checks_enabled())
+    if checking:
+        _require_within("cache_seqlens", lengths, 0, cache.capacity)
+        _require_within("cache_leftpad", cache_leftpad, 0, lengths)
+        rows = len(k_cache if table is None else table)
+        _require_within("cache_batch_idx", cache_batch_idx, 0, rows - 1)
+
+    queries = packed(q)
+    if k is None:
+        for name, unused in (("v", v), ("rotary_cos", rotary_cos), ("rotary_sin", rotary_sin)):
+            if unused is not None:
+                raise ValueError(f"{name} must come with k, the keys to append; got k=None")
+    else:
+        if cache_seqlens is None:
+            raise ValueError("cache_seqlens must say where k and v are appended; got None")
+        k_offsets = _offsets("k", k, "cu_seqlens_k_new", cu_seqlens_k_new, q)
+        if len(k_offsets) != batch + 1:
+            raise ValueError(f"k must hold {batch} sequences, as q does; got {len(k_offsets) - 1}")
+        keys = packed(checked("k", k, (*k.shape[:-2], *k_cache.shape[2:])))
+        values = packed(checked("v", v, (*k.shape[:-2], *v_cache.shape[2:])))
+        added = k_offsets.diff()
+        if checking:
+            _require_within("cu_seqlens_k_new", k_offsets, k_offsets.cummax(0).values, len(keys))
+            _require_within("cache_seqlens", lengths, 0, cache.capacity - added)
+        new = _Tokens.of(k_offsets, len(keys))
+
+        if rotary_cos is not None or rotary_sin is not None:
+            rotary = Rotary.of(rotary_cos, rotary_sin, rotary_interleaved, q, cache.capacity)
+            starts = lengths
+            if rotary_seqlens is not None:
+                starts = indices("rotary_seqlens", rotary_seqlens, (batch,), q)
+                if checking:
+                    _require_within("rotary_seqlens", starts, 0, len(rotary.cos) - added)
+            keys = rotary.turn(keys, new.positions(starts))
+            asking = _Tokens.of(q_offsets, len(queries))
+            # With no mask to order them, all of a sequence's queries sit at its first new token.
+            ordered = causal or max(window_size) >= 0
+            at = asking.positions(starts) if ordered else starts[asking.sequence]
+            queries = rotary.turn(queries, at)
+
+        slots = cache.slots(new.sequence, new.positions(lengths))
+        k_scale = new.scales("k_descale", k_descale, batch)
+        v_scale = new.scales("v_descale", v_descale, batch)
+        reshape_and_cache(keys, values, cache.k, cache.v, slots, k_scale=k_scale, v_scale=v_scale)
+        lengths = lengths + added
+
+    if cache_leftpad is not None:
+        cache, lengths = cache.without_first(cache_leftpad), lengths - cache_leftpad
+    result = attention(
+        queries,
+        cache.k,
+        cache.v,
+        max_seqlen_q=max_seqlen_q,
+        cu_seqlens_q=q_offsets,
+        max_seqlen_k=cache.capacity,
+        seqused_k=lengths,
+        block_table=cache.table,
+        q_v=None if qv is None else packed(checked("qv", qv, (*q.shape[:-1], v_cache.shape[-1]))),
+        softmax_scale=softmax_scale,
+        causal=causal,
+        window_size=window_size,
+        softcap=softcap,
+        alibi_slopes=alibi_slopes,
+        q_descale=q_descale,
+        k_descale=k_descale,
+        v_descale=v_descale,
+        num_splits=num_splits,
+        return_softmax_lse=return_softmax_lse,
+    )
+    if cu_seqlens_q is not None:
+        return result
+    if return_softmax_lse:
+        return torch.unflatten(result[0], 0, q.shape[:2]), batched_lse(result[1], q)
+    return torch.unflatten(result, 0, q.shape[:2])
+
+
+class _Tokens(NamedTuple):
+    """For each row of a packed tensor, its sequence and its place in that sequence."""
+
+    sequence: Tensor
+    place: Tensor
+    belongs: Tensor
+
+    @staticmethod
+    def of(offsets: Tensor, count: int) -> _Tokens:
+        row = torch.arange(count, dtype=torch.int32, device=offsets.device)
+        found = torch.searchsorted(offsets, row, right=True) - 1
+        sequence = found.clamp(0, len(offsets) - 2)
+        return _Tokens(sequence, row - offsets[sequence], found == sequence)
+
+    def positions(self, starts: Tensor) -> Tensor:
+        return torch.where(self.belongs, starts[self.sequence] + self.place, NOWHERE)
+
+    def scales(self, name: str, descale: Tensor | None, batch: int) -> Tensor | None:
+        """By row, where ``descale`` goes by sequence."""
+        if not isinstance(descale, Tensor) or descale.dim() != 2 or len(descale) == 1:
+            return descale
+        return checked(name, descale, (batch, "KV heads"))[self.sequence]
+
+
+def _offsets(name: str, tensor: Tensor, offsets_name: str, offsets: object, q: Tensor) -> Tensor:
+    if offsets is None:
+        return equal_offsets(checked(name, tensor, BATCHED))
+    checked(name, tensor, PACKED)
+    return indices(offsets_name, offsets, ("batch + 1",), q)
+
+
+def _layout(
+    k_cache: Tensor, v_cache: Tensor, table: Tensor | None, rows: Tensor | None, batch: int
+) -> CacheLayout:
+    checked("k_cache", k_cache, ("batch or pages", *PACKED))
+    checked("v_cache", v_cache, (*k_cache.shape[:3], "head dim"))
+    if rows is not None and table is not None:
+        inside = rows.clamp(0, len(table) - 1)
+        table = torch.where((inside == rows)[:, None], table[inside], NOWHERE)
+    elif rows is not None:
+        table = rows[:, None]
+    elif table is not None:
+        checked("block_table", table, (batch, "pages"))
+    elif len(k_cache) > batch:
+        k_cache, v_cache = k_cache[:batch], v_cache[:batch]
+    else:
+        checked("k_cache", k_cache, (batch, *PACKED))
+    return CacheLayout(k_cache, v_cache, table)
+
+
+def _lengths(cache_seqlens: object, capacity: int, batch: int, q: Tensor) -> Tensor:
+    if cache_seqlens is None:
+        cache_seqlens = capacity
+    if not isinstance(cache_seqlens, int):
+        return indices("cache_seqlens", cache_seqlens, (batch,), q)
+    if not 0 <= cache_seqlens <= capacity:
+        raise ValueError(f"cache_seqlens must be between 0 and {capacity}; got {cache_seqlens}")
+    return q.new_full((batch,), cache_seqlens, dtype=torch.int32)
+
+
+def _require_within(
+    name: str, values: Tensor | None, low: int | Tensor, high: int | Tensor
+) -> None:
+    """Reads ``values``, and so waits for a GPU."""
+    if values is not None and (wrong := ((values < low) | (values > high)).nonzero()).numel():
+        at = int(wrong[0])
+        least, most = (
+            int(bound[at]) if isinstance(bound, Tensor) else bound for bound in (low, high)
+        )
+        raise ValueError(f"{name}[{at}] must be between {least} and {most}; got {int(values[at])}")

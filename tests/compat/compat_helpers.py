@@ -1,0 +1,30 @@
+"""FlashAttention's calls, worked out one sequence at a time on plain tensors."""
+
+import torch
+
+from kernelcut import _reference
+
+HEADS, KV_HEADS, DIM = 4, 2, 64
+
+
+def normal(device, *shape, dtype=torch.bfloat16):
+    return torch.randn(shape, device=device).to(dtype)
+
+
+def ints(values, device):
+    return torch.tensor(values, dtype=torch.int32, device=device)
+
+
+def assert_attends(out, lse, q, k, v, **options):
+    """One sequence: ``q`` and ``out`` are [tokens, heads, dim], and ``lse`` [heads, tokens]."""
+    offsets = {
+        "cu_seqlens_q": ints([0, len(q)], q.device),
+        "cu_seqlens_k": ints([0, len(k)], q.device),
+    }
+    wrong = _reference.compare(_reference.attention(q, k, v, **offsets, **options), out, lse)
+    assert not wrong, "\n".join(map(str, wrong))
+
+
+def assert_same_bits(got, wanted):
+    assert (got.dtype, got.shape) == (wanted.dtype, wanted.shape)
+    assert torch.equal(got.contiguous().view(torch.uint8), wanted.contiguous().view(torch.uint8))

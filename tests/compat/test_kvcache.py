@@ -1,0 +1,299 @@
+import pytest
+import torch
+from compat_helpers import DIM, HEADS, KV_HEADS, assert_attends, assert_same_bits, ints, normal
+
+from kernelcut.compat import flash_attn_with_kvcache
+
+BATCH, CAPACITY, PAGE = 3, 64, 16
+LENGTHS, LEFTPAD, ROWS = [37, 0, 15], [5, 0, 15], [4, 0, 2]
+LAYOUTS = {
+    "plain": lambda cache: cache,
+    "head major": lambda cache: cache.transpose(1, 2).contiguous().transpose(1, 2),
+    "token major": lambda cache: cache.transpose(0, 1).contiguous().transpose(0, 1),
+    "one of two": lambda cache: torch.stack([cache, cache], 1)[:, 1],
+}
+
+
+def make_call(device, new=3, paged=False, rows=False, leftpad=False, layout="plain", kv=None):
+    owners = 5 if rows else BATCH
+    shape = (owners * CAPACITY // PAGE, PAGE) if paged else (owners, CAPACITY)
+    caches = normal(device, 2, *shape, KV_HEADS, DIM, dtype=kv or torch.bfloat16)
+    call = {
+        "q": normal(device, BATCH, new or 1, HEADS, DIM),
+        "k_cache": LAYOUTS[layout](caches[0].clone()),
+        "v_cache": LAYOUTS[layout](caches[1].clone()),
+        "cache_seqlens": ints(LENGTHS, device),
+        "return_softmax_lse": True,
+    }
+    if new:
+        call["k"], call["v"] = normal(device, 2, BATCH, new, KV_HEADS, DIM)
+    if paged:
+        call["block_table"] = torch.randperm(shape[0], device=device).int().view(owners, -1)
+    if rows:
+        call["cache_batch_idx"] = ints(ROWS, device)
+    if leftpad:
+        call["cache_leftpad"] = ints(LEFTPAD, device)
+    return call
+
+
+def with_rotary(call, pairs=16, **options):
+    """Quarter turns are exact in every dtype, so the caches can be compared bit for bit."""
+    quarters = torch.randint(4, (CAPACITY, pairs), device=call["q"].device)
+    cos, sin = (f(quarters * torch.pi / 2).round().bfloat16() for f in (torch.cos, torch.sin))
+    return call | {"rotary_cos": cos, "rotary_sin": sin, **options}
+
+
+def rotated(call, rows, positions):
+    if "rotary_cos" not in call:
+        return rows
+    turns = torch.complex(call["rotary_cos"].float(), call["rotary_sin"].float())[positions, None]
+    pair = torch.arange(turns.shape[-1])
+    real, imaginary = (
+        (2 * pair, 2 * pair + 1)
+        if call.get("rotary_interleaved", True)
+        else (pair, pair + len(pair))
+    )
+    result = rows.float()
+    turned = torch.complex(result[..., real], result[..., imaginary]) * turns
+    result[..., real], result[..., imaginary] = turned.real, turned.imag
+    return result.to(rows.dtype)
+
+
+def assert_right(call, function=flash_attn_with_kvcache):
+    """Checks the results, and that the caches changed in the appended slots alone."""
+    wanted = {name: call[f"{name}_cache"].float() for name in "kv"}
+    lengths = call["cache_seqlens"].tolist()
+    out, lse = function(**call)
+    assert call["cache_seqlens"].tolist() == lengths
+    masks = {name: call[name] for name in ("causal", "window_size", "softcap") if name in call}
+
+    for b, length in enumerate(lengths):
+        row = int(call["cache_batch_idx"][b]) if "cache_batch_idx" in call else b
+        token = torch.arange(CAPACITY, device=out.device)
+        page = call["block_table"][row, token // PAGE] if "block_table" in call else 0 * token + row
+        place = token % call["k_cache"].shape[1]
+        descales = {n: call[n][b] for n in ("k_descale", "v_descale") if n in call}
+
+        q, end = call["q"][b], length
+        if "k" in call:
+            end += len(call["k"][b])
+            start = int(call["rotary_seqlens"][b]) if "rotary_seqlens" in call else length
+            at = list(range(start, start + end - length))
+            ordered = "causal" in call or "window_size" in call
+            q = rotated(call, q, at if ordered else [start] * len(q))
+            for name, new in (("k", rotated(call, call["k"][b], at)), ("v", call["v"][b])):
+                dtype = call[f"{name}_cache"].dtype
+                if new.dtype != dtype:
+                    new = (new.float() / descales[f"{name}_descale"][:, None]).to(dtype)
+                wanted[name][page[length:end], place[length:end]] = new.float()
+        seen = slice(int(call["cache_leftpad"][b]) if "cache_leftpad" in call else 0, end)
+        k, v = (wanted[n][page[seen], place[seen]].to(call["k_cache"].dtype) for n in "kv")
+        assert_attends(out[b], lse[b], q, k, v, **masks, **descales)
+    for name in "kv":
+        assert torch.equal(call[f"{name}_cache"].float(), wanted[name])
+
+
+@pytest.mark.parametrize("new", [0, 1, 20])
+@pytest.mark.parametrize("leftpad", [False, True], ids=["", "leftpad"])
+@pytest.mark.parametrize("rows", [False, True], ids=["", "batch_idx"])
+@pytest.mark.parametrize("paged", [False, True], ids=["", "paged"])
+def test_appends_and_attends(device, paged, rows, leftpad, new):
+    assert_right(make_call(device, new, paged, rows, leftpad) | {"causal": True})
+
+
+@pytest.mark.parametrize("layout", list(LAYOUTS)[1:])
+@pytest.mark.parametrize("paged", [False, True], ids=["", "paged"])
+def test_leftpad_on_each_way_to_store_a_cache(device, layout, paged):
+    assert_right(make_call(device, paged=paged, leftpad=True, layout=layout))
+
+
+@pytest.mark.parametrize("mask", [{}, {"causal": True}, {"window_size": (9, -1)}], ids=str)
+@pytest.mark.parametrize("interleaved", [False, True])
+@pytest.mark.parametrize("pairs", [8, DIM // 2])
+def test_rotary(device, pairs, interleaved, mask):
+    call = make_call(device, leftpad=True)
+    assert_right(with_rotary(call, pairs, rotary_interleaved=interleaved, **mask))
+
+
+def test_rotary_positions_apart_from_the_lengths(device):
+    starts = ints([2, 50, 9], device)
+    assert_right(with_rotary(make_call(device), causal=True, rotary_seqlens=starts))
+
+
+@pytest.mark.parametrize("quantised", [False, True])
+def test_fp8_cache_with_a_descale_for_each_sequence(device, quantised):
+    call = with_rotary(make_call(device, paged=True, kv=torch.float8_e4m3fn))
+    for name in "kv":
+        call[f"{name}_descale"] = 2.0 ** torch.randint(-3, 2, (BATCH, KV_HEADS), device=device)
+        if quantised:
+            call[name] = call[name].to(torch.float8_e4m3fn)
+    assert_right(call)
+
+
+def test_lengths_as_an_integer_or_left_out(device):
+    call = make_call(device, new=0)
+    for given, length in ((9, 9), (None, CAPACITY)):
+        wanted, _ = flash_attn_with_kvcache(**call | {"cache_seqlens": ints([length] * 3, device)})
+        assert_same_bits(flash_attn_with_kvcache(**call | {"cache_seqlens": given})[0], wanted)
+
+
+def test_a_cache_with_more_rows_than_the_batch(device):
+    call = make_call(device, rows=True)
+    del call["cache_batch_idx"]
+    assert_right(call)
+
+
+def test_packed_queries_and_new_keys(device):
+    call = with_rotary(make_call(device, new=12, paged=True), causal=True, num_splits=1)
+    call["page_table"] = call.pop("block_table")
+    counts, apart = [12, 0, 2], call | {name: call[name].clone() for name in ("k_cache", "v_cache")}
+    wanted = [
+        flash_attn_with_kvcache(
+            **apart
+            | {name: call[name][b : b + 1, :count] for name in "qkv"}
+            | {name: call[name][b : b + 1] for name in ("cache_seqlens", "page_table")}
+        )[0][0]
+        for b, count in enumerate(counts)
+    ]
+    for name in "qkv":  # with rows at the end that belong to no sequence
+        call[name] = torch.cat([call[name][0], call[name][2]])
+    offsets = ints([0, 12, 12, 14], device)
+    out, lse = flash_attn_with_kvcache(
+        **call, cu_seqlens_q=offsets, cu_seqlens_k_new=offsets, max_seqlen_q=12
+    )
+    assert lse.shape == (HEADS, 24)
+    assert_same_bits(out[:14], torch.cat(wanted))
+    for name in ("k_cache", "v_cache"):
+        assert_same_bits(call[name], apart[name])
+
+
+def test_a_latent_cache_with_a_second_query(device):
+    cache = normal(device, BATCH, CAPACITY, 1, 576)
+    q, new = normal(device, BATCH, 1, 16, 576), normal(device, BATCH, 1, 1, 576)
+    rope, latent = (..., slice(512, None)), (..., slice(512))
+    out = flash_attn_with_kvcache(
+        q[rope], cache[rope], cache[latent], new[rope], new[latent], cache_seqlens=20, qv=q[latent]
+    )
+    assert_same_bits(cache[:, 20:21], new)
+    assert_attends(out[1], None, q[1], cache[1, :21], cache[1, :21][latent])
+
+
+@pytest.mark.parametrize("paged", [False, True], ids=["", "paged"])
+def test_the_caches_are_never_copied(device, paged):
+    call = with_rotary(make_call(device, paged=paged, rows=True, leftpad=True, layout="head major"))
+    sizes = []
+
+    class Allocations(torch.utils._python_dispatch.TorchDispatchMode):
+        def __torch_dispatch__(self, op, types, args=(), kwargs=None):
+            result = op(*args, **kwargs or {})
+            if isinstance(result, torch.Tensor) and not op.is_view:
+                sizes.append(result.nbytes)
+            return result
+
+    with Allocations():
+        flash_attn_with_kvcache(**call)
+    assert 0 < max(sizes) < call["k_cache"].nbytes / 8
+
+
+@pytest.mark.parametrize("paged", [False, True], ids=["", "paged"])
+def test_a_graph_replays_with_new_lengths(gpu, paged):
+    """Capture fails on any wait for the device."""
+    call = with_rotary(make_call(gpu, paged=paged, rows=True, leftpad=True), causal=True)
+    flash_attn_with_kvcache(**call)
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        results = flash_attn_with_kvcache(**call)
+    call["cache_seqlens"] += 7
+    assert_right(call, lambda **_: graph.replay() or results)
+
+
+@pytest.mark.parametrize("backend", ["aot_eager", "inductor"])
+def test_compiles_whole_and_appends_in_place(device, backend):
+    compiled = torch.compile(flash_attn_with_kvcache, fullgraph=True, backend=backend)
+    torch.compiler.reset()
+    call = make_call(device, rows=True, leftpad=True, layout="one of two")
+    assert_right(with_rotary(call, causal=True), compiled)
+
+
+def test_compiles_with_dynamic_shapes(device):
+    torch.compiler.reset()
+    compiled = torch.compile(
+        flash_attn_with_kvcache, fullgraph=True, dynamic=True, backend="aot_eager"
+    )
+    for new in (3, 11):
+        assert_right(with_rotary(make_call(device, new, paged=True, leftpad=True)), compiled)
+
+
+BAD_ENTRIES = [
+    ("cache_seqlens", 62, r"cache_seqlens\[2\] must be between 0 and 61; got 62"),
+    ("cache_seqlens", -1, r"cache_seqlens\[2\] must be between 0 and 64; got -1"),
+    ("cache_batch_idx", 5, r"cache_batch_idx\[2\] must be between 0 and 4; got 5"),
+    ("cache_batch_idx", -1, r"cache_batch_idx\[2\] must be between 0 and 4; got -1"),
+    ("cache_leftpad", 16, r"cache_leftpad\[2\] must be between 0 and 15; got 16"),
+    ("cache_leftpad", -(2**31), r"cache_leftpad\[2\] must be between 0 and 15"),
+    ("rotary_seqlens", 2**31 - 1, r"rotary_seqlens\[2\] must be between 0 and 61"),
+]
+
+
+def call_with_bad_entry(device, paged, name, value):
+    call = make_call(device, paged=paged, rows=True, leftpad=True)
+    call = with_rotary(call, rotary_seqlens=ints(LENGTHS, device), num_splits=1)
+    bad = call | {name: call[name].clone()}
+    bad[name][2] = value
+    return call, bad
+
+
+@pytest.mark.parametrize(("name", "value", "message"), BAD_ENTRIES)
+def test_checks_name_a_bad_entry_before_anything_is_written(
+    device, monkeypatch, name, value, message
+):
+    if device != "cpu":
+        monkeypatch.setenv("KERNELCUT_CHECK", "1")
+    _, call = call_with_bad_entry(device, False, name, value)
+    before = call["k_cache"].clone()
+    with pytest.raises(ValueError, match=message):
+        flash_attn_with_kvcache(**call)
+    assert_same_bits(call["k_cache"], before)
+
+
+@pytest.mark.parametrize(("name", "value"), [entry[:2] for entry in BAD_ENTRIES])
+@pytest.mark.parametrize("paged", [False, True], ids=["", "paged"])
+def test_on_a_gpu_a_bad_entry_harms_no_other_sequence(gpu, paged, name, value):
+    good, bad = call_with_bad_entry(gpu, paged, name, value)
+    bad |= {name: bad[name].clone() for name in ("k_cache", "v_cache")}
+    assert_same_bits(flash_attn_with_kvcache(**bad)[0][:2], flash_attn_with_kvcache(**good)[0][:2])
+    others = good["block_table"][[0, 1, 3, 4]].flatten() if paged else [0, 1, 3, 4]
+    assert_same_bits(bad["k_cache"][others], good["k_cache"][others])
+
+
+REFUSALS = {
+    "cache_seqlens must say where": lambda call: {"cache_seqlens": None},
+    "cache_seqlens must be between 0 and 64; got 65": lambda call: {"cache_seqlens": 65},
+    "cache_seqlens must be torch.int32": lambda call: {"cache_seqlens": torch.tensor(LENGTHS)},
+    "v must be a torch.Tensor; got NoneType": lambda call: {"v": None},
+    "v must come with k": lambda call: {"k": None},
+    "rotary_cos must come with k": lambda call: {"k": None, "v": None},
+    "rotary_sin must be a torch.Tensor": lambda call: {"rotary_sin": None},
+    "rotary_cos must have at least 64 rows": lambda call: {
+        name: call[name][:60] for name in ("rotary_cos", "rotary_sin")
+    },
+    "k must hold 3 sequences": lambda call: {"k": call["k"][:2]},
+    r"k must have shape \[3, 3, 2, 64\]": lambda call: {"k": call["k"][:, :, :1]},
+    r"k_cache must have shape \[3, ": lambda call: {
+        name: call[name][:2] for name in ("k_cache", "v_cache")
+    },
+    "k requires a gradient": lambda call: {"k": call["k"].clone().requires_grad_()},
+    "v_cache requires a gradient": lambda call: {
+        "v_cache": call["v_cache"].clone().requires_grad_()
+    },
+    "attention_chunk must be 0": lambda call: {"attention_chunk": 16},
+}
+
+
+@pytest.mark.parametrize("message", REFUSALS)
+def test_a_refused_call_leaves_the_cache_alone(device, message):
+    call = with_rotary(make_call(device))
+    before = call["k_cache"].clone()
+    with pytest.raises((ValueError, TypeError), match=message):
+        flash_attn_with_kvcache(**call | REFUSALS[message](call))
+    assert_same_bits(call["k_cache"], before)
