@@ -1,0 +1,110 @@
+"""Every op is registered with torch.library, and works in a compiled graph."""
+
+import importlib
+import pkgutil
+import subprocess
+import sys
+
+import pytest
+import torch
+from op_samples import SAMPLES, assert_same_bits, make_sample
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_map_only
+
+import kernelcut
+from kernelcut import _ops
+
+# Nothing has loaded the op's module when the compiler meets its name.
+FIRST_CALL_IS_COMPILED = """
+import torch, kernelcut
+q = torch.ones(1, 1, 1, 128, dtype=torch.bfloat16)
+def step(cache):
+    return kernelcut.compat.flash_attn_with_kvcache(q, cache[0], cache[1], q, q, cache_seqlens=1)
+cache = torch.zeros(2, 1, 8, 1, 128, dtype=torch.bfloat16)
+torch.compile(step, fullgraph=True, backend="aot_eager")(cache)
+print(cache.sum().item())
+"""
+
+
+class OpCalls(TorchDispatchMode):
+    """Lists the calls of kernelcut's ops, and stands in zeros for their results."""
+
+    def __init__(self):
+        super().__init__()
+        self.calls = []
+
+    def __torch_dispatch__(self, op, types, args=(), kwargs=None):
+        if op.namespace != "kernelcut":
+            return op(*args, **kwargs or {})
+        self.calls.append((op, args, kwargs))
+        with torch._subclasses.FakeTensorMode(allow_non_fake_inputs=True):
+            shapes = op(*args, **kwargs or {})
+        return tree_map_only(
+            torch.Tensor, lambda t: torch.zeros(t.shape, dtype=t.dtype, device=t.device), shapes
+        )
+
+
+def op_calls(sample):
+    seen = OpCalls()
+
+    def backend(graph, example_inputs):
+        def run(*inputs):
+            with seen:
+                return graph(*inputs)
+
+        return run
+
+    torch.compiler.reset()
+    torch.compile(sample.function, fullgraph=True, backend=backend)(**sample.arguments)
+    return seen.calls
+
+
+def test_every_registered_op_has_a_sample():
+    for module in pkgutil.iter_modules(kernelcut.__path__, "kernelcut."):
+        if module.name != "kernelcut.__main__":
+            importlib.import_module(module.name)  # registers its ops
+    calls = [call for name in SAMPLES for call in op_calls(make_sample(name, "cpu"))]
+    assert {op.name() for op, _, _ in calls} == {f"kernelcut::{name}" for name in _ops.NAMES}
+
+
+def test_opcheck(sample, monkeypatch):
+    # opcheck looks for writes with torch.allclose, which takes no FP8.
+    allclose = torch.allclose
+    monkeypatch.setattr(
+        torch, "allclose", lambda a, b, **how: allclose(a.double(), b.double(), **how)
+    )
+    ((op, args, kwargs),) = op_calls(sample)
+    op(*args, **kwargs or {})  # opcheck would wrap the error of a kernel that is not built
+    assert set(torch.library.opcheck(op, args, kwargs).values()) == {"SUCCESS"}
+
+
+@pytest.mark.parametrize("dynamic", [False, True], ids=["static", "dynamic"])
+def test_a_whole_graph_gives_the_bits_of_an_eager_call(sample, dynamic):
+    wanted = sample.results()
+    torch.compiler.reset()
+    compiled = torch.compile(sample.function, fullgraph=True, dynamic=dynamic, backend="aot_eager")
+    assert_same_bits(sample.results(compiled), wanted)
+
+
+def test_inductor_compiles_them_all_in_one_graph(device):
+    samples = [make_sample(name, device) for name in SAMPLES]
+    wanted = [result for sample in samples for result in sample.results()]
+    torch.compiler.reset()
+    compiled = torch.compile(
+        lambda: [r for each in samples for r in each.results()], fullgraph=True
+    )
+    assert_same_bits(compiled(), wanted)
+
+
+def test_a_compiled_call_refuses_a_tensor_that_needs_a_gradient(device):
+    sample = make_sample("paged attention", device)
+    sample.arguments["q"].requires_grad_()
+    torch.compiler.reset()
+    with pytest.raises(RuntimeError, match="requires a gradient, but kernelcut has no backward"):
+        sample.results(torch.compile(sample.function, fullgraph=True, backend="aot_eager"))
+
+
+def test_the_first_call_of_a_process_may_be_a_compiled_one():
+    if not kernelcut.supports(op="decode", q="bf16", head_dim=128, device="cpu"):
+        pytest.skip("needs a CPU kernel")
+    assert subprocess.check_output([sys.executable, "-c", FIRST_CALL_IS_COMPILED]) == b"256.0\n"
