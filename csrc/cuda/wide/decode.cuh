@@ -62,7 +62,7 @@ KC_DEVICE void attend_segment(const Params& p, const Segment& segment, Scratch* 
 }
 
 template <class Config>
-__global__ void __launch_bounds__(Block<Config>::kThreads)
+__global__ void __launch_bounds__(Block<Config>::kThreads, 1)
     decode_kernel(const __grid_constant__ Params p, Scratch* scratch) {
   wait_previous_kernel();
   release_next_kernel();

@@ -8,7 +8,7 @@
 namespace kernelcut::wide {
 
 template <class Config>
-__global__ void __launch_bounds__(Block<Config>::kThreads)
+__global__ void __launch_bounds__(Block<Config>::kThreads, 1)
     prefill_kernel(const __grid_constant__ Params p) {
   constexpr int kRows = Block<Config>::kRows, kKeys = Config::kBlockKeys;
   RowBlocks<kRows>::visit_own(p, [&](const HeadGroup& group, int block_row) {

@@ -22,7 +22,9 @@ def ours(problem: Problem) -> Contender:
     return Contender("kernelcut", partial(call, **problem.keywords()))
 
 
-def _sdpa(name: str, backend: SDPBackend, problem: Problem, k: Tensor, v: Tensor) -> Contender:
+def sdpa_contender(
+    name: str, backend: SDPBackend, problem: Problem, k: Tensor, v: Tensor
+) -> Contender:
     q = problem.batched(problem.q).transpose(1, 2)
     # SDPA aligns its causal mask top-left, and a single query sees every key.
     call = partial(scaled_dot_product_attention, q, k, v, is_causal=q.shape[2] > 1, enable_gqa=True)
@@ -34,7 +36,7 @@ def _sdpa(name: str, backend: SDPBackend, problem: Problem, k: Tensor, v: Tensor
 def _gpu_sdpa(name: str, backend: SDPBackend, problem: Problem) -> Iterator[Contender]:
     if problem.q.is_cuda and not problem.pages and problem.shape.kv == "bf16":
         k, v = (problem.batched(x).transpose(1, 2) for x in (problem.k, problem.v))
-        yield _sdpa(name, backend, problem, k, v)
+        yield sdpa_contender(name, backend, problem, k, v)
 
 
 def sdpa(problem: Problem) -> Iterator[Contender]:
@@ -42,7 +44,7 @@ def sdpa(problem: Problem) -> Iterator[Contender]:
     if problem.q.is_cpu:
         sequences = map(problem.sequence_kv, range(len(problem.shape.keys)))
         k, v = (torch.stack(x).transpose(1, 2).contiguous() for x in zip(*sequences, strict=True))
-        yield _sdpa("sdpa", SDPBackend.FLASH_ATTENTION, problem, k, v)
+        yield sdpa_contender("sdpa", SDPBackend.FLASH_ATTENTION, problem, k, v)
 
 
 def fa2(problem: Problem) -> Iterator[Contender]:
