@@ -111,6 +111,7 @@ void check_value_form(const AttentionArguments& a, AttentionParams& p) {
 }
 
 void check_indices(const AttentionArguments& a, AttentionParams& p) {
+  if (is_fp8(a.q)) reject<TypeError>(a.q, "be fp16, bf16 or fp32 in sparse attention");
   if (a.indices.dims() != 2 || a.indices.size(0) != p.total_q) {
     reject(a.indices, "have shape [", p.total_q, ", keys for each token]");
   }

@@ -4,8 +4,8 @@ from itertools import accumulate
 
 import torch
 
-from kernelcut import _reference, flash_attn_varlen_func
-from kernelcut._verify.calls import Scenario, make_call
+from kernelcut import _reference
+from kernelcut._verify.calls import Scenario, attend, expected_of, make_call
 
 BF16 = ("bf16", "bf16", "bf16")
 COMBINATIONS = [
@@ -48,14 +48,14 @@ def rows(values, device, dtype=torch.bfloat16, heads=1, head_dim=128):
 
 def run(call):
     """Copies of the rows of out and of the LSE that belong to a sequence, both by row."""
-    out, lse = flash_attn_varlen_func(**call)
+    out, lse = attend(call)
     used = int(call["cu_seqlens_q"][-1])
     return out[:used].clone(), lse.T[:used].clone()
 
 
 def assert_right(call, result=None, **sample):
-    out, lse = result or flash_attn_varlen_func(**call)
-    wrong = _reference.compare(_reference.attention(**call, **sample), out, lse)
+    out, lse = result or attend(call)
+    wrong = _reference.compare(expected_of(call | sample), out, lse)
     assert not wrong, "\n".join(map(str, wrong))
 
 

@@ -50,7 +50,7 @@ BAD = {
     "v must have a stride of 1 in its last dimension": changed("v", every_other),
     "q must have at least one head": changed("q", lambda x: x[:, :0]),
     "q must have a head dim that is a positive multiple of 8": head_dim(100, "q k v out"),
-    "no kernel takes a head dim above 256": head_dim(264, "q k v out"),
+    "no kernel takes a head dim above 512": head_dim(520, "q k v out"),
     "k must have the head dim of q, 128": head_dim(64, "k"),
     "k must be a dense tensor": changed("k", lambda x: x.float().to_sparse()),
     "v must have the dtype of k": cast(v=torch.float16),

@@ -33,6 +33,31 @@ MODELS = {
         **TINY, sliding_window=11, num_local_experts=1, num_experts_per_tok=1
     ),
 }
+LATENT = {name: value for name, value in TINY.items() if name != "head_dim"} | {
+    "num_key_value_heads": 4,
+    "q_lora_rank": 32,
+    "kv_lora_rank": 64,
+    "qk_nope_head_dim": 128,
+    "qk_rope_head_dim": 64,
+    "v_head_dim": 128,
+}
+# Each with a kernel that its last layer must reach.
+WIDE_MODELS = {
+    "mla": (lambda: transformers.DeepseekV3Config(**LATENT), "_d192v128"),
+    "head dim 512": (
+        lambda: transformers.Gemma4TextConfig(
+            **TINY,
+            sliding_window=11,
+            layer_types=["sliding_attention", "full_attention"],
+            hidden_size_per_layer_input=0,
+        ),
+        "_d576v512",
+    ),
+    "sparse": (
+        lambda: transformers.GlmMoeDsaConfig(**LATENT, index_topk=12, index_n_heads=4),
+        "sparse_",
+    ),
+}
 LENGTH = 40
 KEPT = {
     "none": [[(0, 40)]] * 3,
@@ -121,6 +146,15 @@ def test_padded_batches(device, name, padding, cache):
         "static": logits_by_steps(ids, mask, 33, static_cache),
     }[cache]
     assert_as_close_as("eager", seeded(MODELS[name](), device), compute)
+
+
+@pytest.mark.parametrize("padding", ["none", "left"])
+@pytest.mark.parametrize("name", WIDE_MODELS)
+def test_latent_wide_and_sparse_models(device, name, padding):
+    config, kernel = WIDE_MODELS[name]
+    compute = logits_by_steps(*padded_batch(padding, device), 33)
+    assert_as_close_as("eager", seeded(config(), device), compute)
+    assert kernel in _C.last_kernels()[0]
 
 
 @pytest.mark.parametrize("cache", ["dynamic", "static"])

@@ -51,6 +51,15 @@ def test_any_boolean_mask(device, name, queries):
     assert_attends(_layer.attend(LAYER, q, k, v, mask), q, k, v, mask)
 
 
+def test_indices_name_the_keys(device):
+    q, k, v = operands(device, queries=6)
+    indices = torch.rand(2, 6, 55).argsort()[..., :20] - 2  # some lie outside the keys
+    visible = (indices[..., None] == K).any(-2)[:, None]
+    assert_attends(
+        _layer.attend(LAYER, q, k, v, None, indices=indices.to(device)), q, k, v, visible
+    )
+
+
 @pytest.mark.parametrize("name", MASKS)
 def test_usual_masks_take_few_runs(name, monkeypatch):
     monkeypatch.setattr(_mask_runs, "_MASK_ELEMENTS_AT_ONCE", 350)
@@ -143,7 +152,9 @@ def test_a_masked_decode_step_never_syncs(gpu):
     [
         ({"dropout": 0.1}, "does not implement dropout"),
         ({"position_bias": torch.zeros(1, 4, 50, 50)}, "passes position_bias"),
-        ({"indices": torch.zeros(2, 50, 4)}, "passes indices"),
+        ({"block_indices": torch.zeros(2, 50, 4)}, "passes block_indices"),
+        ({"indices": torch.zeros(2, 4, 50, 4)}, r"indices must .* got \[2, 4, 50, 4\]"),
+        ({"indices": torch.zeros(2, 50, 4), "softcap": 5.0}, "passes softcap"),
         ({"output_attentions": True}, "output_attentions"),
         ({"attention_mask": torch.full((1, 1, 50, 50), -0.5)}, "must hold only 0 and -inf"),
         ({"attention_mask": torch.ones(2, 4, 50, 50).bool()}, r"got \[2, 4, 50, 50\]"),

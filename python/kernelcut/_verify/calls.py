@@ -206,12 +206,16 @@ def attend(call: Call) -> Any:
     return kernelcut.flash_attn_varlen_func(**call)
 
 
+def expected_of(call: Call) -> _reference.Expected:
+    return (_reference.sparse_attention if "indices" in call else _reference.attention)(**call)
+
+
 def run_and_compare(call: Call) -> list[str]:
     """Makes a call of ``make_call``, and says what is wrong with its results."""
     out, lse = attend(call)
     if out.is_cuda:
         torch.cuda.synchronize(out.device)  # so that a fault is put down to this call
-    expected = (_reference.sparse_attention if "indices" in call else _reference.attention)(**call)
+    expected = expected_of(call)
     problems = [str(each) for each in _reference.compare(expected, out, lse)]
 
     tokens, dim = expected.q_starts[-1] + _SPARE, out.shape[-1]

@@ -12,18 +12,18 @@ from torch import Tensor
 from torch.utils.weak import WeakTensorKeyDictionary
 from transformers.masking_utils import sdpa_mask
 
-from kernelcut import flash_attn_varlen_func
+from kernelcut import flash_attn_varlen_func, sparse_attention
 from kernelcut.integrations._mask_runs import Runs, find_runs
 
 # Additive masks hide a key with -inf, the dtype's minimum or, in older models, this.
 _HIDDEN = -1e4
 
+_ADVICE = 'load the model with attn_implementation="eager"'
 _UNSUPPORTED = {
     "position_bias": "bias on the scores",
     "head_mask": "mask on heads",
     "sinks": "sinks that differ by token",
-    "indices": "sparse attention",
-    "block_indices": "sparse attention",
+    "block_indices": "block-sparse attention",
 }
 
 
@@ -72,11 +72,15 @@ def attend(
     cu_seq_lens_q: Tensor | None = None,
     cu_seq_lens_k: Tensor | None = None,
     max_length_q: int | None = None,
+    indices: Tensor | None = None,
     **others: Any,
 ) -> tuple[Tensor, None]:
     """From [batch, heads, tokens, dim] to [batch, tokens, heads, dim]."""
     _refuse_unsupported(others)
     q, k, v = (_by_token(tensor) for tensor in (query, key, value))
+    if indices is not None:  # the mask is made from them, and says no more
+        _refuse_beside_indices(dropout=dropout, softcap=softcap, sliding_window=sliding_window)
+        return _attend_indices(q, k, v, indices, softmax_scale=scaling, s_aux=s_aux), None
     batch, queries = q.shape[:2]
     call: dict[str, Any] = {
         "q": q.flatten(0, 1),
@@ -98,9 +102,7 @@ def attend(
     if sliding_window is not None:
         call["window_size"] = (sliding_window - 1, sliding_window - 1)
     if packing is None:
-        as_indices: dict[str, Any] = {"dtype": torch.int32, "device": q.device}
-        call["cu_seqlens_q"] = torch.arange(0, (batch + 1) * queries, queries, **as_indices)
-        call["seqused_k"] = torch.full((batch,), k.shape[1], **as_indices)
+        call |= _whole_rows(q, k)
     else:
         call["cu_seqlens_q"], call["cu_seqlens_k"] = (x.to(q.device, torch.int32) for x in packing)
         k, v = k.flatten(0, 1), v.flatten(0, 1)
@@ -110,14 +112,43 @@ def attend(
     return torch.unflatten(out, 0, (batch, queries)), None
 
 
+def _whole_rows(q: Tensor, k: Tensor) -> dict[str, Any]:
+    """The lengths of a batch in which every row is one sequence."""
+    batch, queries = q.shape[:2]
+    as_indices: dict[str, Any] = {"dtype": torch.int32, "device": q.device}
+    return {
+        "cu_seqlens_q": torch.arange(0, (batch + 1) * queries, queries, **as_indices),
+        "seqused_k": torch.full((batch,), k.shape[1], **as_indices),
+    }
+
+
+def _attend_indices(q: Tensor, k: Tensor, v: Tensor, indices: Tensor, **options: Any) -> Tensor:
+    if indices.shape[:-1] != q.shape[:2]:
+        raise ValueError(
+            "indices must have shape [batch, queries, keys for each] when they reach kernelcut; "
+            f"got {list(indices.shape)}"
+        )
+    # transformers skips whatever lies outside the keys.
+    named = torch.where((indices >= 0) & (indices < k.shape[1]), indices, -1).flatten(0, 1)
+    out = sparse_attention(
+        q.flatten(0, 1), k, v, named.int().contiguous(), **_whole_rows(q, k), **options
+    )
+    return torch.unflatten(out, 0, q.shape[:2])
+
+
+def _refuse_beside_indices(**arguments: object) -> None:
+    for name, value in arguments.items():
+        if value:
+            raise ValueError(f"the model passes {name}, which sparse attention lacks; {_ADVICE}")
+
+
 def _refuse_unsupported(arguments: dict[str, Any]) -> None:
-    advice = 'load the model with attn_implementation="eager"'
     for name, feature in _UNSUPPORTED.items():
         if arguments.get(name) is not None:
-            raise ValueError(f"the model passes {name}, but kernelcut has no {feature}; {advice}")
+            raise ValueError(f"the model passes {name}, but kernelcut has no {feature}; {_ADVICE}")
     if arguments.get("output_attentions"):
         raise ValueError(
-            f"kernelcut never forms the weights that output_attentions asks for; {advice}"
+            f"kernelcut never forms the weights that output_attentions asks for; {_ADVICE}"
         )
 
 
