@@ -14,7 +14,13 @@ from kernelcut._cli import main, verify
 from kernelcut._devices import local_implementations
 
 KERNELS = [*kernelcut.manifest()["always"], *kernelcut.manifest()["kernels"]]
-RUNNABLE = next(k for k in reversed(KERNELS) if k["implementation"] in local_implementations())
+RUNNABLE = next(
+    k
+    for k in reversed(KERNELS)
+    if k["implementation"] in local_implementations()
+    and k["op"] in ("prefill", "decode")
+    and k["head_dim"][0] <= 256
+)
 # The name of a d192 kernel is also the start of d192v128's.
 ONLY_ONE = [
     "--kernel",
