@@ -93,6 +93,7 @@ class Attention(Family[Point]):
                 "name": kernel.name,
                 "header": header,
                 "launcher": launcher,
+                "has_mla": isinstance(tile, WideTile) and implementation == "sm90",
                 "dtypes": DTYPES,
                 "tile": tile,
                 "constants": {f"k{camel(name)}": int(value) for name, value in constants.items()},

@@ -1,0 +1,72 @@
+// Latent attention on Hopper, over whole sequences or over sparse indices. A tile of the cache is
+// read once, and serves as both K and V for 64 rows.
+#pragma once
+
+#include "cuda/mla/follower.cuh"
+#include "cuda/mla/leader.cuh"
+#include "cuda/mla/producer.cuh"
+#include "cuda/runtime.h"
+#include "cuda/sm90/tensor_map.h"
+
+namespace kernelcut::mla {
+
+// Whether attend() can serve a call. The general kernel takes the others.
+template <class Config>
+bool serves(const AttentionParams& p) {
+  if (p.value_form == ValueForm::kApart) return false;
+  const ScoreTerms terms = latent_terms<typename Config::Q, typename Config::KV>(p);
+  return terms.main_dims == kLatentDims && terms.rest_dims == kRopeDims && p.kv_heads == 1 &&
+         p.softcap == 0.0f && !p.alibi_slopes.data;
+}
+
+inline constexpr int kThreads = 3 * 128;
+
+template <class Config>
+__global__ void __launch_bounds__(kThreads, 1)
+    attend_kernel(const __grid_constant__ Params p, BlockScratch* all_scratch) {
+  extern __shared__ __align__(1024) char tiles[];
+  const Shared<Widened<typename Config::KV>> shared(tiles);
+  if (threadIdx.x == 0) shared.init();
+  if (threadIdx.x == 32 && p.has_maps) prefetch_map(p.latent_map), prefetch_map(p.rope_map);
+  __syncthreads();
+  wait_previous_kernel();
+  release_next_kernel();
+
+  // Every thread starts with 168 registers.
+  BlockScratch* scratch = all_scratch ? all_scratch + blockIdx.x : nullptr;
+  const int warp = warp_index();
+  if (warp >= 8) {
+    take_registers<176>();
+    follow<Config>(p, shared, scratch, warp - 8);
+  } else if (warp >= 4) {
+    take_registers<208>();
+    Leader<Config>(p, shared, warp - 4).run(scratch);
+  } else {
+    give_up_registers<120>();
+    Producer<Config>(p, shared, warp).run(scratch);
+  }
+}
+
+template <class Config>
+void attend(const AttentionParams& call, LaunchContext& context) {
+  using Q = typename Config::Q;
+  using KV = typename Config::KV;
+  static Kernel main(attend_kernel<Config>, kThreads, Shared<Widened<KV>>::kBytes);
+  static Kernel combine(combine_kernel<typename Config::O>, kCombineThreads, 0);
+
+  Params p = {KernelParams::of<Config>(call), latent_terms<Q, KV>(call)};
+  if (!Config::kSparse && !kIsFp8<KV> && p.runs_of_16) {
+    check(cudaSetDevice(context.device), "give this thread a context");
+    p.has_maps = encode_tensor_map(p.latent_map, p, p.terms.k_main, 2, kLatentDims, kWarpRows) &&
+                 encode_tensor_map(p.rope_map, p, p.terms.k_rest, 2, kRopeDims, kWarpRows);
+  }
+  const int blocks = main.resident_blocks(context);
+  const bool splits = p.num_splits != 1;
+  void* scratch = splits ? context.scratch(sizeof(BlockScratch) * blocks) : nullptr;
+  main.launch(context, blocks, Start::kEarly, p, scratch);
+  if (!splits) return;
+  combine.launch(context, blocks * kCombineSlices, Start::kEarly, static_cast<KernelParams&>(p),
+                 scratch);
+}
+
+}  // namespace kernelcut::mla

@@ -1,0 +1,40 @@
+// The warpgroup that sums the right half of V, with the weights that the leader hands over.
+#pragma once
+
+#include "cuda/mla/consumer.cuh"
+
+namespace kernelcut::mla {
+
+template <class Config, class T>
+KC_DEVICE void follow(const Params& p, const Shared<T>& shared, BlockScratch* scratch, int warp) {
+  const auto& handover = shared.control.handover;
+  const int thread = threadIdx.x % 128;
+  typename Shared<T>::At at;
+  barrier_arrive(kHandoverEmpty, 256);
+  for_each_segment(shared, [&](const Segment& segment, int tiles, auto q_at) {
+    // It reads no queries, but this says that the segment before may be overwritten.
+    shared.queries.empty(q_at).arrive();
+    HalfOutput<Config> output;
+    float max[2] = {-kInfinity, -kInfinity}, sum[2];
+#pragma unroll 1
+    for (; tiles > 0; --tiles, at.advance()) {
+      shared.right.wait_full(at);
+      barrier_sync(kHandoverFull, 256);
+      uint4 weights[kSteps];
+#pragma unroll
+      for (int i = 0; i < kSteps; ++i) weights[i] = handover.weights[i][thread];
+      const float4 state = handover.max_and_sum[thread];
+      barrier_arrive(kHandoverEmpty, 256);
+
+      if (__any_sync(kAllLanes, state.x != max[0] || state.y != max[1])) {
+        output.scale(
+            {exp2_fast(max[0] - finite_base(state.x)), exp2_fast(max[1] - finite_base(state.y))});
+      }
+      max[0] = state.x, max[1] = state.y, sum[0] = state.z, sum[1] = state.w;
+      output.add_tile(shared.right, at, [&](int step) { return weights[step]; });
+    }
+    output.store(p, segment, scratch, warp, kHalfDims, max, sum);
+  });
+}
+
+}  // namespace kernelcut::mla

@@ -1,0 +1,154 @@
+// The warpgroup that scores each tile, takes its softmax, and sums the left half of V.
+#pragma once
+
+#include "cuda/mla/consumer.cuh"
+#include "cuda/mla/tile_edits.cuh"
+
+namespace kernelcut::mla {
+
+template <class Config>
+class Leader {
+ public:
+  using T = Widened<typename Config::KV>;
+
+  KC_DEVICE Leader(const Params& p, const Shared<T>& shared, int warp)
+      : p_(p), shared_(shared), warp_(warp) {}
+
+  KC_DEVICE void run(BlockScratch* scratch) {
+    for_each_segment(shared_, [&](const Segment& segment, int tiles, auto q_at) {
+      attend(segment, tiles, shared_.queries.empty(q_at), scratch);
+    });
+  }
+
+ private:
+  static constexpr bool kSparse = Config::kSparse;
+  static constexpr bool kFp8Cache = kIsFp8<typename Config::KV>;
+  using QueryTile = typename Shared<T>::Queries::Tile;
+
+  // logit = row * (the latent part's product + rope * the rope's product)
+  struct Scales {
+    float row[2], rope;
+  };
+
+  KC_DEVICE void attend(const Segment& segment, int tiles, Barrier queries_empty,
+                        BlockScratch* scratch) {
+    const Scales scales = prepare_queries(segment.group.sequence);
+    const KeyRange common = seen_by_all(segment);
+    const bool positive = __all_sync(kAllLanes, scales.row[0] > 0.0f && scales.row[1] > 0.0f);
+    SteppedSoftmax<T> softmax;
+    HalfOutput<Config> output;
+#pragma unroll 1
+    for (int key = uniform(segment.first_key); tiles > 0; --tiles, key += kKeys, at_.advance()) {
+      Scores s;
+      score(s, scales.rope);
+      queries_empty.arrive(tiles == 1);
+      float scale[2] = {scales.row[0], scales.row[1]};
+      if constexpr (kSparse) {
+        const uint64_t present = shared_.present(at_);
+        if (__builtin_expect(~present || !positive, 0)) softmax.mask(s, scale, {present, present});
+      } else {
+        const bool whole = common.covers(key, kKeys);
+        if (__builtin_expect(!whole || !positive, 0)) {
+          if (!whole && has_several_queries(segment)) {
+            clear_poison<T>(s, shared_.left.tile(at_), shared_.right.tile(at_));
+          }
+          softmax.mask(s, scale, {seen_by_row(segment, 0, key), seen_by_row(segment, 1, key)});
+        }
+      }
+      barrier_sync(kHandoverEmpty, 256);
+      softmax.settle_max(s, scale, [&](const float (&factor)[2]) { output.scale(factor); });
+      output.add_tile(shared_.left, at_, [&](int step) {
+        const uint4 weights = softmax.weigh(s, scale, step);
+        hand_over(step, weights, softmax);
+        return weights;
+      });
+    }
+    output.store(p_, segment, scratch, warp_, 0, softmax.max, softmax.sum);
+  }
+
+  // Which row of the block this lane's row r is.
+  KC_DEVICE int own_row(int r) const { return kWarpRows * warp_ + fresh_lane_index() / 4 + 8 * r; }
+
+  KC_DEVICE Scales prepare_queries(const Sequence& s) const {
+    const float rope = p_.terms.rest_descale.at(s.index, 0, 1.0f);
+    float latent = p_.terms.main_descale.at(s.index, 0, 1.0f);
+    if (latent == 0.0f) latent = 0x1p-60f;  // as good as zero, and a divisor
+    const float scale = kLog2E * p_.softmax_scale * p_.q_descale.at(s.index, 0, 1.0f) * latent;
+    Scales scales = {{scale, scale}, rope == latent ? 1.0f : __fdividef(rope, latent)};
+    if constexpr (kFp8Cache && std::is_same_v<typename Config::Q, BF16>) {
+      scales.row[0] *= row_to_fp16<QueryTile>(shared_.queries.tiles, own_row(0));
+      scales.row[1] *= row_to_fp16<QueryTile>(shared_.queries.tiles, own_row(1));
+      finish_edit();
+    }
+    return scales;
+  }
+
+  KC_DEVICE KeyRange seen_by_all(const Segment& segment) const {
+    const HeadGroup& group = segment.group;
+    return {uniform(group.visible(p_, segment.first_row + kRows - 1, 1).begin),
+            uniform(group.visible(p_, segment.first_row, 1).end)};
+  }
+
+  KC_DEVICE uint64_t seen_by_row(const Segment& segment, int r, int first_key) const {
+    return key_bits(segment.group.visible(p_, segment.first_row + own_row(r), 1), first_key);
+  }
+
+  // If not, the keys that a row does not see were loaded as zeros.
+  KC_DEVICE bool has_several_queries(const Segment& segment) const {
+    const int first = segment.first_row;
+    return segment.group.query(p_, first) != segment.group.query(p_, first + kRows - 1);
+  }
+
+  KC_DEVICE void score(Scores& s, float rope_scale) const {
+    using Product = Wgmma<T, kKeys, false>;
+    constexpr int kHalfSteps = kHalfDims / 16;
+    const Operand<QueryTile> q(shared_.queries.tiles);
+    const Operand<typename Shared<T>::Left::Tile> left(uniform(shared_.left.tile(at_)));
+    const Operand<typename Shared<T>::Right::Tile> right(uniform(shared_.right.tile(at_)));
+
+    shared_.left.wait_full(at_);
+    fence_async_proxy();
+    begin_products();
+#pragma unroll
+    for (int i = 0; i < kRopeDims / 16; ++i) {
+      Product::run(s, q.columns(2 * kHalfSteps + i), left.columns(kHalfSteps + i), i > 0);
+    }
+    if constexpr (kFp8Cache) {
+      commit_products();
+      wait_products<0>();
+      pin(s);
+      scale_rows(s, {rope_scale, rope_scale});
+      pin(s);
+      begin_products();
+    }
+#pragma unroll
+    for (int i = 0; i < kHalfSteps; ++i) Product::run(s, q.columns(i), left.columns(i), true);
+    commit_products();
+    shared_.right.wait_full(at_);
+    fence_async_proxy();
+    begin_products();
+#pragma unroll
+    for (int i = 0; i < kHalfSteps; ++i) {
+      Product::run(s, q.columns(kHalfSteps + i), right.columns(i), true);
+    }
+    commit_products();
+    wait_products<0>();
+    pin(s);
+  }
+
+  KC_DEVICE void hand_over(int step, uint4 weights, const SteppedSoftmax<T>& softmax) const {
+    auto& handover = shared_.control.handover;
+    const int thread = threadIdx.x % 128;
+    handover.weights[step][thread] = weights;
+    if (step + 1 < kSteps) return;
+    handover.max_and_sum[thread] = {softmax.max[0], softmax.max[1], softmax.sum[0], softmax.sum[1]};
+    barrier_arrive(kHandoverFull, 256);
+  }
+
+  const Params& p_;
+  const Shared<T>& shared_;
+  int warp_;
+  typename Shared<T>::At at_;
+};
+
+}  // namespace kernelcut::mla

@@ -1,0 +1,35 @@
+// The shape of the latent attention kernel's work, and its arguments.
+#pragma once
+
+#include <cuda.h>
+
+#include "common/latent.h"
+#include "cuda/params.cuh"
+
+namespace kernelcut::mla {
+
+using namespace cuda;
+
+inline constexpr int kLatentDims = 512, kRopeDims = 64;
+inline constexpr int kHalfDims = kLatentDims / 2;  // of the output, for each consumer
+inline constexpr int kRows = 64, kKeys = 64;       // of a row block, and of a tile
+inline constexpr int kWarpRows = 16;               // of either, for each warp of a warpgroup
+inline constexpr int kSteps = kKeys / 16;          // of a tile's product with V
+
+// Both forms of a call as one: the main term is the latent part, and the rest is the rope.
+struct Params : KernelParams {
+  ScoreTerms terms;
+  bool has_maps;
+  CUtensorMap latent_map, rope_map;  // in boxes of kWarpRows keys
+};
+
+// A row block's run of tiles. In a sparse call the sequence is one token, whose keys are the
+// columns of its indices.
+struct Segment {
+  HeadGroup group;
+  int first_row;
+  int first_key, tiles;
+  int part, parts;  // of the row block's keys, which other blocks share if parts > 1
+};
+
+}  // namespace kernelcut::mla
