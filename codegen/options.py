@@ -125,10 +125,10 @@ def _toolchains(
                     raise UserError(arch_list[0].where + problem)
         if problem and named:
             raise UserError(f"{named[name].where}backends names {name}, but {problem}")
-        if problem:
-            notice(f"the {name} backend is left out: {problem}")
-        else:
+        if not problem:
             compilers[name] = compiler
+        elif backend.usual:
+            notice(f"the {name} backend is left out: {problem}")
     if not compilers:
         raise UserError("no backend is left to build")
     return compilers, usable
