@@ -2,6 +2,7 @@
 #include "binding/attention_arguments.h"
 #include "binding/dispatch.h"
 #include "binding/python_scalars.h"
+#include "common/latent.h"
 
 namespace py = pybind11;
 
@@ -73,7 +74,9 @@ py::object call(py::handle router, py::handle q, py::handle k, py::handle v,
   a.q_v = torch.borrow_optional("q_v", q_v);
   a.indices = torch.borrow_optional("indices", indices);
   a.out = torch.borrow_optional("out", out);
-  const DType q_type = torch.dtype_of(a.q), kv_type = torch.dtype_of(a.k);
+  a.scaled_rows = a.indices && is_fp8(a.k) && a.k.dims() && a.k.size(-1) == sizeof(ScaledRow);
+  const DType q_type = torch.dtype_of(a.q);
+  const DType kv_type = a.scaled_rows ? DType::kE4M3 : torch.dtype_of(a.k);
   const DType out_type = a.out ? torch.dtype_of(a.out) : is_fp8(a.q) ? DType::kBF16 : q_type;
 
   a.cu_seqlens_q = a.indices ? torch.borrow_optional("cu_seqlens_q", cu_seqlens_q)

@@ -2,9 +2,11 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstddef>
 
 #include "binding/dispatch.h"
 #include "binding/views.h"
+#include "common/latent.h"
 #include "common/sparse.h"
 
 namespace kernelcut {
@@ -78,12 +80,14 @@ void check_operands(const AttentionArguments& a, AttentionParams& p) {
   p.total_q = checked_size(a.q, 0);
   p.heads = checked_size(a.q, 1);
   p.head_dim_qk = checked_head_dim(a.q);
-  p.head_dim_v = checked_head_dim(a.v);
+  p.head_dim_v = a.scaled_rows ? ScaledRow::kLatentDims : checked_head_dim(a.v);
   p.pages = a.k.dims() == 4 ? checked_size(a.k, 0) : 1;
   p.page_size = checked_size(a.k, -3);
   p.kv_heads = checked_size(a.k, -2);
   if (p.heads == 0) reject(a.q, "have at least one head");
-  if (a.k.size(-1) != p.head_dim_qk) reject(a.k, "have the head dim of q, ", p.head_dim_qk);
+  if (!a.scaled_rows && a.k.size(-1) != p.head_dim_qk) {
+    reject(a.k, "have the head dim of q, ", p.head_dim_qk);
+  }
   if (p.kv_heads == 0 || p.heads % p.kv_heads != 0) {
     reject(a.k, "have a number of heads that divides the ", p.heads, " heads of q");
   }
@@ -92,12 +96,14 @@ void check_operands(const AttentionArguments& a, AttentionParams& p) {
   p.v = rows_of(a.v);
 }
 
+bool same_rows(const TensorView& a, const TensorView& b) {
+  return a.data == b.data && a.page_stride == b.page_stride && a.token_stride == b.token_stride &&
+         a.head_stride == b.head_stride;
+}
+
 void check_value_form(const AttentionArguments& a, AttentionParams& p) {
   if (!a.q_v) {
-    const bool leads_keys = p.v.data == p.k.data && p.head_dim_v <= p.head_dim_qk &&
-                            p.v.page_stride == p.k.page_stride &&
-                            p.v.token_stride == p.k.token_stride &&
-                            p.v.head_stride == p.k.head_stride;
+    const bool leads_keys = same_rows(p.v, p.k) && p.head_dim_v <= p.head_dim_qk;
     p.value_form = leads_keys ? ValueForm::kInKeys : ValueForm::kApart;
     return;
   }
@@ -108,6 +114,36 @@ void check_value_form(const AttentionArguments& a, AttentionParams& p) {
   require_output_shape(a.q_v, p);
   p.q_v = rows_of(a.q_v);
   p.value_form = ValueForm::kScored;
+}
+
+// Leaves the call in the q_v form, whichever it came in.
+void check_scaled_rows(const AttentionArguments& a, AttentionParams& p) {
+  constexpr int kBytes = sizeof(ScaledRow);
+  if (!(a.q.view.dtype == DLDataType{kDLBfloat, 16, 1})) {
+    reject<TypeError>(a.q, "be torch.bfloat16 over cache rows of ", kBytes, " bytes");
+  }
+  const int dims = ScaledRow::kRopeDims + (a.q_v ? 0 : ScaledRow::kLatentDims);
+  if (p.head_dim_qk != dims) {
+    reject(a.q, "have head dim ", dims, " over cache rows of ", kBytes, " bytes");
+  }
+  if (a.v.size(-1) != kBytes || !same_rows(p.v, p.k)) {
+    reject(a.v, "be k itself when that has rows of ", kBytes, " bytes");
+  }
+  const int64_t strides = p.k.page_stride | p.k.token_stride | p.k.head_stride;
+  if ((reinterpret_cast<uintptr_t>(p.k.data) | strides) % 16 != 0) {
+    reject(a.k, "have rows that start at multiples of 16 bytes");
+  }
+  for (const Tensor* descale : {&a.k_descale, &a.v_descale}) {
+    if (*descale) reject(*descale, "be None, as rows of ", kBytes, " bytes hold their descales");
+  }
+  if (!a.q_v) {
+    p.q_v = p.q;
+    p.q = from_column<BF16>(p.q, ScaledRow::kLatentDims);
+    p.head_dim_qk = ScaledRow::kRopeDims;
+  }
+  p.k = from_column<char>(p.k, offsetof(ScaledRow, rope));
+  p.value_form = ValueForm::kScored;
+  p.scaled_rows = true;
 }
 
 void check_indices(const AttentionArguments& a, AttentionParams& p) {
@@ -205,8 +241,10 @@ void check_options(const AttentionArguments& a, AttentionParams& p) {
   p.lse_base2 = a.lse_base2;
 
   p.q_descale = descale_of(a.q_descale, a.q, a.q, p);
-  p.k_descale = descale_of(a.k_descale, a.k, a.q, p);
-  p.v_descale = descale_of(a.v_descale, a.v, a.q, p);
+  if (!a.scaled_rows) {
+    p.k_descale = descale_of(a.k_descale, a.k, a.q, p);
+    p.v_descale = descale_of(a.v_descale, a.v, a.q, p);
+  }
   for (const Tensor* per_head : {&a.alibi_slopes, &a.sinks}) {
     if (*per_head && (per_head->dims() == 0 || per_head->size(-1) != p.heads)) {
       reject(*per_head, "have shape [", p.heads, "] or [", p.batch, ", ", p.heads, "]");
@@ -294,6 +332,7 @@ AttentionParams check_inputs(const AttentionArguments& arguments) {
   check_operands(arguments, p);
   check_value_form(arguments, p);
   if (arguments.indices) check_indices(arguments, p);
+  if (arguments.scaled_rows) check_scaled_rows(arguments, p);
   check_layout(arguments, p);
   check_options(arguments, p);
   if (checks_metadata(arguments.q)) check_metadata(arguments, p);

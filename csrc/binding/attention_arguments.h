@@ -13,6 +13,7 @@ struct AttentionArguments {
   Tensor q_descale, k_descale, v_descale;  // left out unless the operand is FP8
   Tensor alibi_slopes, sinks;
 
+  bool scaled_rows;  // k and v are both a cache of ScaledRows
   bool default_scale;
   double softmax_scale, softcap;
   bool causal, lse_base2;

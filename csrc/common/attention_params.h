@@ -60,6 +60,7 @@ struct AttentionParams {
   ValueForm value_form;
   TensorView q_v;      // [total_q, heads, head_dim_v], for kScored
   KeyIndices indices;  // for the sparse op: see common/sparse.h
+  bool scaled_rows;    // a kScored sparse call whose v and k point into ScaledRows
 
   KC_INLINE int group() const { return heads / kv_heads; }
 

@@ -5,6 +5,15 @@
 
 namespace kernelcut {
 
+// A cache row that carries its own descales, one for each group of the latent dims.
+struct ScaledRow {
+  static constexpr int kLatentDims = 512, kRopeDims = 64, kGroupDims = 128;
+
+  E4M3 latent[kLatentDims];
+  float descales[kLatentDims / kGroupDims];
+  BF16 rope[kRopeDims];
+};
+
 // The two terms of a score: q_main.k_main + q_rest.k_rest, each under its own descale of K.
 struct ScoreTerms {
   TensorView q_main, k_main, q_rest, k_rest;

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include "common/latent.h"
 #include "common/sparse.h"
 #include "cpu/task.h"
 
@@ -36,6 +37,15 @@ struct TileRows {
   }
 };
 
+// Descales the latent dims that have been widened from a ScaledRow, and appends the others.
+inline void finish_scaled_row(const void* stored, float* to) {
+  const ScaledRow& row = *static_cast<const ScaledRow*>(stored);
+  for (const float descale : row.descales) {
+    for (int d = 0; d < ScaledRow::kGroupDims; ++d) *to++ *= descale;
+  }
+  for (const BF16 value : row.rope) *to++ = to_float(value);
+}
+
 struct Tile {
   KeyRange keys;
   TileRows k, v;
@@ -61,8 +71,13 @@ struct Tile {
                    float* to) const {
     if (p.value_form != ValueForm::kScored) return k.read(routines, kv_head, to);
     for (int index = 0; index < k.count; ++index, to += row_stride(p.score_dims())) {
-      routines.read_kv(v.list(routines, kv_head, index, 1), to);
-      routines.read_kv(k.list(routines, kv_head, index, 1), to + v.dim);
+      const RowList latent = v.list(routines, kv_head, index, 1);
+      routines.read_kv(latent, to);
+      if (p.scaled_rows) {
+        finish_scaled_row(static_cast<const char*>(latent.data) + *latent.offsets, to);
+      } else {
+        routines.read_kv(k.list(routines, kv_head, index, 1), to + v.dim);
+      }
     }
   }
 

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.compiler import is_compiling
 
-from kernelcut import _C, _ops, _reference
+from kernelcut import _C, _ops, _reference, _scaled_rows
 from kernelcut._routing import current_router
 
 # The arguments of _C.attention, in order, with their types in an op's schema.
@@ -64,7 +64,8 @@ def _traced(arguments: tuple[Any, ...]) -> Any:
 
 def _new_out(q: Tensor, v: Tensor) -> Tensor:
     dtype = torch.bfloat16 if q.dtype.itemsize == 1 else q.dtype
-    return q.new_empty((*q.shape[:2], v.shape[-1]), dtype=dtype)
+    dim = _scaled_rows.LATENT_DIMS if _scaled_rows.is_cache(v) else v.shape[-1]
+    return q.new_empty((*q.shape[:2], dim), dtype=dtype)
 
 
 def _on_reference(call: dict[str, Any]) -> Any:

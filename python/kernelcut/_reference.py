@@ -22,6 +22,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from kernelcut import _scaled_rows
+
 _FP32_STEP = 2.0**-23
 _FP8_SUM_STEP = 2.0**-13
 # Independent roundings pass this multiple of their bounds' root sum of squares less than once in
@@ -183,6 +185,9 @@ def attention(
 
 def sparse_attention(q: Tensor, k: Tensor, v: Tensor, indices: Tensor, **call: Any) -> Expected:
     """Takes the arguments of ``kernelcut.sparse_attention``."""
+    if _scaled_rows.is_cache(k):
+        k = _scaled_rows.unpack(k)
+        k, v = k[..., -q.shape[-1] :], k[..., : _scaled_rows.LATENT_DIMS]
     if call.get("cu_seqlens_q") is None:  # one sequence, whose positions are the cache's slots
         slots = math.prod(k.shape[:-2])
         call["cu_seqlens_q"] = indices.new_tensor([0, len(q)])

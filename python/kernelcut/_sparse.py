@@ -37,6 +37,9 @@ def sparse_attention(
     gives it, and ``k`` and ``v`` are packed, padded or paged. Without, it is a slot of the cache:
     a row of a 3-D ``k``, or ``page * page size + offset`` in a 4-D one.
 
+    A cache of one-byte elements whose last dim is 656 holds, in each row, 512 e4m3 values, a
+    positive fp32 descale for each 128 of them, and 64 bf16 values. Pass it as both ``k`` and ``v``.
+
     The other arguments and the results are those of ``flash_attn_varlen_func``.
     """
     if indices is None:

@@ -120,6 +120,33 @@ def test_random_calls(device, seed):
     assert_right(call)
 
 
+def test_rows_of_656_bytes_hold_latent_descales_and_rope(device):
+    """The rope alone makes the second key three times as heavy as the first."""
+    latent = torch.full((2, 1, 512), 2.0).to(torch.float8_e4m3fn)
+    descales = torch.tensor([[[1, 2, 4, 2.0**-40]], [[5, 2, 0, 2.0**-40]]])
+    rope = rows([0, 1], "cpu", head_dim=64)
+    cache = torch.cat([x.view(torch.uint8) for x in (latent, descales, rope)], dim=-1).to(device)
+    q = torch.cat([rows([0], device, head_dim=512), rows([1], device, head_dim=64)], dim=-1)
+    indices = ints([[1, -1, 0]], device)
+    out = sparse_attention(q, cache, cache, indices, softmax_scale=math.log(3) / 64)
+    assert_rows_are(out.view(4, 128), [8, 4, 2, 2.0**-39])
+
+
+@pytest.mark.parametrize(
+    ("name", "change", "error", "message"),
+    [
+        ("q", lambda c: c["q"].half(), TypeError, "q must be torch.bfloat16 over"),
+        ("q", lambda c: c["q"][..., :512], ValueError, "q must have head dim 576 over"),
+        ("v", lambda c: c["v"][..., :512], ValueError, "v must be k itself"),
+        ("k_descale", lambda c: c["q"].new_ones(()), ValueError, "k_descale must be None"),
+    ],
+)
+def test_bad_arguments_beside_rows_of_656_bytes(device, name, change, error, message):
+    call = sparse_call(device, "e4m3", scaled_rows=True)
+    with pytest.raises(error, match=message):
+        sparse_attention(**call | {name: change(call)})
+
+
 def test_one_split_ignores_batch_mates(device):
     call = sparse_call(device, lengths=[(40, 900)], top_k=600, slots=True, num_splits=1)
     together = sparse_attention(**call | {"out": None})[0]
@@ -161,9 +188,9 @@ def test_bad_arguments_are_named(device, name, change, error, message):
         sparse_attention(**call | {name: change(call[name])})
 
 
-@pytest.mark.parametrize("slots", [False, True])
-def test_it_compiles_as_one_graph(device, slots):
-    call = sparse_call(device, latent="q_v", slots=slots) | {"out": None}
+@pytest.mark.parametrize("options", [{"latent": "q_v"}, {"slots": True, "scaled_rows": True}])
+def test_it_compiles_as_one_graph(device, options):
+    call = sparse_call(device, "e4m3", **options) | {"out": None}
     assert_right(call, torch.compile(sparse_attention, fullgraph=True, backend="aot_eager")(**call))
 
 

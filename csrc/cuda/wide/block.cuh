@@ -7,20 +7,27 @@
 
 #include "cuda/warp_products.cuh"
 #include "cuda/wide/ring.cuh"
+#include "cuda/wide/row_descales.cuh"
 
 namespace kernelcut::wide {
 
 // The config of one warp's share of a head.
-template <class Config, int kDims = kMainDims / Config::kSlices>
+template <class Config>
 struct Slice : Config {
-  static constexpr int kHeadDimQK = kDims, kHeadDimV = kDims;
+  static constexpr int kHeadDimQK = kMainDims / Config::kSlices, kHeadDimV = kHeadDimQK;
+};
+
+template <class Config>
+struct RestOfHead : Config {
+  using KV = RestElement<Config>;
+  static constexpr int kHeadDimQK = kRestDims;
 };
 
 template <class Config>
 class Block {
   using KV = typename Config::KV;
   using Main = WarpProducts<Slice<Config>, KV>;
-  using Rest = WarpProducts<Slice<Config, kRestDims>, KV>;
+  using Rest = WarpProducts<RestOfHead<Config>, RestElement<Config>>;
   using Scores = typename Main::Scores;
   static constexpr int kKeys = Config::kBlockKeys, kSlices = Config::kSlices;
   static constexpr int kQuads = Main::RowSoftmax::kCount / 4;
@@ -62,6 +69,7 @@ class Block {
                    terms.rest_descale, rest_scale);
     }
     typename Main::RowSoftmax softmax(p, group, first_row);
+    RowDescales<Config, typename Main::RowSoftmax> descales(softmax);
     typename Main::Output output[1];
 
 #pragma unroll 1
@@ -71,6 +79,7 @@ class Block {
       Scores s[1];
       Main::score(s, &rows.main[slice], tile + slice * Main::KeyTile::kBytes);
       scale_rows(s[0], main_scale);
+      if constexpr (kScaledRows<Config>) descales.apply(s[0], tile, slice);
       if (takes_rest) add_rest(s[0], rows, tile + Ring<Config>::kRestAt, rest_scale);
       publish(s[0], rows, slice);
 
@@ -82,9 +91,14 @@ class Block {
       add_other_slices(s[0], rows, slice);
       if constexpr (Config::kSparse) hide_skipped(s[0], source.position(lane_key) >= 0);
       typename Main::Weights weights[1];
-      softmax.weigh_for(output[0].values, p, group, first_row, key, s[0], weights[0]);
+      if constexpr (kScaledRows<Config>) {
+        descales.weigh_for(output[0].values, p, group, first_row, key, s[0], weights[0], softmax);
+      } else {
+        softmax.weigh_for(output[0].values, p, group, first_row, key, s[0], weights[0]);
+      }
       Main::accumulate(output, weights, tile + slice * Main::ValueTile::kBytes);
     }
+    if constexpr (kScaledRows<Config>) descales.rebase(output[0].values, softmax);
     finish(first_row, output[0], softmax);
   }
 
@@ -147,11 +161,13 @@ class Block {
 
 namespace kernelcut::cuda {
 
-template <class Config, int kDims>
-struct HeadPart<wide::Slice<Config, kDims>> {
+template <class Config>
+struct HeadPart<wide::Slice<Config>> {
   static constexpr bool kHidesKeys = !Config::kSparse;
 
-  KC_DEVICE static int first_dim() { return threadIdx.x / 32 % Config::kSlices * kDims; }
+  KC_DEVICE static int first_dim() {
+    return threadIdx.x / 32 % Config::kSlices * wide::Slice<Config>::kHeadDimV;
+  }
 
   KC_DEVICE static auto row_product(const KernelParams& base, const HeadGroup& group, int row,
                                     int lane) {

@@ -72,6 +72,11 @@ __global__ void __launch_bounds__(Block<Config>::kThreads, 1)
 
 template <class Config>
 void decode(const AttentionParams& call, LaunchContext& context) {
+  if constexpr (Config::kSparse && !kScaledRows<Config> &&
+                std::is_same_v<typename Config::Q, BF16> &&
+                std::is_same_v<typename Config::KV, E4M3>) {
+    if (call.scaled_rows) return decode<OverScaledRows<Config>>(call, context);
+  }
   using Shape = Block<Config>;
   constexpr int kCombineThreads = 32 * DecodeWorkers<Scheduled<Config>>::kCombiners;
   static Kernel attend(decode_kernel<Config>, Shape::kThreads, Shape::kSharedBytes);

@@ -10,6 +10,19 @@ using namespace cuda;
 
 inline constexpr int kMainDims = 512, kRestDims = 64;
 
+// A config's twin for a cache of ScaledRows.
+template <class Config>
+struct OverScaledRows : Config {};
+
+template <class Config>
+inline constexpr bool kScaledRows = false;
+template <class Config>
+inline constexpr bool kScaledRows<OverScaledRows<Config>> = true;
+
+// The type of the rest of a key.
+template <class Config>
+using RestElement = std::conditional_t<kScaledRows<Config>, BF16, typename Config::KV>;
+
 // Each term has a descale of its own, so scores are scaled before the softmax sees them, and the
 // base holds no scale.
 struct Params : KernelParams {

@@ -12,10 +12,12 @@ class Ring {
   using KV = typename Config::KV;
   static constexpr int kKeys = Config::kBlockKeys, kSlots = Config::kSlots;
   using MainTile = Tile<KV, kKeys, kMainDims>;
-  using RestTile = Tile<KV, kKeys, kRestDims>;
+  using RestTile = Tile<RestElement<Config>, kKeys, kRestDims>;
 
  public:
-  static constexpr int kRestAt = MainTile::kBytes, kSlotBytes = kRestAt + RestTile::kBytes;
+  static constexpr int kRestAt = MainTile::kBytes, kDescalesAt = kRestAt + RestTile::kBytes;
+  static constexpr int kDescaleBytes = kScaledRows<Config> ? sizeof(ScaledRow::descales) : 0;
+  static constexpr int kSlotBytes = kDescalesAt + kKeys * kDescaleBytes;
   static constexpr int kBytes = kSlots * kSlotBytes;
 
   // Starts to load. No thread may still be reading the ring's memory.
@@ -68,6 +70,7 @@ class Ring {
         if (p.terms.rest_dims && part() == 0) {
           copy<RestTile>(p, p.terms.k_rest, p.terms.rest_dims, 0, target + kRestAt);
         }
+        if constexpr (kScaledRows<Config>) copy_descales(p, target + kDescalesAt);
       }
       values_next_ = !p.latent && !values_next_;
       if (!values_next_) key_ += kKeys, look_ahead(p);
@@ -75,18 +78,31 @@ class Ring {
     commit_copies();
   }
 
+  KC_DEVICE const char* stored_row(const Params& p, const TensorView& tensor, int pass) const {
+    const KeyPlace place = source_.place(p, max(position_[pass], 0), entry_[pass]);
+    return reinterpret_cast<const char*>(tensor.row<KV>(place.page, place.slot, kv_head_));
+  }
+
+  KC_DEVICE void copy_descales(const Params& p, uint32_t target) const {
+    if (threadIdx.x % 8 != 0 || part() != 0) return;
+#pragma unroll
+    for (int pass = 0; pass < kPasses; ++pass) {
+      copy_async<kDescaleBytes>(target + row(pass) * kDescaleBytes,
+                                stored_row(p, p.v, pass) + sizeof(ScaledRow::latent),
+                                position_[pass] >= 0);
+    }
+  }
+
   // Missing keys and the columns from `dims` on become zeros.
   template <class Part>
   KC_DEVICE void copy(const Params& p, const TensorView& tensor, int dims, int part,
                       uint32_t tile) const {
+    const int bytes = dims * sizeof(typename Part::Element);
     const int first_byte = part * Part::kChunks * 16 + threadIdx.x % 8 * 16;
 #pragma unroll
     for (int pass = 0; pass < kPasses; ++pass) {
-      const KeyPlace place = source_.place(p, max(position_[pass], 0), entry_[pass]);
-      const char* source =
-          reinterpret_cast<const char*>(tensor.row<KV>(place.page, place.slot, kv_head_)) +
-          first_byte;
-      const int bytes_left = position_[pass] < 0 ? 0 : dims * int{sizeof(KV)} - first_byte;
+      const char* source = stored_row(p, tensor, pass) + first_byte;
+      const int bytes_left = position_[pass] < 0 ? 0 : bytes - first_byte;
       // Ends in an XOR, for the reason that copy_16_rows() gives.
       const uint32_t target =
           (tile + part * Part::kBytes + row(pass) * 128) ^ ((threadIdx.x ^ row(pass)) % 8 * 16);

@@ -9,7 +9,7 @@ from functools import partial
 from kernelcut._verify.calls import Scenario, attend, make_call, run_and_compare
 from kernelcut._verify.coverage import Check
 from kernelcut._verify.scenarios import SHORT_LENGTHS, TRIALS, Dims
-from kernelcut._verify.wide_scenarios import WIDE_TRIALS
+from kernelcut._verify.wide_scenarios import SCALED_ROW_TRIALS, WIDE_TRIALS
 from kernelcut.codegen.families.attention import FAMILY, Point
 from kernelcut.codegen.families.attention.rules import is_wide
 from kernelcut.codegen.inventory import Built
@@ -22,6 +22,8 @@ def checks(kernel: Built, selected: Sequence[Point], device: str) -> Iterator[Ch
     trials = TRIALS.get(kernel.point.op, ())
     if is_wide(kernel.point):
         trials += WIDE_TRIALS[kernel.point.op]
+    if (kernel.point.op, kernel.point.q, kernel.point.kv) == ("sparse", "bf16", "e4m3"):
+        trials += SCALED_ROW_TRIALS
     calls = [
         (trial.name, _head_dim(kernel, trial.dims), trial.scenario)
         for trial in trials

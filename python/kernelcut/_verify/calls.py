@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 import kernelcut
-from kernelcut import _reference
+from kernelcut import _reference, _scaled_rows
 from kernelcut._dtypes import TORCH_DTYPES
 
 Call = dict[str, Any]
@@ -42,6 +42,7 @@ class Scenario:
     latent: Literal["", "view", "q_v"] = ""  # v is the leading columns of k's rows
     top_k: int = 0  # makes the call sparse, with this many indices for each token
     slots: bool = False  # the indices name slots of the cache, not positions
+    scaled_rows: bool = False  # the cache's rows hold their descales, which vary by 1000 times
 
     def __str__(self) -> str:
         shown = {f.name: getattr(self, f.name) for f in fields(self)[1:]}
@@ -121,11 +122,17 @@ def make_call(
     for name in ("q", "k", "v"):
         if call[name].element_size() == 1:
             call[f"{name}_descale"] = uniform(0.6, 1.4, batch, kv_heads) / _FP8_GAIN
+    whole_keys = call["k"]
     if scenario.latent:
-        call["v"] = call["k"][..., : head_dim[1]]
+        call["v"] = whole_keys[..., : head_dim[1]]
     if scenario.latent == "q_v":
         call["q_v"] = call["q"][..., : head_dim[1]]
         call["q"], call["k"] = (call[name][..., head_dim[1] :] for name in ("q", "k"))
+    if scenario.scaled_rows:
+        gains = 0.001 ** uniform(0, 1, *slots, kv_heads, head_dim[0] // 64) / _FP8_GAIN
+        rows = whole_keys.float() * gains.repeat_interleave(64, dim=-1)
+        call["k"] = call["v"] = _scaled_rows.pack(rows)
+        del call["k_descale"], call["v_descale"]
     if scenario.alibi:
         call["alibi_slopes"] = uniform(0.002, 0.1, batch, heads)
     if scenario.sinks:

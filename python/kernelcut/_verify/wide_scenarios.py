@@ -70,3 +70,9 @@ WIDE_TRIALS = {
         _latent("many tokens", ((150, 600), *ragged(20, 9, 900)), 64, gpu_only=True, top_k=300),
     ),
 }
+
+SCALED_ROW_TRIALS = tuple(
+    Trial(f"{name}, scaled rows", dims, replace(scenario, scaled_rows=True, gaps=False), gpu_only)
+    for name, dims, scenario, gpu_only in WIDE_TRIALS["sparse"]
+    if dims is Dims.FULL and scenario.latent
+)
