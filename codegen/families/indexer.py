@@ -20,16 +20,14 @@ _GPU_PAGE_STEP = 16  # a warp's keys lie in one page
 @dataclass(frozen=True)
 class _Tile:
     warps: int  # of a logits block; each takes 16 keys a step
-    blocks_per_processor: int
     columns: int  # rows x heads that a block holds while contiguous keys pass
     paged_stages: int  # steps of paged keys in flight
-    top_k_warps: int = 32
 
 
-# sm80's fits the 99 KB of shared memory that the smaller GPUs have.
+# Each fills a processor with one block.
 _TILES = {
-    "sm80": _Tile(warps=16, blocks_per_processor=1, columns=256, paged_stages=1),
-    "sm90": _Tile(warps=8, blocks_per_processor=2, columns=512, paged_stages=4),
+    "sm80": _Tile(warps=12, columns=256, paged_stages=1),
+    "sm90": _Tile(warps=16, columns=1024, paged_stages=4),
 }
 
 # The header and the function template that a unit instantiates.
@@ -39,10 +37,11 @@ _LAUNCHERS = {
     "sm90": ("cuda/indexer/sm90.cuh", "sm90::run_indexer"),
 }
 
+# Of head dim 128, measured as those of attention are.
 _COSTS = {
-    "cpu": Cost(2.0, 110, 0.03),
-    "sm80": Cost(4.0, 200, 0.3),
-    "sm90": Cost(3.5, 200, 0.25),
+    "cpu": Cost(1.0, 95, 0.02),
+    "sm80": Cost(4.3, 200, 0.24),
+    "sm90": Cost(3.5, 200, 0.21),
 }
 
 _SHARED_AXES = {axis.name: axis for axis in ATTENTION.axes}

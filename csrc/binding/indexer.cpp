@@ -109,13 +109,12 @@ py::object paged(py::handle router, py::handle q, py::handle kv_cache, py::handl
   const int64_t room = p.k.pages ? int64_t{checked_size(table, 1)} * p.k.page_size : 0;
   const int64_t bound = gives_logits || p.logits.columns ? p.logits.columns : kUnbounded - 1;
   p.rows = rows_of(queries.size(0) * queries.size(1), queries.size(1), std::min(room, bound));
-  if (queries.size(1) == 0) reject(queries, "have a next_n of at least 1");
   p.rows = with_lengths(p.rows, lengths, queries, Extent::kExact);
   check_pages(p, lengths, table);
   return score(router, queries, p, topk);
 }
 
-// Without `starts`, `ends` holds the lengths of sequences of `next_n` rows. The kernel of any
+// With a `next_n`, `ends` holds the lengths of sequences of so many rows. The kernel of any
 // `head_dim` will do.
 py::object top_k(py::handle router, int head_dim, py::handle logits, py::handle starts,
                  py::handle ends, py::handle next_n, py::handle indices, py::handle row_count,

@@ -57,6 +57,7 @@ IndexerQueries queries_of(const Tensor& q, const Tensor& weights, bool paged) {
   if (q.dims() != 3 + paged) {
     reject(q, "have shape [", paged ? "batch, next_n" : "rows", ", heads, head dim]");
   }
+  if (paged && q.size(1) == 0) reject(q, "have a next_n of at least 1");
   const int heads = checked_size(q, -2);
   if (heads < 1 || heads > kMaxIndexHeads) reject(q, "have 1 to ", kMaxIndexHeads, " heads");
   require_dense_rows(q);

@@ -8,6 +8,8 @@ import torch
 import kernelcut
 from kernelcut._verify.indexer_calls import Draws, top_k_in_ranges
 
+pytestmark = pytest.mark.except_on("sycl")
+
 
 @pytest.fixture
 def plain(device):

@@ -13,6 +13,8 @@ from kernelcut._routing import Router, routed
 from kernelcut._switches import Switches
 from kernelcut._verify.indexer_calls import Draws, Paged
 
+pytestmark = pytest.mark.except_on("sycl")
+
 
 @pytest.fixture(params=["contiguous", "paged"])
 def inputs(request, device):

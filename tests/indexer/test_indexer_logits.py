@@ -10,6 +10,8 @@ import kernelcut
 from kernelcut._indexer import reference
 from kernelcut._verify.indexer_calls import E4M3, Draws
 
+pytestmark = pytest.mark.except_on("sycl")
+
 INF = float("inf")
 
 
@@ -117,6 +119,13 @@ def test_strided_arguments_give_the_same_bits(device):
         block_table=paged.block_table[:, :2],
     )
     assert torch.equal(sliced.logits(), paged.logits())
+
+
+def test_a_page_may_lie_beyond_2_gib(device):
+    near = Draws(32, 128, device).paged([150])  # uses three pages of four
+    storage = near.kv_cache.new_empty(3 * 2**30 + 64 * 132)  # of which little is ever touched
+    far = storage.as_strided(near.kv_cache.shape, (2**30, 132, 132, 1)).copy_(near.kv_cache)
+    assert torch.equal(replace(near, kv_cache=far).logits(), near.logits())
 
 
 def test_a_rows_logits_do_not_depend_on_its_batch(device):

@@ -11,6 +11,8 @@ from kernelcut._indexer.reference import Scores
 from kernelcut._verify.indexer import DISTRIBUTIONS
 from kernelcut._verify.indexer_calls import Draws, top_k_in_ranges
 
+pytestmark = pytest.mark.except_on("sycl")
+
 INF, NAN = float("inf"), float("nan")
 
 

@@ -18,7 +18,7 @@ inline constexpr int kPassColumns = 64;
 template <class Config, template <int, int> class ProductsOf, int kPaddedHeads, bool kIsPaged>
 struct LogitsShape {
   static constexpr int kHeadDim = Config::kHeadDim, kHeads = kPaddedHeads;
-  static constexpr int kWarps = Config::kWarps, kBlocksPerProcessor = Config::kBlocksPerProcessor;
+  static constexpr int kWarps = Config::kWarps;
   static constexpr bool kPaged = kIsPaged;
   static constexpr int kRows = kPaged ? 4 : Config::kColumns / kHeads;
   static constexpr int kStages = kPaged ? Config::kPagedStages : 1;
@@ -158,7 +158,7 @@ KC_DEVICE void clean_logits(const IndexerParams& p) {
 }
 
 template <class Shape>
-__global__ void __launch_bounds__(32 * Shape::kWarps, Shape::kBlocksPerProcessor)
+__global__ void __launch_bounds__(32 * Shape::kWarps, 1)
     logits_kernel(const __grid_constant__ IndexerParams p,
                   const __grid_constant__ RowGroups groups) {
   extern __shared__ __align__(1024) char memory[];
@@ -168,6 +168,7 @@ __global__ void __launch_bounds__(32 * Shape::kWarps, Shape::kBlocksPerProcessor
 
 template <class Shape>
 void launch_logits(const IndexerParams& p, LaunchContext& context) {
+  static_assert(sizeof(LogitsBlock<Shape>) <= Shape::Products::kSharedBytes);
   static Kernel kernel(logits_kernel<Shape>, 32 * Shape::kWarps, sizeof(LogitsBlock<Shape>));
   const RowGroups groups(p.rows, Shape::kRows);
   const int64_t most_steps = p.logits.columns / Schedule<Shape::kWarps>::kStepKeys + 1;

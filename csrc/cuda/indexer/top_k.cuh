@@ -48,7 +48,7 @@ class ScoreStrips {
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
       const uint32_t theirs = __shfl_sync(kAllLanes, masks, lane % 8 * 4 + i);
-      ordered |= (theirs >> lane / 8 * 4 & 0x000f000fu) << 4 * i;
+      ordered |= ((theirs >> (lane / 8 * 4)) & 0x000f000fu) << (4 * i);
     }
     return ordered;
   }
@@ -60,9 +60,10 @@ class ScoreStrips {
 };
 
 // Lives in shared memory. The row must be longer than k, so that its padding is never needed.
-template <int kWarps>
 class RadixSelector {
  public:
+  static constexpr int kWarps = 32, kThreads = 32 * kWarps;
+
   // The top k are the scores above `rank`, and the first `ties` of those that have it.
   struct Cut {
     uint32_t rank;
@@ -94,7 +95,8 @@ class RadixSelector {
       const int strip = first + threadIdx.x / 32 * ScoreStrips::kSize;
       const int own = strip + ScoreStrips::kPerLane * lane_index();
       const uint32_t masks = strip < row.end() ? compare(row, strip, cut.rank) : 0;
-      const uint32_t above = masks & 0xffff, tied = masks >> 16 & ~0u << max(-own, 0);
+      // Padding before the row must not win a tie with a real -inf.
+      const uint32_t above = masks & 0xffff, tied = (masks >> 16) & (~0u << max(-own, 0));
 
       const auto counts = sum_(__popc(above) | __popc(tied) << 16);
       int ties_left = cut.ties - ties_so_far - (counts.before >> 16);
@@ -109,7 +111,7 @@ class RadixSelector {
 
  private:
   static constexpr int kDigitBits = 12, kBins = 1 << kDigitBits;
-  static constexpr int kBinsPerThread = kBins / (32 * kWarps);
+  static constexpr int kBinsPerThread = kBins / kThreads;
 
   struct Bin {
     uint32_t digit;
@@ -124,7 +126,7 @@ class RadixSelector {
       row.load(ranks, strip);
 #pragma unroll
       for (const uint32_t rank : ranks) {
-        if ((rank & known_bits) == prefix) atomicAdd(&bins_[rank >> shift & kBins - 1], 1);
+        if ((rank & known_bits) == prefix) atomicAdd(&bins_[(rank >> shift) % kBins], 1);
       }
     }
   }
@@ -137,8 +139,9 @@ class RadixSelector {
     wanted -= sum_(own).before;
 #pragma unroll
     for (int i = kBinsPerThread - 1; i >= 0; wanted -= counts[i--]) {
-      if (0 < wanted && wanted <= counts[i])
+      if (0 < wanted && wanted <= counts[i]) {
         found_ = {uint32_t(own_bins + i - bins_), counts[i], wanted};
+      }
     }
     __syncthreads();
     return found_;
@@ -161,10 +164,11 @@ class RadixSelector {
   Bin found_;
 };
 
+// `Config` only keeps apart the copies of units that were compiled for different archs.
 template <class Config>
-__global__ void __launch_bounds__(32 * Config::kTopKWarps, 32 / Config::kTopKWarps)
+__global__ void __launch_bounds__(RadixSelector::kThreads, 1)
     top_k_kernel(const __grid_constant__ IndexerParams p) {
-  __shared__ RadixSelector<Config::kTopKWarps> selector;
+  __shared__ RadixSelector selector;
   const int row = p.rows.served.start + blockIdx.x;
   const Interval range = p.rows.range(row);
   int32_t* const indices = p.indices + row * p.index_stride;
@@ -180,7 +184,7 @@ __global__ void __launch_bounds__(32 * Config::kTopKWarps, 32 / Config::kTopKWar
 
 template <class Config>
 void select_top_k(const IndexerParams& p, LaunchContext& context) {
-  static Kernel kernel(top_k_kernel<Config>, 32 * Config::kTopKWarps, 0);
+  static Kernel kernel(top_k_kernel<Config>, RadixSelector::kThreads, 0);
   kernel.launch(context, p.rows.served.size(), Start::kInOrder, p);
 }
 
