@@ -31,10 +31,9 @@ def fp8_mqa_logits(
     [rows, max_seqlen_k] with each row's first key in column 0, and cannot be cleaned.
     """
     ranges = (cu_seq_len_k_start, cu_seq_len_k_end)
-    logits: Tensor = ops.contiguous(
+    return ops.contiguous(
         q, *_keys_and_scales(kv), weights, *ranges, max_seqlen_k, clean_logits, None
     )
-    return logits
 
 
 def fp8_paged_mqa_logits(
@@ -55,10 +54,9 @@ def fp8_paged_mqa_logits(
     earlier row sees one less; [batch, next_n] counts those of each row. ``schedule_meta`` and
     ``indices`` are scheduling hints that the kernels have no need of.
     """
-    logits: Tensor = ops.paged(
+    return ops.paged(
         q, kv_cache, weights, context_lens, block_table, max_context_len, clean_logits, None
     )
-    return logits
 
 
 def get_paged_mqa_logits_metadata(
@@ -139,22 +137,18 @@ def indexer_topk(
     which lets more rows share the scratch memory.
     """
     ranges, count = (cu_seq_len_k_start, cu_seq_len_k_end), _given("topk", topk)
-    indices: Tensor
     if context_lens is None and block_table is None:
-        indices = ops.contiguous(
-            q, *_keys_and_scales(kv), weights, *ranges, max_seqlen_k, False, count
-        )
-    elif cu_seq_len_k_start is None and cu_seq_len_k_end is None:
-        indices = ops.paged(q, kv, weights, context_lens, block_table, max_seqlen_k, False, count)
-    else:
+        keys = _keys_and_scales(kv)
+        return ops.contiguous(q, *keys, weights, *ranges, max_seqlen_k, False, count)
+    if cu_seq_len_k_start is not None or cu_seq_len_k_end is not None:
         raise ValueError(
             "cu_seq_len_k_start and cu_seq_len_k_end must be None for paged keys, "
             "whose ranges come from context_lens"
         )
-    return indices
+    return ops.paged(q, kv, weights, context_lens, block_table, max_seqlen_k, False, count)
 
 
-def _keys_and_scales(kv: Sequence[Tensor] | Tensor) -> Sequence[Tensor]:
+def _keys_and_scales(kv: object) -> Sequence[Tensor]:
     if not isinstance(kv, tuple | list) or len(kv) != 2:
         raise TypeError(f"kv must be a pair (k, scale) of contiguous keys; got {type(kv).__name__}")
     return kv

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import cache
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
@@ -16,16 +16,18 @@ from kernelcut._manifest import inventory
 from kernelcut._routing import current_router
 from kernelcut.codegen.families.indexer import FAMILY, HEAD_DIMS
 
+_Result = TypeVar("_Result")
+
 
 def _define(
-    schema: str, eager: Callable[..., Any], fake: Callable[..., Tensor] | None = None
-) -> Callable[..., Any]:
-    op = _ops.define(schema, eager, fake)
+    schema: str, eager: Callable[..., _Result], fake: Callable[..., Tensor] | None = None
+) -> Callable[..., _Result]:
+    op: Callable[..., _Result] = _ops.define(schema, eager, fake)
     return lambda *arguments: op(*arguments) if is_compiling() else eager(*arguments)
 
 
-def _contiguous(*arguments: Any) -> Any:
-    result = _C.indexer_contiguous(current_router.get(), *arguments)
+def _contiguous(*arguments: Any) -> Tensor:
+    result: Tensor = _C.indexer_contiguous(current_router.get(), *arguments)
     if result is not NotImplemented:
         return result
     *tensors, max_seqlen_k, _, topk = arguments
@@ -33,8 +35,8 @@ def _contiguous(*arguments: Any) -> Any:
     return _from_scores(scores.from_start(max_seqlen_k) if max_seqlen_k else scores, topk)
 
 
-def _paged(*arguments: Any) -> Any:
-    result = _C.indexer_paged(current_router.get(), *arguments)
+def _paged(*arguments: Any) -> Tensor:
+    result: Tensor = _C.indexer_paged(current_router.get(), *arguments)
     if result is not NotImplemented:
         return result
     q, kv_cache, weights, lengths, table, width, _, topk = arguments

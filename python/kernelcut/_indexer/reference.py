@@ -45,7 +45,9 @@ def _logits(q: Tensor, k: Tensor, scale: Tensor, weights: Tensor) -> Tensor:
     rows = max(1, _DOTS_AT_ONCE // max(1, q.shape[1] * len(k)))
     parts = [
         ((queries.double() @ keys).relu() * row_weights.double()[..., None]).sum(1)
-        for queries, row_weights in zip(q.split(rows), weights.split(rows), strict=True)
+        for queries, row_weights in zip(
+            torch.split(q, rows), torch.split(weights, rows), strict=True
+        )
     ]
     return torch.cat(parts) * scale.double().flatten()
 

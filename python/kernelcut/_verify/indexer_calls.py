@@ -47,7 +47,7 @@ class Draws:
         storage = torch.empty(
             sum(counts) + 1, page * slot_bytes + padding, dtype=torch.uint8, device=self.device
         ).fill_(_NAN_BYTE)
-        cache = storage[:, : page * slot_bytes].unflatten(1, (page, 1, slot_bytes))
+        cache = storage[:, : page * slot_bytes].view(-1, page, 1, slot_bytes)
         table = self._ints([-1]).repeat(batch, max(counts, default=0) + 1)
         order = torch.randperm(len(storage), **self._source)
         for row, first, length, count in zip(

@@ -1,6 +1,6 @@
 """The indexer's logits, top-k, and the two in one call."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -9,6 +9,7 @@ from torch import Tensor
 
 import kernelcut
 from kernelcut._bench import ceilings
+from kernelcut._bench.report import Ceiling
 from kernelcut._bench.workload import Bound, Contender, NotBuilt, Trial, Workload
 from kernelcut._verify.indexer_calls import E4M3, Contiguous, Draws, Inputs
 
@@ -28,7 +29,7 @@ class _IndexerWorkload(Workload):
 
 @dataclass(frozen=True, kw_only=True)
 class Scoring(_IndexerWorkload):
-    """Bound by compute, the rows end one causal sequence. Else each decodes a paged one."""
+    """A prefill of one sequence's last rows if bound by compute, else a paged decode of each."""
 
     heads: int = 64
     selects: bool = False  # goes on to the top k
@@ -43,6 +44,8 @@ class Scoring(_IndexerWorkload):
     def prepare(self) -> Trial:
         draws = Draws(self.heads, _HEAD_DIM, self.device)
         inputs: Inputs
+        checked: Inputs
+        ceiling: dict[Ceiling, Callable[[], Iterable[Contender]]]
         if self.bound == "memory":
             inputs = paged = draws.paged([self.keys] * self.rows)
             checked, rows = inputs, slice(None)
