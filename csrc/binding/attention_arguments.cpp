@@ -7,7 +7,6 @@
 #include "binding/dispatch.h"
 #include "binding/views.h"
 #include "common/latent.h"
-#include "common/sparse.h"
 
 namespace kernelcut {
 namespace {
@@ -252,77 +251,6 @@ void check_options(const AttentionArguments& a, AttentionParams& p) {
   }
   p.alibi_slopes = scalars_of(a.alibi_slopes, a.q, p.batch, p.heads);
   p.sinks = scalars_of(a.sinks, a.q, p.batch, p.heads);
-}
-
-void check_offsets(const char* name, const int32_t* offsets, int batch, int tokens) {
-  for (int i = 0; i <= batch; ++i) {
-    const int lowest = i ? offsets[i - 1] : 0;
-    if (offsets[i] < lowest || offsets[i] > tokens) {
-      fail(name, " must never fall, and stay between 0 and the ", tokens, " tokens given; got ",
-           name, "[", i, "] = ", offsets[i], " where at least ", lowest, " is needed");
-    }
-  }
-}
-
-// Only pages that some query sees must exist: engines free those that fall out of a window.
-void check_pages(const AttentionParams& p, const Sequence& s) {
-  if (s.q_len == 0) return;
-  const KeyRange keys = s.used_keys(p);
-  if (keys.empty()) return;
-  for (int slot = keys.begin / p.page_size; slot <= (keys.end - 1) / p.page_size; ++slot) {
-    const int page = static_cast<int32_t>(raw_table_entry(p, s, slot));
-    if (page < 0 || page >= p.pages) {
-      fail("block_table must name one of the ", p.pages, " pages of k wherever it is used; got ",
-           "block_table[", s.index, ", ", slot, "] = ", page);
-    }
-  }
-}
-
-void check_lengths(const AttentionArguments& a, const AttentionParams& p) {
-  check_offsets("cu_seqlens_q", p.cu_seqlens_q, p.batch, p.total_q);
-  if (p.cu_seqlens_k) return check_offsets("cu_seqlens_k", p.cu_seqlens_k, p.batch, p.page_size);
-  const int64_t capacity = p.pages ? int64_t{p.page_size} * (a.block_table ? p.table_width : 1) : 0;
-  for (int i = 0; i < p.batch; ++i) {
-    if (p.seqused_k[i] < 0 || p.seqused_k[i] > capacity) {
-      fail("seqused_k must be between 0 and the ", capacity, " keys that ",
-           a.block_table ? "a row of block_table reaches" : "k holds for a sequence",
-           "; got seqused_k[", i, "] = ", p.seqused_k[i]);
-    }
-    if (p.block_table) check_pages(p, load_sequence(p, i));
-  }
-}
-
-void check_index_values(const Tensor& indices, AttentionParams p) {
-  p.indices.data = static_cast<const int32_t*>(indices.data());
-  p.indices.stride = indices.stride(0);
-  for (int token = 0; token < p.total_q; ++token) {
-    const Sequence s = sequence_of_token(p, token);
-    for (int column = 0; s.q_len && column < p.indices.count; ++column) {
-      const int index = key_index(p, token, column);
-      if (index == -1 || names_key(s, index)) continue;
-      fail("indices must be -1, or name one of the ", s.k_len,
-           p.cu_seqlens_q ? " keys of the token's sequence" : " slots of k", "; got indices[",
-           token, ", ", column, "] = ", index);
-    }
-  }
-}
-
-void check_metadata(const AttentionArguments& a, AttentionParams p) {
-  HostCopies on_host;
-  const auto readable = [&](const Tensor& tensor) {
-    return tensor ? static_cast<const int32_t*>(on_host(tensor).data()) : nullptr;
-  };
-  p.cu_seqlens_q = readable(a.cu_seqlens_q);
-  p.cu_seqlens_k = readable(a.cu_seqlens_k);
-  p.seqused_k = readable(a.seqused_k);
-  if (p.block_table) {
-    const Tensor table = on_host(a.block_table);
-    p.block_table = static_cast<const int32_t*>(table.data());
-    p.table_stride = table.stride(0);
-  }
-
-  if (a.cu_seqlens_q) check_lengths(a, p);
-  if (a.indices) check_index_values(on_host(a.indices), p);
 }
 
 }  // namespace

@@ -25,6 +25,9 @@ inline bool is_fp8(const Tensor& tensor) { return tensor.view.dtype.bits == 8; }
 // Checks everything but `out` and the dtypes of q and k, which belong to dispatch.
 AttentionParams check_inputs(const AttentionArguments& arguments);
 
+// The part of check_inputs() that reads tensors, where checks_metadata() allows it.
+void check_metadata(const AttentionArguments& arguments, AttentionParams p);
+
 TensorView check_output(const AttentionArguments& arguments, const AttentionParams& p);
 
 }  // namespace kernelcut

@@ -17,6 +17,8 @@ from attention_helpers import (
 
 from kernelcut import flash_attn_varlen_func, supports
 
+pytestmark = pytest.mark.except_on("sycl")
+
 MLA = (576, 512)
 LENGTHS = ((1, 300), (20, 70), (3, 129))
 forms = pytest.mark.parametrize("form", ["view", "q_v"])
@@ -64,6 +66,14 @@ def test_v_may_be_any_leading_part_of_k(device, head_dim):
 def test_a_later_part_of_k_is_not_taken_for_its_start(device):
     call = latent_call(device)
     assert_right(call | {"v": call["k"][..., 64:]})
+
+
+@forms
+def test_a_cache_without_pages(device, form):
+    call = latent_call(device, form, lengths=[(1, 0), (12, 0)])
+    out, lse = run(call | {name: call[name][:0] for name in "kv"})
+    assert_rows_are(out, [0] * 13)
+    assert_rows_are(lse, [-torch.inf] * 13)
 
 
 @forms

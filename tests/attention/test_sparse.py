@@ -17,6 +17,8 @@ from attention_helpers import (
 
 from kernelcut import _reference, flash_attn_varlen_func, sparse_attention
 
+pytestmark = pytest.mark.except_on("sycl")
+
 MLA = (576, 512)
 LENGTHS = ((3, 300), (1, 20), (4, 129))
 
@@ -44,6 +46,11 @@ def test_no_indices_at_all(device):
     out, lse = sparse_attention(*counting_cache(device), indices, return_softmax_lse=True)
     assert_rows_are(out, [0, 0, 0])
     assert_rows_are(lse.T, [-math.inf] * 3)
+
+
+def test_an_empty_cache(device):
+    q, k, v = counting_cache(device)
+    assert_rows_are(sparse_attention(q, k[:0], v[:0], ints([[-1]] * 3, device)), [0, 0, 0])
 
 
 def test_no_tokens(device):

@@ -13,7 +13,7 @@ pytestmark = pytest.mark.skipif(
 )
 
 # The kernels of the benchmarked workloads.
-HOPPER = "q=bf16 head_dim=64,128,192/128,256; op=prefill q=e4m3 head_dim=128; "
+HOPPER = "q=bf16 head_dim=64,128,192/128,256,512; op=prefill q=e4m3 head_dim=128; "
 HOPPER += "op=decode q=bf16 kv=e4m3 head_dim=128"
 # With HOPPER, every dtype is in some unit.
 AMPERE = "q=fp16 head_dim=128; q=e5m2 o=fp16 head_dim=96"
@@ -37,7 +37,7 @@ def serialised(log):
 def test_hopper_kernels_neither_spill_nor_serialise(install):
     log = install.build(select=HOPPER, backends="cuda", archs="9.0")
     manifest, _ = install.probe()
-    assert [kernel["implementation"] for kernel in manifest["kernels"]] == ["sm90"] * 10
+    assert [kernel["implementation"] for kernel in manifest["kernels"]] == ["sm90"] * 12
     assert compiled_for(log) == {"sm_90a"}
     assert not serialised(log)
 
@@ -49,11 +49,12 @@ def test_hopper_kernels_neither_spill_nor_serialise(install):
 
 def test_every_tile_compiles(install):
     dims = ",".join(f"{qk}/{v}" for qk, v in TILE_DIMS)
-    select = f"q=bf16 kv=bf16,e4m3 head_dim={dims}; q=e4m3 head_dim={dims}"
+    select = f"q=bf16 kv=bf16,e4m3 head_dim={dims}; q=e4m3 head_dim={dims}; "
+    select += "op=sparse q=bf16 kv=bf16,e4m3"
     log = install.build(select=select, backends="cuda", archs="8.0;9.0")
     manifest, _ = install.probe()
-    widths, ops, implementations = 3, 2, 2
-    assert len(manifest["kernels"]) == len(TILE_DIMS) * widths * ops * implementations
+    widths, ops, sparse, implementations = 3, 2, 2, 2
+    assert len(manifest["kernels"]) == (len(TILE_DIMS) * widths * ops + sparse) * implementations
     assert not serialised(log)
 
 

@@ -19,6 +19,8 @@ KERNEL_TESTS = [
     "cpu/test_cpu_scheduling.py",
     "attention/test_features.py",
     "attention/test_known_faults.py",
+    "attention/test_latent.py",
+    "indexer/test_indexer_logits.py",
 ]
 
 
