@@ -96,7 +96,8 @@ def measure(name: str, folder: Path, with_units: bool) -> None:
         f"{name}: {len(plan['kernels']) + len(plan['always'])} units in {usage.seconds:.0f} s, "
         f"{usage.cpu_seconds:.0f} CPU-s (estimate {estimate['cpu_seconds']}), "
         f"{usage.peak_memory_mb:.0f} MB a process ({estimate['peak_memory_mb']}), "
-        f"binary {binary:.2f} MB ({estimate['binary_mb']}), wheel {wheel.stat().st_size / _MB:.2f} MB",
+        f"binary {binary:.2f} MB ({estimate['binary_mb']}), "
+        f"wheel {wheel.stat().st_size / _MB:.2f} MB",
         flush=True,
     )
     if with_units:
