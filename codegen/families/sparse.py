@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -31,7 +32,7 @@ class Sparse(Attention):
         ),
         *rules.UNSUPPORTED,
     )
-    not_selected = (
+    not_selected: Sequence[NotSelected[Point]] = (
         *Attention.not_selected,
         NotSelected(
             "sparse-not-requested",

@@ -17,8 +17,6 @@ from attention_helpers import (
 
 from kernelcut import flash_attn_varlen_func, supports
 
-pytestmark = pytest.mark.except_on("sycl")
-
 MLA = (576, 512)
 LENGTHS = ((1, 300), (20, 70), (3, 129))
 forms = pytest.mark.parametrize("form", ["view", "q_v"])
@@ -106,13 +104,14 @@ def test_random_calls(device, seed):
 
 
 @pytest.mark.parametrize(("head_dim", "rule"), [((128, 64), "wide-only"), ((384, 256), "rope-dim")])
-def test_only_the_cpu_takes_q_v_at_any_dims(device, head_dim, rule):
+def test_only_the_cpu_takes_q_v_at_any_dims(device, implementation, head_dim, rule):
     call = random_call(device, LENGTHS, head_dim=head_dim, latent="q_v")
-    assert bool(supports(q="bf16", head_dim=head_dim, q_v=True, device=device)) == (device == "cpu")
-    if device == "cpu":
+    served = supports(q="bf16", head_dim=head_dim, q_v=True, device=device)
+    assert bool(served) == (implementation == "cpu")
+    if served:
         assert_right(call)
     else:
-        with pytest.raises(ValueError, match=f"rule q-v-{rule}"):
+        with pytest.raises(ValueError, match=f"rule (q-v-{rule}|sycl-)"):
             run(call)
 
 

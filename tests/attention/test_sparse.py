@@ -17,8 +17,6 @@ from attention_helpers import (
 
 from kernelcut import _reference, flash_attn_varlen_func, sparse_attention
 
-pytestmark = pytest.mark.except_on("sycl")
-
 MLA = (576, 512)
 LENGTHS = ((3, 300), (1, 20), (4, 129))
 

@@ -148,7 +148,6 @@ def test_padded_batches(device, name, padding, cache):
     assert_as_close_as("eager", seeded(MODELS[name](), device), compute)
 
 
-@pytest.mark.except_on("sycl")
 @pytest.mark.parametrize("padding", ["none", "left"])
 @pytest.mark.parametrize("name", WIDE_MODELS)
 def test_latent_wide_and_sparse_models(device, name, padding):

@@ -51,7 +51,6 @@ def test_any_boolean_mask(device, name, queries):
     assert_attends(_layer.attend(LAYER, q, k, v, mask), q, k, v, mask)
 
 
-@pytest.mark.except_on("sycl")
 def test_indices_name_the_keys(device):
     q, k, v = operands(device, queries=6)
     indices = torch.rand(2, 6, 55).argsort()[..., :20] - 2  # some lie outside the keys

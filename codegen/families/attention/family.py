@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import asdict, replace
 from typing import Any
 
-from ...axis import camel
+from ...axis import Axis, camel
 from ...cost import Cost
-from ...family import Family, Kernel, Source
+from ...family import Family, Feature, Kernel, NotSelected, Source
 from ..dtypes import DTYPES
 from ..fp8 import FP8_NOT_REQUESTED, FP8_OFF
 from ..implementations import CPU, SM80, SM90
@@ -39,12 +40,12 @@ class Attention(Family[Point]):
     header = "common/attention_params.h"
     template = "attention_unit.j2"
     point = Point
-    axes = AXES
+    axes: Sequence[Axis] = AXES
     implementations = (CPU, SM80, SM90)
     unsupported = rules.UNSUPPORTED
-    not_selected = (FP8_OFF, FP8_NOT_REQUESTED)
+    not_selected: Sequence[NotSelected[Point]] = (FP8_OFF, FP8_NOT_REQUESTED)
     folds = rules.FOLDS
-    features = rules.FEATURES
+    features: Sequence[Feature] = rules.FEATURES
     limits = rules.LIMITS
 
     def make_point(self, **values: Any) -> Point:
