@@ -45,11 +45,4 @@ KC_INLINE KeyPlace indexed_place(const AttentionParams& p, const Sequence& s, in
   return {index / p.page_size, index % p.page_size};
 }
 
-template <class T>
-KC_INLINE const T* indexed_row(const AttentionParams& p, const TensorView& kv, const Sequence& s,
-                               int index, int kv_head) {
-  const KeyPlace place = indexed_place(p, s, index);
-  return kv.row<const T>(place.page, place.slot, kv_head);
-}
-
 }  // namespace kernelcut

@@ -8,20 +8,9 @@
 #include "cuda/warp_products.cuh"
 #include "cuda/wide/ring.cuh"
 #include "cuda/wide/row_descales.cuh"
+#include "cuda/wide/slice.cuh"
 
 namespace kernelcut::wide {
-
-// The config of one warp's share of a head.
-template <class Config>
-struct Slice : Config {
-  static constexpr int kHeadDimQK = kMainDims / Config::kSlices, kHeadDimV = kHeadDimQK;
-};
-
-template <class Config>
-struct RestOfHead : Config {
-  using KV = RestElement<Config>;
-  static constexpr int kHeadDimQK = kRestDims;
-};
 
 template <class Config>
 class Block {
@@ -58,7 +47,7 @@ class Block {
 
     const KeySource<Config> source(p, group, keys);
     Ring<Config> ring(p, source, group.kv_head, first_key, end_key, shared_address(shared));
-    // Warps that share a scheduler take different slices' turns at this extra work.
+    // One warp of each row group has this extra work, spread evenly over the SM's four schedulers.
     const bool takes_rest = terms.rest_dims && slice == row_group * kSlices / 4 % kSlices;
     float main_scale[2], rest_scale[2] = {};
     keep_queries(rows.main[slice], p, group, first_row, terms.q_main,
@@ -158,31 +147,3 @@ class Block {
 };
 
 }  // namespace kernelcut::wide
-
-namespace kernelcut::cuda {
-
-template <class Config>
-struct HeadPart<wide::Slice<Config>> {
-  static constexpr bool kHidesKeys = !Config::kSparse;
-
-  KC_DEVICE static int first_dim() {
-    return threadIdx.x / 32 % Config::kSlices * wide::Slice<Config>::kHeadDimV;
-  }
-
-  KC_DEVICE static auto row_product(const KernelParams& base, const HeadGroup& group, int row,
-                                    int lane) {
-    return [&p = static_cast<const wide::Params&>(base), &group, row, lane](KeyPlace place) {
-      const auto term = [&](const TensorView& q, const TensorView& k, int dims,
-                            const HeadScalars& key_descale) {
-        return p.term_scale(group, key_descale) *
-               lane_dot(group.row_of<const typename Config::Q>(p, q, row),
-                        group.key_row<typename Config::KV>(k, place), dims, lane);
-      };
-      const ScoreTerms& t = p.terms;
-      return term(t.q_main, t.k_main, t.main_dims, t.main_descale) +
-             term(t.q_rest, t.k_rest, t.rest_dims, t.rest_descale);
-    };
-  }
-};
-
-}  // namespace kernelcut::cuda
