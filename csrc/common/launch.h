@@ -9,7 +9,7 @@ namespace kernelcut {
 class LaunchContext {
  public:
   int device = 0;          // CUDA ordinal, already made current
-  void* stream = nullptr;  // the framework's current stream
+  void* stream = nullptr;  // the framework's current stream or queue; null for CPU tensors
   int threads = 1;         // CPU threads that the kernel may use
 
   // Uninitialised memory on the call's device, aligned to 64 bytes or more. It comes from the

@@ -35,7 +35,9 @@ struct ScoreRule {
   KC_INLINE Floats operator()(Floats dots, Floats slope, Floats distance) const {
     Floats scores = dots * scale;
     if (softcap) scores = softcap * Math::tanh(scores);
-    if (alibi) scores -= slope * Math::abs(distance);
+    // The distance takes the sign, because Intel's OpenCL CPU runtime loses a negated value that
+    // is kept across a barrier, as -slope would be.
+    if (alibi) scores += slope * -Math::abs(distance);
     return scores;
   }
 };
