@@ -1,16 +1,20 @@
 """Runs a test on each implementation that the installed kernelcut can run on this machine.
 
-Ask for ``device`` to run on all of them, or for ``gpu`` to leave out the CPU. A test that meets a
+Ask for ``device`` to run on all of them, or for ``gpu`` for the CUDA ones. A test that meets a
 kernel that is not built is skipped with its selector, or fails under KERNELCUT_TEST_STRICT=1.
 """
 
 import os
+import re
 from functools import cache
 
 import pytest
 
 # Threads that spin between the reference's many small ops crawl when the cores are shared.
 os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+
+# For tests that go through every op. tests/sycl checks these refusals themselves.
+_BARRED_ON_SYCL = re.compile("rule (sycl-head-dim|sycl-q-v|no-sycl-sparse|indexer-not-on-sycl)")
 
 
 @cache
@@ -22,7 +26,10 @@ def _devices():
 
 def pytest_generate_tests(metafunc):
     if "implementation" in metafunc.fixturenames:
-        names = [name for name in _devices() if name != "cpu" or "gpu" not in metafunc.fixturenames]
+        wanted = "cuda" if "gpu" in metafunc.fixturenames else ""
+        names = [name for name, device in _devices().items() if device.startswith(wanted)]
+        for marker in metafunc.definition.iter_markers("except_on"):
+            names = [name for name in names if name not in marker.args]
         no_device = pytest.param(None, marks=pytest.mark.skip("needs a GPU and kernels for it"))
         metafunc.parametrize("implementation", names or [no_device])
 
@@ -45,11 +52,15 @@ def gpu(device):
 
 @pytest.hookimpl(wrapper=True)
 def pytest_pyfunc_call(pyfuncitem):
-    if "device" not in pyfuncitem.fixturenames or os.environ.get("KERNELCUT_TEST_STRICT") == "1":
+    if "device" not in pyfuncitem.fixturenames:
         return (yield)
     from kernelcut import KernelNotBuiltError
 
     try:
         return (yield)
-    except KernelNotBuiltError as error:
-        pytest.skip(f"not built: {error.select}")
+    except Exception as error:
+        if rule := _BARRED_ON_SYCL.search(str(error)):
+            pytest.skip(f"no SYCL kernel can serve it: {rule[0]}")
+        if isinstance(error, KernelNotBuiltError) and os.getenv("KERNELCUT_TEST_STRICT") != "1":
+            pytest.skip(f"not built: {error.select}")
+        raise

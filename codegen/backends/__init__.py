@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from . import cpu, cuda
+from . import cpu, cuda, sycl
 from .backend import Backend
 
-BACKENDS = {backend.name: backend for backend in (cpu.BACKEND, cuda.BACKEND)}
+BACKENDS = {backend.name: backend for backend in (cpu.BACKEND, cuda.BACKEND, sycl.BACKEND)}
 
 __all__ = ["BACKENDS", "Backend"]

@@ -7,17 +7,17 @@ from typing import Any
 from ..axis import Axis, camel
 from ..cost import Cost
 from ..family import Family, Kernel, Source
-from .implementations import CPU, SM80, SM90
+from .implementations import CPU, SM80, SM90, SYCL
 
 # Each backend's C++ namespace, and the suffix of its headers.
-_SOURCES = {"cpu": ("cpu", "h"), "cuda": ("cuda", "cuh")}
+_SOURCES = {"cpu": ("cpu", "h"), "cuda": ("cuda", "cuh"), "sycl": ("xpu", "h")}
 
 
 class Builtin(Family[Any]):
     """Its launcher is ``<namespace>::<name>``, in ``csrc/<backend>/<name>``."""
 
     always = True
-    implementations = (CPU, SM80, SM90)
+    implementations = (CPU, SM80, SM90, SYCL)
     template = "builtin_unit.j2"
 
     def __init__(self, name: str, costs: dict[str, Cost]) -> None:

@@ -8,9 +8,24 @@ namespace py = pybind11;
 namespace kernelcut {
 namespace {
 
+// DLPack gives no stream for an XPU, so this goes through Python.
+TorchLaunchContext xpu_context(py::handle leader) {
+  const py::module_ torch = py::module_::import("torch");
+  const py::object stream = torch.attr("xpu").attr("current_stream")(leader.attr("device"));
+  const auto lend = [torch, leader, held = py::list()](size_t bytes) mutable {
+    const py::gil_scoped_acquire locked;
+    const py::object block =
+        leader.attr("new_empty")(bytes, py::arg("dtype") = torch.attr("uint8"));
+    held.append(block);
+    return PyLong_AsVoidPtr(block.attr("data_ptr")().ptr());
+  };
+  return {PyLong_AsVoidPtr(stream.attr("sycl_queue").ptr()), lend};
+}
+
 TorchLaunchContext context_for(const Tensor& leader) {
   const Torch& torch = Torch::get();
   const DLDevice device = leader.view.device;
+  if (device.device_type == kDLOneAPI) return xpu_context(static_cast<PyObject*>(leader.object));
   return leader.on_cpu() ? TorchLaunchContext(torch.threads())
                          : TorchLaunchContext(device.device_id, torch.current_stream(device));
 }

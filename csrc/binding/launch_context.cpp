@@ -59,6 +59,8 @@ TorchLaunchContext::~TorchLaunchContext() {
 
 void* TorchLaunchContext::scratch(size_t bytes) {
   bytes = std::max<size_t>(bytes, 1);
+  scratch_bytes_ += bytes;
+  if (lend_) return lend_(bytes);
   void* block = nullptr;
   if (!cuda_) {
     block = operator new(bytes, kHostAlignment, std::nothrow);
@@ -66,7 +68,6 @@ void* TorchLaunchContext::scratch(size_t bytes) {
     block = nullptr;
   }
   if (!block) fail<std::runtime_error>("out of memory: could not get ", bytes, " bytes of scratch");
-  scratch_bytes_ += bytes;
   return held_.emplace_back(block);
 }
 

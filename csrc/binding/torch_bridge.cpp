@@ -75,11 +75,12 @@ Tensor Torch::borrow(const char* name, py::handle object) const {
   if (api_->dltensor_from_py_object_no_sync(object.ptr(), &tensor.view) != 0) {
     const py::error_already_set cause;
     const std::string reason = text_of(cause.value());
-    fail(name, " must be a dense tensor on the CPU or a CUDA device: ",
+    fail(name, " must be a dense tensor on the CPU, a CUDA device or an XPU: ",
          reason.substr(0, reason.find('\n')));
   }
-  if (!tensor.on_cpu() && tensor.view.device.device_type != kDLCUDA) {
-    reject(tensor, "be on the CPU or a CUDA device");
+  const DLDeviceType kind = tensor.view.device.device_type;
+  if (kind != kDLCPU && kind != kDLCUDA && kind != kDLOneAPI) {
+    reject(tensor, "be on the CPU, a CUDA device or an XPU");
   }
   if (!tensor.view.data && !tensor.empty()) reject(tensor, "have memory of its own");
   if (tensor.view.dtype.code != kDLInt && object.attr(requires_grad_name_).ptr() == Py_True &&

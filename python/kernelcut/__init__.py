@@ -61,6 +61,8 @@ else:
     __all__ = sorted(_MODULE_OF)
 
     def __getattr__(name: str) -> object:
+        if name == "_C":
+            return import_module(f"{__name__}._sycl").import_extension()
         if name in _SUBMODULES:
             return import_module(f"{__name__}.{name}")
         if name not in _MODULE_OF:

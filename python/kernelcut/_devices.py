@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from kernelcut import _sycl
 from kernelcut._manifest import inventory
 from kernelcut.codegen import archs
 from kernelcut.codegen.families import LIBRARY
@@ -11,10 +12,10 @@ from kernelcut.codegen.families import LIBRARY
 BACKENDS = LIBRARY.backends
 
 # DLPack's device types, as torch names them.
-KINDS = {1: "cpu", 2: "cuda"}
+KINDS = {1: "cpu", 2: "cuda", 14: "xpu"}
 
 # The backends that take the tensors of each kind of device. The first is its usual one.
-_BACKENDS_OF = {"cpu": ("cpu",), "cuda": ("cuda",)}
+_BACKENDS_OF = {"cpu": ("cpu", "sycl"), "cuda": ("cuda",), "xpu": ("sycl",)}
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,7 @@ class Device:
 
     backend: str
     arch: archs.Arch | None = None
+    on_xpu: bool = False
 
     @classmethod
     def of(cls, kind: str, index: int | None, wanted: str | None = None) -> Device:
@@ -30,7 +32,7 @@ class Device:
         backends = _BACKENDS_OF[kind]
         backend = wanted if wanted in backends else backends[0]
         if kind != "cuda" or index is None:
-            return cls(backend)
+            return cls(backend, on_xpu=kind == "xpu")
         import torch
 
         return cls(backend, archs.Arch(*torch.cuda.get_device_capability(index)))
@@ -40,6 +42,8 @@ class Device:
 
     def prepare(self) -> None:
         """Called before a kernel first runs here. Raises if the backend cannot start."""
+        if self.backend == "sycl" and not self.on_xpu:
+            _sycl.cpu_device()
 
 
 def locate(device: object, backend: str | None) -> tuple[str, int | None]:
@@ -68,6 +72,8 @@ def local_implementations() -> dict[str, str]:
 
     gpus = range(torch.cuda.device_count() if torch.cuda.is_available() else 0)
     devices = [("cpu", Device("cpu")), *((f"cuda:{i}", Device.of("cuda", i)) for i in gpus)]
+    if "sycl" in inventory().manifest["options"]["backends"] and not _sycl.problem():
+        devices.append(("xpu" if torch.xpu.is_available() else "cpu", Device("sycl")))
     found: dict[str, str] = {}
     for name, device in devices:
         for implementation in inventory().implementations(device.backend, device.arch):

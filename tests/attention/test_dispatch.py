@@ -51,7 +51,7 @@ def test_supports_takes_torch_values(device):
     assert "multiples of 8" in kernelcut.supports(q=torch.bfloat16, head_dim=100).reason
     with pytest.raises(ValueError, match="int8"):
         kernelcut.supports(q=torch.int8, head_dim=64)
-    with pytest.raises(ValueError, match="device must be one of cpu, cuda; got 'mps'"):
+    with pytest.raises(ValueError, match="device must be one of cpu, cuda, xpu; got 'mps'"):
         kernelcut.supports(q="bf16", head_dim=64, device="mps")
 
 
@@ -88,13 +88,13 @@ def test_use_backend(device):
     call = random_call(device)
     with kernelcut.use_backend(torch.device(device).type.upper()):
         run(call)
-    with pytest.raises(ValueError, match="one of cpu, cuda; got 'metal'"):
+    with pytest.raises(ValueError, match="one of cpu, cuda, sycl; got 'metal'"):
         kernelcut.use_backend("metal")
 
 
 def test_use_backend_never_falls_back():
     if "cuda" not in kernelcut.manifest()["options"]["backends"]:
-        with pytest.raises(kernelcut.KernelNotBuiltError, match=r"backends=cpu,cuda"):
+        with pytest.raises(kernelcut.KernelNotBuiltError, match=r"backends=cpu,(sycl,)?cuda"):
             kernelcut.use_backend("cuda")
         return
     with kernelcut.use_backend("cuda"):
@@ -107,7 +107,7 @@ def test_use_backend_never_falls_back():
     ("value", "message"),
     [
         (" CUDA ", "KERNELCUT_BACKEND asks for the cuda backend, but q is on cpu"),
-        ("gpu", "KERNELCUT_BACKEND must be one of cpu, cuda; got 'gpu'"),
+        ("gpu", "KERNELCUT_BACKEND must be one of cpu, cuda, sycl; got 'gpu'"),
     ],
 )
 def test_backend_variable(monkeypatch, value, message):

@@ -1,4 +1,4 @@
-"""What a unit takes, as measured with g++ 12 and nvcc 13.0 on x86-64 with a cold cache."""
+"""What a unit takes, as measured with g++ 12, nvcc 13.0 and icpx 2025.3 on x86-64, uncached."""
 
 from __future__ import annotations
 
@@ -12,6 +12,8 @@ UNITS = {
     ("sm80", "decode"): Cost(2.7, 190, 0.12),
     ("sm90", "prefill"): Cost(3.7, 190, 0.13),
     ("sm90", "decode"): Cost(2.8, 190, 0.1),
+    ("sycl", "prefill"): Cost(3.5, 215, 0.05),
+    ("sycl", "decode"): Cost(3.7, 215, 0.09),
 }
 
 WIDE_UNITS = {

@@ -11,9 +11,10 @@ from ...cost import Cost
 from ...family import Family, Feature, Kernel, NotSelected, Source
 from ..dtypes import DTYPES
 from ..fp8 import FP8_NOT_REQUESTED, FP8_OFF
-from ..implementations import CPU, SM80, SM90
+from ..implementations import CPU, SM80, SM90, SYCL
 from . import costs, rules
 from .axes import AXES, HEAD_DIM_STEP, WIDE_TILE, Point, format_head_dim, make_point
+from .sycl_tiles import sycl_tile
 from .tiles import WideTile, tile_for
 
 # The header and the function template that a unit instantiates.
@@ -24,6 +25,8 @@ _LAUNCHERS = {
     ("sm80", "decode"): ("cuda/decode.cuh", "cuda::decode"),
     ("sm90", "prefill"): ("cuda/sm90/prefill.cuh", "sm90::prefill"),
     ("sm90", "decode"): ("cuda/decode.cuh", "cuda::decode"),
+    ("sycl", "prefill"): ("sycl/prefill.h", "xpu::prefill"),
+    ("sycl", "decode"): ("sycl/decode.h", "xpu::decode"),
 }
 
 _HEAD_DIMS = range(HEAD_DIM_STEP, WIDE_TILE[0] + 1, HEAD_DIM_STEP)
@@ -41,7 +44,7 @@ class Attention(Family[Point]):
     template = "attention_unit.j2"
     point = Point
     axes: Sequence[Axis] = AXES
-    implementations = (CPU, SM80, SM90)
+    implementations = (CPU, SM80, SM90, SYCL)
     unsupported = rules.UNSUPPORTED
     not_selected: Sequence[NotSelected[Point]] = (FP8_OFF, FP8_NOT_REQUESTED)
     folds = rules.FOLDS
@@ -87,6 +90,8 @@ class Attention(Family[Point]):
         if isinstance(tile, WideTile):
             header, launcher = f"cuda/wide/{design}.cuh", f"wide::{design}"
             constants["sparse"] = point.op == "sparse"
+        if implementation == SYCL.name:
+            constants = asdict(sycl_tile(point.op, point.head_dim))
         return Source(
             self.template,
             {

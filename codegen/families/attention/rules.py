@@ -7,8 +7,9 @@ from dataclasses import replace
 
 from ...family import Feature, Fold, Limit, Unsupported
 from ..dtypes import FP8, HALVES
-from ..implementations import SM80, SM90
+from ..implementations import SM80, SM90, SYCL
 from .axes import HEAD_DIM_STEP, WIDE_TILE, HeadDim, Point, format_head_dim
+from .sycl_tiles import SYCL_MAX_HEAD_DIM
 
 # Smallest first.
 TILE_DIMS = ((64, 64), (96, 96), (128, 128), (192, 128), (192, 192), (256, 256), WIDE_TILE)
@@ -56,6 +57,11 @@ UNSUPPORTED: tuple[Unsupported[Point], ...] = (
         f"no kernel takes a head dim above {MAX_HEAD_DIM} ({format_head_dim(WIDE_TILE)} as qk/v)",
         lambda p, _: tile_dims(p.head_dim) not in TILE_DIMS,
     ),
+    Unsupported(
+        "sycl-head-dim",
+        f"SYCL kernels take head dims up to {SYCL_MAX_HEAD_DIM}",
+        lambda p, backend: backend == "sycl" and max(p.head_dim) > SYCL_MAX_HEAD_DIM,
+    ),
 )
 
 # Named after the arguments of the call, as supports() takes them.
@@ -86,6 +92,7 @@ LIMITS: tuple[Limit[Point], ...] = (
         (SM80.name, SM90.name),
         lambda p, features: "q_v" in features and not is_wide(p),
     ),
+    Limit("sycl-q-v", "no SYCL kernel takes q_v", (SYCL.name,), lambda _, used: "q_v" in used),
 )
 
 PAGE_FOLD: Fold[Point] = Fold(

@@ -1,0 +1,42 @@
+"""SYCL, compiled by Intel's DPC++ to SPIR-V, which a device's driver translates on first use."""
+
+from __future__ import annotations
+
+import re
+import shutil
+import subprocess
+from collections.abc import Mapping
+
+from ..cost import Cost
+from ..errors import UserError
+from ..toolchain import Compiler
+from .backend import Backend
+
+INSTALL = "micromamba create -p DIR -c conda-forge dpcpp_linux-64"
+TBB = "tbb>=2022.3"
+
+
+def find_icpx(given: str = "") -> Compiler | None:
+    path = shutil.which(given or "icpx")
+    if path is None:
+        return None
+    answer = subprocess.run([path, "--version"], capture_output=True, text=True, check=False)
+    version = re.search(r"DPC\+\+/C\+\+ Compiler ([0-9.]+)", answer.stdout)
+    if version is None:
+        raise UserError(f"{path} does not answer --version as Intel's DPC++ compiler does")
+    return Compiler(path, "Intel", version[1])
+
+
+def dynamic_metadata(settings: object, project: Mapping[str, object]) -> dict[str, list[str]]:
+    """pyproject.toml's hook. The CPU device needs PyPI's TBB: see docs/sycl.md."""
+    return {"dependencies": [TBB] if shutil.which("icpx") else []}
+
+
+BACKEND = Backend(
+    "sycl",
+    ".cpp",
+    Cost(3.5, 220, 0.1),
+    find_icpx,
+    f"icpx was not found on PATH (`{INSTALL}` puts it in DIR/bin)",
+    usual=False,
+)

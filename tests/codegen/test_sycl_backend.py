@@ -1,0 +1,55 @@
+"""Planning and generating with and without a SYCL compiler."""
+
+import pytest
+
+from codegen.backends.sycl import dynamic_metadata
+
+
+@pytest.fixture
+def icpx(program):
+    program("icpx", "echo 'Intel(R) oneAPI DPC++/C++ Compiler 2025.3.2 (2025.3.2.20260112)'")
+
+
+def points(plan, backend):
+    axes = ("op", "q", "kv", "o", "head_dim")
+    return [[k[axis] for axis in axes] for k in plan["kernels"] if k["backend"] == backend]
+
+
+def test_one_selection_gives_the_same_kernels_as_on_cuda(plan, icpx):
+    both = plan("q=* head_dim=64,192/128,256", backends="cuda,sycl", archs="8.0", fp8="on")
+    assert points(both, "sycl") == points(both, "cuda")
+    assert len(points(both, "sycl")) == 10 * 3 * 2
+
+
+def test_the_estimate_covers_sycl(plan, icpx):
+    costs = [
+        plan(select, backends=backends)["estimate"]["cpu_seconds"]
+        for select, backends in [("q=bf16", "cpu"), ("q=bf16", "cpu,sycl"), ("", "cpu,sycl")]
+    ]
+    assert costs[1] - costs[0] > 4 * 2 and costs[2] - costs[1] > 4 * 2  # four more units each
+
+
+def test_wide_heads_are_left_to_the_other_backends(plan, refusal, icpx):
+    wide = plan("q=bf16 head_dim=128,512", backends="cpu,sycl")
+    assert {tuple(point[-1]) for point in points(wide, "sycl")} == {(128, 128)}
+    assert "sycl-head-dim" in refusal("q=bf16 head_dim=512", backends="sycl")
+
+
+def test_a_compiler_that_is_found_is_used(plan, icpx):
+    assert plan()["options"]["backends"] == ["cpu", "cuda", "sycl"]
+    assert dynamic_metadata({}, {}) == {"dependencies": ["tbb>=2022.3"]}
+
+
+def test_a_missing_or_foreign_compiler_is_explained(refusal, program):
+    assert "dpcpp_linux-64" in refusal(backends="cpu,sycl")
+    program("icpx", "echo something else")
+    assert "does not answer --version as Intel's DPC++" in refusal(backends="cpu,sycl")
+
+
+def test_a_build_without_sycl_has_no_trace_of_it(cli, tmp_path):
+    status, out, err = cli("generate", out=tmp_path / "out")
+    assert status == 0
+    assert "sycl" not in (out + err).replace(str(tmp_path), "").lower()
+    assert not list((tmp_path / "out").glob("*sycl*"))
+    assert "generated_sycl" not in (tmp_path / "out" / "sources.cmake").read_text()
+    assert dynamic_metadata({}, {}) == {"dependencies": []}

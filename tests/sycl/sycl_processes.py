@@ -1,0 +1,122 @@
+"""Checks that need a process of their own, where torch is imported before kernelcut's extension."""
+
+import ctypes
+import io
+import os
+import sys
+from contextlib import redirect_stdout
+from types import SimpleNamespace
+from unittest import mock
+
+import pytest
+import torch
+
+import kernelcut
+
+
+def decode_call(lengths=((1, 300), (2, 70)), **options):
+    from kernelcut._verify.calls import Scenario, make_call
+
+    return make_call(Scenario(lengths, layout=16, **options), ("bf16",) * 3, (128, 128), "cpu")
+
+
+def assert_right(call, result, **sample):
+    from kernelcut import _reference
+
+    assert not _reference.compare(_reference.attention(**call, **sample), *result)
+
+
+def errors_and_forks(library):
+    stand_ins = ctypes.CDLL(library, os.RTLD_GLOBAL)
+    call = decode_call(num_splits=1)
+    with kernelcut.use_backend("sycl"):
+        stand_ins.fail_the_next_call()
+        with pytest.raises(RuntimeError, match="SYCL error: the device was lost"):
+            kernelcut.flash_attn_varlen_func(**call)
+        assert_right(call, kernelcut.flash_attn_varlen_func(**call))
+
+        if (child := os.fork()) == 0:
+            with pytest.raises(RuntimeError, match="does not survive fork"):
+                kernelcut.flash_attn_varlen_func(**call)
+            os._exit(7)
+        assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 7
+
+
+def without_a_device():
+    from kernelcut._cli import main
+
+    call = decode_call()
+    with kernelcut.use_backend("sycl"):
+        assert "intel-opencl-rt" in kernelcut.supports(q="bf16", head_dim=128).reason
+        with pytest.raises(RuntimeError, match=r"no CPU device\. Install .* intel-opencl-rt"):
+            kernelcut.flash_attn_varlen_func(**call)
+        no_tbb = mock.patch("importlib.metadata.files", return_value=None)
+        with no_tbb, pytest.raises(RuntimeError, match="pip install 'tbb"):
+            kernelcut.flash_attn_varlen_func(**call)
+    with redirect_stdout(io.StringIO()) as report:
+        assert main(["doctor"]) == 1
+    assert "intel-opencl-rt" in report.getvalue()
+    assert_right(call, kernelcut.flash_attn_varlen_func(**call))
+
+
+def without_the_runtime(folder):
+    from kernelcut._cli import main
+
+    kernelcut.__path__.insert(0, folder)
+    with pytest.raises(ImportError, match=r"libsycl.*pip install intel-sycl-rt"):
+        kernelcut.manifest()
+    with redirect_stdout(io.StringIO()) as report:
+        assert main(["doctor"]) == 1
+    assert "pip install intel-sycl-rt" in report.getvalue()
+
+
+def _pose_as_xpu(stand_ins):
+    """Makes CPU tensors XPU tensors to the extension, with a queue that is torch's current one."""
+    from kernelcut import _sycl
+
+    _sycl.cpu_device()
+    pointer, name, api = ctypes.c_void_p, b"dlpack_exchange_api", ctypes.pythonapi
+    stand_ins.new_queue.restype = stand_ins.with_xpu_tensors.restype = pointer
+    api.PyCapsule_GetPointer.restype, api.PyCapsule_New.restype = pointer, ctypes.py_object
+    real = api.PyCapsule_GetPointer(ctypes.py_object(torch.Tensor.__dlpack_c_exchange_api__), name)
+    changed = pointer(stand_ins.with_xpu_tensors(pointer(real)))
+    torch.Tensor.__dlpack_c_exchange_api__ = api.PyCapsule_New(changed, name, None)
+
+    queue = stand_ins.new_queue()
+    torch.xpu.current_stream = lambda device: SimpleNamespace(sycl_queue=queue)
+    return pointer(queue)
+
+
+def xpu_tensors(library):
+    from kernelcut import _C
+
+    stand_ins = ctypes.CDLL(library)
+    queue = _pose_as_xpu(stand_ins)
+    # An XPU's allocator orders the reuse of memory on the queue, and the CPU's cannot.
+    allocated, new_empty = [], torch.Tensor.new_empty
+    torch.Tensor.new_empty = lambda *a, **k: allocated.append(new_empty(*a, **k)) or allocated[-1]
+
+    call = decode_call(num_splits=3)
+    stand_ins.hold(queue)
+    result = kernelcut.flash_attn_varlen_func(**call)
+    assert _C.last_kernels() == ["decode_sycl_bf16_bf16_bf16_d128"]
+    assert allocated[-1].nbytes == _C.last_scratch_bytes() > 0
+    assert call["out"][:3].isnan().all()  # the call has not waited for its kernels
+    stand_ins.release_and_wait(queue)
+    assert_right(call, result)
+
+    # A GPU's lengths and pages are not read by the host, so the kernels must clamp them.
+    call = decode_call(((1, 300), (1, 40), (1, 40), (1, 40)), num_splits=3)
+    sound = call | {"seqused_k": torch.tensor([300, 0, 0, 0], dtype=torch.int32)}
+    call["seqused_k"][1:3] = torch.tensor([2**31 - 1, -5])
+    call["block_table"][3] = -1
+    call["cu_seqlens_q"] = torch.tensor([0, 1, 2, 3, 2**31 - 1], dtype=torch.int32)
+    stand_ins.hold(queue)
+    result = kernelcut.flash_attn_varlen_func(**call)
+    stand_ins.release_and_wait(queue)
+    assert_right(sound, result, sequences=[0, 2])
+
+
+if __name__ == "__main__":
+    globals()[sys.argv[1]](*sys.argv[2:])
+    print("done")

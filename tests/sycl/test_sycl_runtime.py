@@ -1,0 +1,73 @@
+"""What is particular to SYCL at run time. Its kernels are tested through the `device` fixture."""
+
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+import torch
+from sycl_processes import assert_right, decode_call
+
+import kernelcut
+from kernelcut import _C
+from kernelcut._devices import local_implementations
+
+
+def test_the_other_tests_run_on_sycl(sycl):
+    assert "sycl" in local_implementations()
+
+
+def test_cpu_tensors_go_to_sycl_only_when_asked(sycl):
+    call = decode_call()
+    with kernelcut.use_backend("sycl"):
+        assert_right(call, kernelcut.flash_attn_varlen_func(**call))
+        assert _C.last_kernels() == ["decode_sycl_bf16_bf16_bf16_d128"]
+    assert "sycl" not in str(kernelcut.supports(q="bf16", head_dim=128, device="cpu").kernels)
+    assert "sycl" in str(kernelcut.supports(q="bf16", head_dim=128, device="xpu").kernels)
+
+
+@pytest.mark.parametrize(
+    ("rule", "question"),
+    [
+        ("sycl-head-dim", {"q": "bf16", "head_dim": 264}),
+        ("sycl-q-v", {"q": "bf16", "head_dim": (128, 64), "q_v": True}),
+        ("fp32-cpu-only", {"q": "fp32", "head_dim": 128}),
+        ("no-sycl-sparse", {"op": "sparse", "q": "bf16", "head_dim": 128}),
+        ("indexer-not-on-sycl", {"op": "indexer", "head_dim": 128}),
+    ],
+)
+def test_what_sycl_lacks_is_refused_by_a_named_rule(sycl, rule, question):
+    with kernelcut.use_backend("sycl"):
+        answer = kernelcut.supports(**question)
+    assert not answer and answer.select is None
+    assert f"rule {rule}" in answer.reason
+
+
+def test_threads_share_the_cpu_device(sycl):
+    def attend(call):
+        with kernelcut.use_backend("sycl"):
+            return [kernelcut.flash_attn_varlen_func(**call | {"out": None}) for _ in range(20)]
+
+    calls = [decode_call(((1, 100 + 90 * i),), num_splits=i) for i in range(4)]
+    with ThreadPoolExecutor(len(calls)) as pool:
+        for call, results in zip(calls, pool.map(attend, calls), strict=True):
+            assert_right(call | {"out": None}, results[0])
+            assert all(torch.equal(out[0], results[0][0][0]) for out, _ in results)
+
+
+def test_asynchronous_errors_and_forks_raise(new_process, stand_ins):
+    new_process("errors_and_forks", stand_ins)
+
+
+def test_xpu_tensors_run_on_torchs_queue_and_stay_in_bounds(new_process, stand_ins):
+    new_process("xpu_tensors", stand_ins)
+
+
+def test_a_missing_device_is_explained(new_process):
+    new_process("without_a_device", ONEAPI_DEVICE_SELECTOR="!*:*")
+
+
+def test_a_missing_runtime_is_explained(new_process, tmp_path):
+    extension = Path(_C.__file__)
+    needs_another = extension.read_bytes().replace(b"libsycl.so.", b"libsycl.no.")
+    (tmp_path / extension.name).write_bytes(needs_another)
+    new_process("without_the_runtime", tmp_path)
