@@ -116,6 +116,13 @@ def test_a_model_without_a_dtype_needs_only_one(doctor, install):
     assert doctor({"head_dim": 64, "dtype": "float16"})[0] == 1
 
 
+def test_a_backend_that_can_never_serve_a_model(doctor, install):
+    install("q=bf16", Arch(9, 0), gpu=(7, 5))
+    check = doctor({"head_dim": 64, "dtype": "float32"})[1]["model"]
+    assert (check["status"], check["select"]) == ("note", "")
+    assert "on cuda arch 7.5 is not served: no build serves" in check["message"]
+
+
 def test_an_unreadable_model_is_a_mistake(command, tmp_path):
     status, out, err = command("doctor", "--model", tmp_path)
     assert (status, out) == (2, "")

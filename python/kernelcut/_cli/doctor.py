@@ -7,7 +7,7 @@ import json
 import os
 import shutil
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any, Literal
 
 from kernelcut.codegen import Arch, Inventory, KernelNotBuiltError, UserError, toolchain
@@ -65,10 +65,19 @@ def _checks(models: Sequence[str]) -> Iterator[Check]:
         yield _sycl()
 
     gpu_archs = list(dict.fromkeys(arch for _, arch in gpus))
+    places = [
+        (backend, arch)
+        for backend in options["backends"]
+        for arch in (gpu_archs if backend == "cuda" and gpus else [None])
+    ]
     for model in models:
-        for backend in options["backends"]:
-            for arch in gpu_archs if backend == "cuda" and gpus else [None]:
-                yield _model(built, model, backend, arch)
+        # The CPU can serve every point that any backend can.
+        needed = list(select(LIBRARY, Options(settings={"model": model})).origins)
+        checks = [_model(built, model, needed, *place) for place in places]
+        is_served = any(check.status == "ok" for check in checks)
+        for check in checks:  # what no build could mend is harmless if another backend serves
+            is_harmless = is_served and check.status == "problem" and not check.select
+            yield replace(check, status="note") if is_harmless else check
 
 
 def _compilers() -> Iterator[Check]:
@@ -136,22 +145,24 @@ def _sycl() -> Check:
     return Check("sycl", "ok", ", ".join(_sycl.devices()))
 
 
-def _model(built: Inventory, model: str, backend: str, arch: Arch | None) -> Check:
+def _model(
+    built: Inventory, model: str, needed: Sequence[Any], backend: str, arch: Arch | None
+) -> Check:
     """A config that leaves its dtype open is served if any one of its dtypes is."""
-    needed = select(LIBRARY, Options(backends=(backend,), settings={"model": model})).origins
     implementations = built.implementations(backend, arch)
-
-    def is_built(point: Any) -> bool:
-        return any(built.kernel(point, name) for name in implementations)
-
-    missing = [point for point in needed if not is_built(point)]
+    refused = [point for point in needed if LIBRARY.family_of(point).refusal(point, backend)]
+    unbuilt = [
+        point
+        for point in needed
+        if point not in refused and not any(built.kernel(point, name) for name in implementations)
+    ]
     dtypes = dict.fromkeys(point.q for point in needed if point.q not in FP8)
-    served = [d for d in dtypes if not any(point.q in (d, *FP8) for point in missing)]
+    served = [d for d in dtypes if not any(point.q in (d, *FP8) for point in refused + unbuilt)]
     subject = f"{model} on {backend}" + (f" arch {arch}" if arch else "")
     if served:
         others = ", ".join(dtype for dtype in dtypes if dtype not in served)
         message = f"{subject} is served in {', '.join(served)}" + (others and f", not in {others}")
         return Check("model", "ok", message)
-    error = built.miss(missing, backend, arch)
+    error = built.miss(unbuilt or refused, backend, arch)
     fix = error.select if isinstance(error, KernelNotBuiltError) else ""
     return Check("model", "problem", f"{subject} is not served: {error}", fix)
