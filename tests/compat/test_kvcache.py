@@ -93,6 +93,13 @@ def assert_right(call, function=flash_attn_with_kvcache):
         assert torch.equal(call[f"{name}_cache"].float(), wanted[name])
 
 
+def largest_allocation(function):
+    with torch.profiler.profile(profile_memory=True) as profile:
+        function()
+    events = profile.profiler.kineto_results.events()
+    return max(event.nbytes() for event in events if event.name() == "[memory]")
+
+
 @pytest.mark.parametrize("new", [0, 1, 20])
 @pytest.mark.parametrize("leftpad", [False, True], ids=["", "leftpad"])
 @pytest.mark.parametrize("rows", [False, True], ids=["", "batch_idx"])
@@ -181,23 +188,13 @@ def test_a_latent_cache_with_a_second_query(device):
 @pytest.mark.parametrize("paged", [False, True], ids=["", "paged"])
 def test_the_caches_are_never_copied(device, paged):
     call = with_rotary(make_call(device, paged=paged, rows=True, leftpad=True, layout="head major"))
-    sizes = []
-
-    class Allocations(torch.utils._python_dispatch.TorchDispatchMode):
-        def __torch_dispatch__(self, op, types, args=(), kwargs=None):
-            result = op(*args, **kwargs or {})
-            if isinstance(result, torch.Tensor) and not op.is_view:
-                sizes.append(result.nbytes)
-            return result
-
-    with Allocations():
-        flash_attn_with_kvcache(**call)
-    assert 0 < max(sizes) < call["k_cache"].nbytes / 8
+    assert largest_allocation(lambda: flash_attn_with_kvcache(**call)) < call["k_cache"].nbytes / 8
 
 
 @pytest.mark.parametrize("paged", [False, True], ids=["", "paged"])
-def test_a_graph_replays_with_new_lengths(gpu, paged):
-    """Capture fails on any wait for the device."""
+def test_a_graph_replays_with_new_lengths(gpu, paged, monkeypatch):
+    """Capture fails on any wait for the device, so even the checks must hold back."""
+    monkeypatch.setenv("KERNELCUT_CHECK", "1")
     call = with_rotary(make_call(gpu, paged=paged, rows=True, leftpad=True), causal=True)
     flash_attn_with_kvcache(**call)
     graph = torch.cuda.CUDAGraph()
@@ -207,12 +204,20 @@ def test_a_graph_replays_with_new_lengths(gpu, paged):
     assert_right(call, lambda **_: graph.replay() or results)
 
 
-@pytest.mark.parametrize("backend", ["aot_eager", "inductor"])
-def test_compiles_whole_and_appends_in_place(device, backend):
-    compiled = torch.compile(flash_attn_with_kvcache, fullgraph=True, backend=backend)
+@pytest.mark.parametrize("inside", [False, True], ids=["cut outside", "cut inside"])
+def test_inductor_appends_in_place_to_two_halves_of_one_tensor(device, inside):
+    call = with_rotary(make_call(device, rows=True, leftpad=True), causal=True)
+    both = torch.stack([call["k_cache"], call["v_cache"]], 1)
+    call["k_cache"], call["v_cache"] = both.unbind(1)
+
+    def step(k_cache, v_cache, **others):
+        caches = (both[:, 0], both[:, 1]) if inside else (k_cache, v_cache)
+        return flash_attn_with_kvcache(others.pop("q"), *caches, **others)
+
     torch.compiler.reset()
-    call = make_call(device, rows=True, leftpad=True, layout="one of two")
-    assert_right(with_rotary(call, causal=True), compiled)
+    compiled = torch.compile(step, fullgraph=True)
+    assert_right(call, compiled)
+    assert largest_allocation(lambda: compiled(**call)) < call["k_cache"].nbytes / 8
 
 
 def test_compiles_with_dynamic_shapes(device):

@@ -106,6 +106,23 @@ def test_paged_takes_its_lengths_from_cu_seqlens_k(device):
         assert_attends(out[rows], None, q[rows], *held)
 
 
+@pytest.mark.parametrize("dynamic", [False, True], ids=["static", "dynamic"])
+def test_both_compile_whole(device, dynamic):
+    def both(q, k, v, offsets, used):
+        packed = (each.flatten(0, 1) for each in (q, k, v))
+        return (
+            *compat.flash_attn_func(q, k, v, causal=True, return_attn_probs=True)[:2],
+            compat.flash_attn_varlen_func(*packed, *offsets, 20, 33, seqused_k=used),
+        )
+
+    offsets = ints([[0, 20, 40, 60], [0, 33, 66, 99]], device)
+    arguments = (*batched(device), offsets, ints([5, 33, 0], device))
+    torch.compiler.reset()
+    compiled = torch.compile(both, fullgraph=True, dynamic=dynamic, backend="aot_eager")
+    for got, wanted in zip(compiled(*arguments), both(*arguments), strict=True):
+        assert_same_bits(got, wanted)
+
+
 @pytest.mark.parametrize("name", ["q", "k", "v"])
 def test_a_tensor_that_needs_a_gradient(device, name):
     call = dict(zip("qkv", batched(device), strict=True))

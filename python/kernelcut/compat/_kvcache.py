@@ -88,7 +88,7 @@ def flash_attn_with_kvcache(
     cache = _layout(k_cache, v_cache, table, cache_batch_idx, batch)
     lengths = _lengths(cache_seqlens, cache.capacity, batch, q)
 
-    checking = not torch.compiler.is_compiling() and (q.is_cpu or checks_enabled())
+    checking = _checks_metadata(q)
     if checking:
         _require_within("cache_seqlens", lengths, 0, cache.capacity)
         _require_within("cache_leftpad", cache_leftpad, 0, lengths)
@@ -222,6 +222,14 @@ def _lengths(cache_seqlens: object, capacity: int, batch: int, q: Tensor) -> Ten
     if not 0 <= cache_seqlens <= capacity:
         raise ValueError(f"cache_seqlens must be between 0 and {capacity}; got {cache_seqlens}")
     return q.new_full((batch,), cache_seqlens, dtype=torch.int32)
+
+
+def _checks_metadata(q: Tensor) -> bool:
+    """In a compiled graph the kernels' own checks remain, under their own arguments' names."""
+    if torch.compiler.is_compiling():
+        return False
+    capturing = q.is_cuda and torch.cuda.is_current_stream_capturing()
+    return q.is_cpu or (checks_enabled() and not capturing)
 
 
 def _require_within(
