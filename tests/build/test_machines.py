@@ -55,7 +55,7 @@ def test_a_containers_memory_cap_sets_the_job_count_unless_max_jobs_does(
 def test_an_inherited_arch_list_and_a_gpu_that_it_left_out(new_install):
     install = new_install()
     inherited = {"TORCH_CUDA_ARCH_LIST": "7.0;7.5;9.0+PTX"}
-    log = install.build(select=SMALLEST["select"], env=inherited)
+    log = install.build(select=SMALLEST["select"], backends="cpu,cuda", env=inherited)
     assert re.findall(r"skipping CUDA arch (\S+):", log) == ["7.0", "7.5"]
     assert set(re.findall(r",code=(\w+)", (install.build_folder / "build.ninja").read_text())) == {
         "sm_90a"

@@ -98,6 +98,15 @@ def sparse():
     return Sample(kernelcut.sparse_attention, arguments, metadata)
 
 
+def sparse_slots():
+    """Over rows of 656 bytes, which hold their own descales."""
+    parts = normal(24, 16, 1, 512, dtype=FP8), torch.rand(24, 16, 1, 4) + 1, normal(24, 16, 1, 64)
+    cache = torch.cat([part.view(torch.uint8) for part in parts], -1)
+    indices = torch.randperm(24 * 16)[:280].int().view(4, 70)
+    arguments = {"q": normal(4, 16, 576), "k": cache, "v": cache, "indices": indices}
+    return Sample(kernelcut.sparse_attention, arguments, ("indices",))
+
+
 def cache_write():
     arguments = {
         "key": normal(5, 2, 64),
@@ -168,6 +177,7 @@ SAMPLES = {
     "FP8 decode": fp8_decode,
     "latent decode": latent_decode,
     "sparse": sparse,
+    "sparse slots": sparse_slots,
     "cache write": cache_write,
     "merge pair": merge_pair,
     "merge stack": merge_stack,

@@ -67,13 +67,15 @@ def test_every_registered_op_has_a_sample():
     assert {op.name() for op, _, _ in calls} == {f"kernelcut::{name}" for name in _ops.NAMES}
 
 
-def test_opcheck(sample, monkeypatch):
+# opcheck copies each argument by itself, and that sample's k and v must be one tensor.
+@pytest.mark.parametrize("name", [name for name in SAMPLES if name != "sparse slots"])
+def test_opcheck(device, name, monkeypatch):
     # opcheck looks for writes with torch.allclose, which takes no FP8.
     allclose = torch.allclose
     monkeypatch.setattr(
         torch, "allclose", lambda a, b, **how: allclose(a.double(), b.double(), **how)
     )
-    ((op, args, kwargs),) = op_calls(sample)
+    ((op, args, kwargs),) = op_calls(make_sample(name, device))
     op(*args, **kwargs or {})  # opcheck would wrap the error of a kernel that is not built
     assert set(torch.library.opcheck(op, args, kwargs).values()) == {"SUCCESS"}
 

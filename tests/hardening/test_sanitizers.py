@@ -7,7 +7,7 @@ from installs import ROOT, Install
 FLAGS = "-fsanitize=address,undefined -fno-sanitize-recover=all -g1"
 SELECT = (
     "q=bf16 kv=bf16,e4m3 head_dim=128; q=e5m2 o=fp16 head_dim=64; "
-    "op=decode,sparse q=bf16 head_dim=576/512; op=indexer head_dim=128"
+    "op=decode,sparse q=bf16 head_dim=576/512; op=sparse q=bf16 kv=e4m3; op=indexer head_dim=128"
 )
 TESTS = ["hardening/test_properties.py", "hardening/test_bad_metadata.py"]
 
