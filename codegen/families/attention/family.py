@@ -8,7 +8,7 @@ from typing import Any
 
 from ...axis import Axis, camel
 from ...cost import Cost
-from ...family import Family, Feature, Kernel, NotSelected, Source
+from ...family import Family, Feature, Implementation, Kernel, NotSelected, Source
 from ..dtypes import DTYPES
 from ..fp8 import FP8_NOT_REQUESTED, FP8_OFF
 from ..implementations import CPU, SM80, SM90, SYCL
@@ -44,7 +44,7 @@ class Attention(Family[Point]):
     template = "attention_unit.j2"
     point = Point
     axes: Sequence[Axis] = AXES
-    implementations = (CPU, SM80, SM90, SYCL)
+    implementations: Sequence[Implementation] = (CPU, SM80, SM90, SYCL)
     unsupported = rules.UNSUPPORTED
     not_selected: Sequence[NotSelected[Point]] = (FP8_OFF, FP8_NOT_REQUESTED)
     folds = rules.FOLDS
