@@ -35,7 +35,7 @@ def dynamic_metadata(settings: object, project: Mapping[str, object]) -> dict[st
 BACKEND = Backend(
     "sycl",
     ".cpp",
-    Cost(3.5, 220, 0.1),
+    Cost(3.2, 220, 0.05),
     find_icpx,
     f"icpx was not found on PATH (`{INSTALL}` puts it in DIR/bin)",
     usual=False,

@@ -45,5 +45,5 @@ add_dependencies(${kc_target} ${kc_target}_sycl)
 list(APPEND kc_objects sycl/device-images.o)
 list(TRANSFORM kc_objects PREPEND "${CMAKE_CURRENT_BINARY_DIR}/")
 target_link_libraries(${kc_target} INTERFACE ${kc_objects} "${kc_libsycl}")
-# The runtime is the compiler's, or else PyPI's, as seen from a package in site-packages.
-target_link_options(${kc_target} INTERFACE "LINKER:-rpath,${kc_lib}:$ORIGIN/../../..")
+# For targets made afterwards: the compiler's runtime, else PyPI's, as seen from site-packages/NAME.
+list(APPEND CMAKE_INSTALL_RPATH "${kc_lib}" "$ORIGIN/../../..")

@@ -9,5 +9,5 @@ BASE = Cost(23, 380, 0.3)
 BACKENDS = {
     "cpu": Cost(6, 130, 0.11),
     "cuda": Cost(6, 190, 0.63),
-    "sycl": Cost(3.5, 160, 0.02),
+    "sycl": Cost(2.8, 160, 0.01),
 }

@@ -5,5 +5,5 @@ from .builtin import Builtin
 
 FAMILY = Builtin(
     "merge",
-    {"cpu": Cost(0.8, 90, 0.02), "cuda": Cost(2.2, 190, 0.15), "sycl": Cost(3.3, 215, 0.05)},
+    {"cpu": Cost(0.8, 90, 0.02), "cuda": Cost(2.2, 190, 0.15), "sycl": Cost(3.1, 215, 0.04)},
 )

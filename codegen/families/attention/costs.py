@@ -12,8 +12,8 @@ UNITS = {
     ("sm80", "decode"): Cost(2.7, 190, 0.12),
     ("sm90", "prefill"): Cost(3.7, 190, 0.13),
     ("sm90", "decode"): Cost(2.8, 190, 0.1),
-    ("sycl", "prefill"): Cost(3.5, 215, 0.05),
-    ("sycl", "decode"): Cost(3.7, 215, 0.09),
+    ("sycl", "prefill"): Cost(3.2, 215, 0.045),
+    ("sycl", "decode"): Cost(3.3, 230, 0.065),
 }
 
 WIDE_UNITS = {
