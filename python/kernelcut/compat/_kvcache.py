@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from kernelcut._attention import flash_attn_varlen_func as attention
 from kernelcut._cache import reshape_and_cache
-from kernelcut._switches import checks_enabled
 from kernelcut.compat._arguments import (
     BATCHED,
     PACKED,
@@ -22,7 +21,9 @@ from kernelcut.compat._arguments import (
     refuse_chunks,
 )
 from kernelcut.compat._layout import NOWHERE, CacheLayout
+from kernelcut.compat._metadata import checks_metadata, require_within
 from kernelcut.compat._rotary import Rotary
+from kernelcut.compat._tokens import Tokens
 
 
 def flash_attn_with_kvcache(
@@ -88,12 +89,12 @@ def flash_attn_with_kvcache(
     cache = _layout(k_cache, v_cache, table, cache_batch_idx, batch)
     lengths = _lengths(cache_seqlens, cache.capacity, batch, q)
 
-    checking = _checks_metadata(q)
+    checking = checks_metadata(q)
     if checking:
-        _require_within("cache_seqlens", lengths, 0, cache.capacity)
-        _require_within("cache_leftpad", cache_leftpad, 0, lengths)
+        require_within("cache_seqlens", lengths, 0, cache.capacity)
+        require_within("cache_leftpad", cache_leftpad, 0, lengths)
         rows = len(k_cache if table is None else table)
-        _require_within("cache_batch_idx", cache_batch_idx, 0, rows - 1)
+        require_within("cache_batch_idx", cache_batch_idx, 0, rows - 1)
 
     queries = packed(q)
     if k is None:
@@ -110,9 +111,9 @@ def flash_attn_with_kvcache(
         values = packed(checked("v", v, (*k.shape[:-2], *v_cache.shape[2:])))
         added = k_offsets.diff()
         if checking:
-            _require_within("cu_seqlens_k_new", k_offsets, k_offsets.cummax(0).values, len(keys))
-            _require_within("cache_seqlens", lengths, 0, cache.capacity - added)
-        new = _Tokens.of(k_offsets, len(keys))
+            require_within("cu_seqlens_k_new", k_offsets, k_offsets.cummax(0).values, len(keys))
+            require_within("cache_seqlens", lengths, 0, cache.capacity - added)
+        new = Tokens.of(k_offsets, len(keys))
 
         if rotary_cos is not None or rotary_sin is not None:
             rotary = Rotary.of(rotary_cos, rotary_sin, rotary_interleaved, q, cache.capacity)
@@ -120,9 +121,9 @@ def flash_attn_with_kvcache(
             if rotary_seqlens is not None:
                 starts = indices("rotary_seqlens", rotary_seqlens, (batch,), q)
                 if checking:
-                    _require_within("rotary_seqlens", starts, 0, len(rotary.cos) - added)
+                    require_within("rotary_seqlens", starts, 0, len(rotary.cos) - added)
             keys = rotary.turn(keys, new.positions(starts))
-            asking = _Tokens.of(q_offsets, len(queries))
+            asking = Tokens.of(q_offsets, len(queries))
             # With no mask to order them, all of a sequence's queries sit at its first new token.
             ordered = causal or max(window_size) >= 0
             at = asking.positions(starts) if ordered else starts[asking.sequence]
@@ -164,30 +165,6 @@ def flash_attn_with_kvcache(
     return torch.unflatten(result, 0, q.shape[:2])
 
 
-class _Tokens(NamedTuple):
-    """For each row of a packed tensor, its sequence and its place in that sequence."""
-
-    sequence: Tensor
-    place: Tensor
-    belongs: Tensor
-
-    @staticmethod
-    def of(offsets: Tensor, count: int) -> _Tokens:
-        row = torch.arange(count, dtype=torch.int32, device=offsets.device)
-        found = torch.searchsorted(offsets, row, right=True) - 1
-        sequence = found.clamp(0, len(offsets) - 2)
-        return _Tokens(sequence, row - offsets[sequence], found == sequence)
-
-    def positions(self, starts: Tensor) -> Tensor:
-        return torch.where(self.belongs, starts[self.sequence] + self.place, NOWHERE)
-
-    def scales(self, name: str, descale: Tensor | None, batch: int) -> Tensor | None:
-        """By row, where ``descale`` goes by sequence."""
-        if not isinstance(descale, Tensor) or descale.dim() != 2 or len(descale) == 1:
-            return descale
-        return checked(name, descale, (batch, "KV heads"))[self.sequence]
-
-
 def _offsets(name: str, tensor: Tensor, offsets_name: str, offsets: object, q: Tensor) -> Tensor:
     if offsets is None:
         return equal_offsets(checked(name, tensor, BATCHED))
@@ -222,23 +199,3 @@ def _lengths(cache_seqlens: object, capacity: int, batch: int, q: Tensor) -> Ten
     if not 0 <= cache_seqlens <= capacity:
         raise ValueError(f"cache_seqlens must be between 0 and {capacity}; got {cache_seqlens}")
     return q.new_full((batch,), cache_seqlens, dtype=torch.int32)
-
-
-def _checks_metadata(q: Tensor) -> bool:
-    """In a compiled graph the kernels' own checks remain, under their own arguments' names."""
-    if torch.compiler.is_compiling():
-        return False
-    capturing = q.is_cuda and torch.cuda.is_current_stream_capturing()
-    return q.is_cpu or (checks_enabled() and not capturing)
-
-
-def _require_within(
-    name: str, values: Tensor | None, low: int | Tensor, high: int | Tensor
-) -> None:
-    """Reads ``values``, and so waits for a GPU."""
-    if values is not None and (wrong := ((values < low) | (values > high)).nonzero()).numel():
-        at = int(wrong[0])
-        least, most = (
-            int(bound[at]) if isinstance(bound, Tensor) else bound for bound in (low, high)
-        )
-        raise ValueError(f"{name}[{at}] must be between {least} and {most}; got {int(values[at])}")
