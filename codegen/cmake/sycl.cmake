@@ -6,6 +6,7 @@ if(NOT CMAKE_CXX_COMPILER_LAUNCHER)
   set(CMAKE_CXX_COMPILER_LAUNCHER $ENV{CMAKE_CXX_COMPILER_LAUNCHER})
 endif()
 
+# Grids may pass 2^31 work-items, hence -fno-sycl-id-queries-fit-in-int.
 set(kc_objects)
 file(MAKE_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}/sycl")
 foreach(kc_source IN LISTS kc_units kc_shared)

@@ -1,6 +1,7 @@
 """What is particular to SYCL at run time. Its kernels are tested through the `device` fixture."""
 
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -9,6 +10,8 @@ from sycl_processes import assert_right, decode_call
 
 import kernelcut
 from kernelcut import _C
+from kernelcut._bench import suites
+from kernelcut._bench.measure import measure
 from kernelcut._devices import local_implementations
 
 
@@ -71,3 +74,12 @@ def test_a_missing_runtime_is_explained(new_process, tmp_path):
     needs_another = extension.read_bytes().replace(b"libsycl.so.", b"libsycl.no.")
     (tmp_path / extension.name).write_bytes(needs_another)
     new_process("without_the_runtime", tmp_path)
+
+
+@pytest.mark.parametrize("name", ["Y1", "Y2"])
+def test_the_benchmark_times_sycl_beside_sdpa(sycl, name):
+    whole = suites.workloads()[name]
+    small = replace(whole, queries=(min(whole.queries[0], 64),), keys=(64,))
+    result = measure(small, ["sdpa"], replays=1)
+    assert (result.reason, [peer.name for peer in result.peers]) == (None, ["sdpa"])
+    assert _C.last_kernels() and all("_sycl_" in kernel for kernel in _C.last_kernels())

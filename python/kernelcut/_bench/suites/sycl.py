@@ -26,7 +26,7 @@ class SyclWorkload(AttentionWorkload):
 
 
 WORKLOADS = tuple(
-    SyclWorkload(**vars(each) | {"name": f"Y{each.name[1:]}", "title": f"SYCL: {each.title}"})
+    replace(SyclWorkload(**vars(each)), name=f"Y{each.name[1:]}", title=f"SYCL: {each.title}")
     for each in attention.WORKLOADS
     if each.name in ("C1", "C2")
 )
