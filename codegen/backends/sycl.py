@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 import shutil
 import subprocess
-from collections.abc import Mapping
 
 from ..cost import Cost
 from ..errors import UserError
@@ -25,11 +24,6 @@ def find_icpx(given: str = "") -> Compiler | None:
     if version is None:
         raise UserError(f"{path} does not answer --version as Intel's DPC++ compiler does")
     return Compiler(path, "Intel", version[1])
-
-
-def dynamic_metadata(settings: object, project: Mapping[str, object]) -> dict[str, list[str]]:
-    """pyproject.toml's hook. The CPU device needs PyPI's TBB: see docs/sycl.md."""
-    return {"dependencies": [TBB] if shutil.which("icpx") else []}
 
 
 BACKEND = Backend(

@@ -2,7 +2,7 @@
 
 import pytest
 
-from codegen.backends.sycl import dynamic_metadata
+import build_hooks
 
 
 @pytest.fixture
@@ -37,7 +37,14 @@ def test_wide_heads_are_left_to_the_other_backends(plan, refusal, icpx):
 
 def test_a_compiler_that_is_found_is_used(plan, icpx):
     assert plan()["options"]["backends"] == ["cpu", "cuda", "sycl"]
-    assert dynamic_metadata({}, {}) == {"dependencies": ["tbb>=2022.3"]}
+
+
+@pytest.mark.parametrize(("backends", "needed"), [("", True), ("sycl", True), ("cpu,cuda", False)])
+def test_only_a_build_with_sycl_depends_on_tbb(icpx, monkeypatch, tmp_path, backends, needed):
+    monkeypatch.setattr(build_hooks, "_flags", {})
+    monkeypatch.setattr(build_hooks.build, "build_wheel", lambda *_: None)
+    build_hooks.build_wheel(tmp_path, {"kernelcut.backends": backends})
+    assert build_hooks.dynamic_metadata({}, {}) == {"dependencies": ["tbb>=2022.3"] * needed}
 
 
 def test_a_missing_or_foreign_compiler_is_explained(refusal, program):
@@ -52,4 +59,3 @@ def test_a_build_without_sycl_has_no_trace_of_it(cli, tmp_path):
     assert "sycl" not in (out + err).replace(str(tmp_path), "").lower()
     assert not list((tmp_path / "out").glob("*sycl*"))
     assert "generated_sycl" not in (tmp_path / "out" / "sources.cmake").read_text()
-    assert dynamic_metadata({}, {}) == {"dependencies": []}

@@ -1,0 +1,38 @@
+"""pip's build backend: that of scikit-build-core, with a dependency that follows the options."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from typing import Any
+
+from scikit_build_core import build
+
+from codegen import UserError
+from codegen.backends.sycl import TBB
+from codegen.families import LIBRARY
+from codegen.options import resolve
+
+_flags: dict[str, str] = {}
+
+
+def __getattr__(name: str) -> Callable[..., Any]:
+    """scikit-build-core keeps pip's settings from a metadata hook, so they are noted on the way."""
+    hook = getattr(build, name)
+    if not name.startswith(("build_", "prepare_metadata_")):
+        return hook  # type: ignore[no-any-return]
+
+    def noting(folder: str, config_settings: Any = None, *rest: Any, **named: Any) -> Any:
+        for key, value in (config_settings or {}).items():
+            _flags[key.removeprefix("kernelcut.")] = str(value)
+        return hook(folder, config_settings, *rest, **named)
+
+    return noting
+
+
+def dynamic_metadata(settings: object, project: Mapping[str, object]) -> dict[str, list[str]]:
+    """SYCL's CPU device needs PyPI's TBB: see docs/sycl.md."""
+    backends: tuple[str, ...] = ()
+    with suppress(UserError):  # the build reports it
+        backends = resolve(_flags, LIBRARY).backends
+    return {"dependencies": [TBB] if "sycl" in backends else []}
