@@ -16,7 +16,7 @@ bool serves(const AttentionParams& p) {
   if (p.value_form == ValueForm::kApart || p.scaled_rows) return false;
   const ScoreTerms terms = latent_terms<typename Config::Q, typename Config::KV>(p);
   return terms.main_dims == kLatentDims && terms.rest_dims == kRopeDims && p.kv_heads == 1 &&
-         p.softcap == 0.0f && !p.alibi_slopes.data;
+         p.softcap == 0.0f && !p.alibi_slopes.data && fits_schedule(p);
 }
 
 inline constexpr int kThreads = 3 * 128;
@@ -32,9 +32,10 @@ __global__ void __launch_bounds__(kThreads, 1)
   wait_previous_kernel();
   release_next_kernel();
 
-  // Every thread starts with 168 registers.
   BlockScratch* scratch = all_scratch ? all_scratch + blockIdx.x : nullptr;
   const int warp = warp_index();
+  // Every thread starts with 168 registers. ptxas lays these branches out last to first, and code
+  // past the first 64 KB starts cold, which the producer's long start can least afford.
   if (warp >= 8) {
     take_registers<176>();
     follow<Config>(p, shared, scratch, warp - 8);
@@ -51,19 +52,20 @@ template <class Config>
 void attend(const AttentionParams& call, LaunchContext& context) {
   using Q = typename Config::Q;
   using KV = typename Config::KV;
-  static Kernel main(attend_kernel<Config>, kThreads, Shared<Widened<KV>>::kBytes);
+  static Kernel kernel(attend_kernel<Config>, kThreads, Shared<Widened<KV>>::kBytes);
   static Kernel combine(combine_kernel<typename Config::O>, kCombineThreads, 0);
 
   Params p = {KernelParams::of<Config>(call), latent_terms<Q, KV>(call)};
   if (!Config::kSparse && !kIsFp8<KV> && p.runs_of_16) {
-    check(cudaSetDevice(context.device), "give this thread a context");
+    // Encoding a map needs a context, which a thread that has launched nothing lacks.
+    check(cudaSetDevice(context.device), "select a device");
     p.has_maps = encode_tensor_map(p.latent_map, p, p.terms.k_main, 2, kLatentDims, kWarpRows) &&
                  encode_tensor_map(p.rope_map, p, p.terms.k_rest, 2, kRopeDims, kWarpRows);
   }
-  const int blocks = main.resident_blocks(context);
+  const int blocks = kernel.resident_blocks(context);
   const bool splits = p.num_splits != 1;
   void* scratch = splits ? context.scratch(sizeof(BlockScratch) * blocks) : nullptr;
-  main.launch(context, blocks, Start::kEarly, p, scratch);
+  kernel.launch(context, blocks, Start::kEarly, p, scratch);
   if (!splits) return;
   combine.launch(context, blocks * kCombineSlices, Start::kEarly, static_cast<KernelParams&>(p),
                  scratch);

@@ -14,43 +14,45 @@ class HalfOutput {
 
   KC_DEVICE void scale(const float (&factor)[2]) { scale_rows(sums_.values, factor); }
 
-  // Adds a tile of V and gives it up. Each step starts as soon as weights_of(step) has returned.
-  template <class Ring, class WeightsOf>
-  KC_DEVICE void add_tile(const Ring& ring, typename Ring::At at, WeightsOf weights_of) {
-    const Operand<typename Ring::Tile> v(uniform(ring.tile(at)));
-    pin(sums_.values);
+  // Starts adding the steps from kFirst on of a tile of V.
+  template <int kFirst, int kCount, class Tile>
+  KC_DEVICE void start_steps(const Operand<Tile>& v, uint4 (&weights)[kCount]) {
+    if constexpr (kFirst == 0) pin(sums_.values);
+    pin(weights);
+    begin_products();
 #pragma unroll
-    for (int step = 0; step < kSteps; ++step) {
-      uint4 weights[1] = {weights_of(step)};
-      pin(weights);
-      begin_products();
-      Wgmma<T, kHalfDims, true>::run(sums_.values, weights[0], v.rows(step, 0), true);
+    for (int i = 0; i < kCount; ++i) {
+      Wgmma<T, kHalfDims, true>::run(sums_.values, weights[i], v.rows(kFirst + i, 0), true);
     }
+  }
+
+  KC_DEVICE void finish_tile(Barrier empty) {
     commit_products();
     wait_products<0>();
     pin(sums_.values);
-    ring.empty(at).arrive();
+    empty.arrive();
   }
 
   // `sum` is this lane's share. The half that starts at dim 0 also writes what is kept by row.
   KC_DEVICE void store(const Params& p, const Segment& segment, BlockScratch* scratch, int warp,
-                       int first_dim, const float (&max)[2], const float (&sum)[2]) const {
-    const int lane = fresh_lane_index();
-    if (segment.first_row + kWarpRows * warp >= segment.group.rows(p)) return;
-#pragma unroll
-    for (int r = 0; r < 2; ++r) {
-      const int own_row = kWarpRows * warp + lane / 4 + 8 * r, row = segment.first_row + own_row;
-      const float total = sum_over_lanes<4>(sum[r]);
-      O* out = segment.group.row_of<O>(p, p.out, row);
-      const bool for_row = out && first_dim == 0 && lane % 4 == 0;
+                       int first_dim, const float (&max)[2], const float (&sum)[2]) {
+    const int lane = fresh_lane_index(), rows = segment.group.rows(p) - segment.first_row;
+    // A lane's two rows take turns in the same registers, which keeps the kernel's code short.
+#pragma unroll 1
+    for (int r = 0; r < 2 && kWarpRows * warp + 8 * r < rows; ++r) {
+      const int own_row = kWarpRows * warp + 8 * r + lane / 4, row = segment.first_row + own_row;
+      const float top = r ? max[1] : max[0], total = sum_over_lanes<4>(r ? sum[1] : sum[0]);
+      const bool for_row = own_row < rows && first_dim == 0 && lane % 4 == 0;
       if (segment.parts == 1) {
-        const float factor = finish_row(p, segment.group, row, max[r], total, for_row);
-        store_row(out ? out + first_dim : nullptr, r, factor, lane);
-      } else if (out) {
+        const float factor = finish_row(p, segment.group, row, top, total, for_row);
+        store_row(segment.group.row_of<O>(p, p.out, row), first_dim, factor, lane);
+      } else if (own_row < rows) {
         PartialRows& partial = segment.part ? scratch->continued : scratch->started;
-        if (for_row) partial.max_and_sum[own_row] = {max[r], total};
-        store_partial_row(&partial.values[own_row][first_dim], r, lane);
+        if (for_row) partial.max_and_sum[own_row] = {top, total};
+        store_partial_row(&partial.values[own_row][first_dim], lane);
       }
+#pragma unroll
+      for (int i = 0; i < kHalfDims / 2; ++i) sums_.values[i] = sums_.values[i | 2];
     }
   }
 
@@ -58,24 +60,25 @@ class HalfOutput {
   using O = typename Config::O;
   using Sums = Accumulator<kHalfDims, false>;
 
-  KC_DEVICE void store_row(O* row, int r, float factor, int lane) const {
+  KC_DEVICE void store_row(O* row, int first_dim, float factor, int lane) const {
+    O* own = row + first_dim + 8 * (lane % 4);
 #pragma unroll
     for (int dim = 0; dim < kHalfDims; dim += 32) {
       uint32_t x[4];
 #pragma unroll
       for (int i = 0; i < 4; ++i) {
-        const float2 two = sums_.pair(dim / 8 + i, r);
+        const float2 two = sums_.pair(dim / 8 + i, 0);
         x[i] = pack<O>(factor * two.x, factor * two.y);
       }
       const uint4 adjacent = ShuffleTranspose()({x[0], x[1], x[2], x[3]}, lane);
-      if (row) *reinterpret_cast<uint4*>(row + dim + 8 * (lane % 4)) = adjacent;
+      if (row) *reinterpret_cast<uint4*>(own + dim) = adjacent;
     }
   }
 
-  KC_DEVICE void store_partial_row(float* row, int r, int lane) const {
+  KC_DEVICE void store_partial_row(float* row, int lane) const {
 #pragma unroll
     for (int pair = 0; pair < Sums::kPairs; ++pair) {
-      *reinterpret_cast<float2*>(row + Sums::pair_dim(pair, lane)) = sums_.pair(pair, r);
+      *reinterpret_cast<float2*>(row + Sums::pair_dim(pair, lane)) = sums_.pair(pair, 0);
     }
   }
 

@@ -19,6 +19,7 @@ KC_DEVICE void follow(const Params& p, const Shared<T>& shared, BlockScratch* sc
 #pragma unroll 1
     for (; tiles > 0; --tiles, at.advance()) {
       shared.right.wait_full(at);
+      const Operand<typename Shared<T>::Right::Tile> v(uniform(shared.right.tile(at)));
       barrier_sync(kHandoverFull, 256);
       uint4 weights[kSteps];
 #pragma unroll
@@ -31,7 +32,8 @@ KC_DEVICE void follow(const Params& p, const Shared<T>& shared, BlockScratch* sc
             {exp2_fast(max[0] - finite_base(state.x)), exp2_fast(max[1] - finite_base(state.y))});
       }
       max[0] = state.x, max[1] = state.y, sum[0] = state.z, sum[1] = state.w;
-      output.add_tile(shared.right, at, [&](int step) { return weights[step]; });
+      output.template start_steps<0>(v, weights);
+      output.finish_tile(shared.right.empty(at));
     }
     output.store(p, segment, scratch, warp, kHalfDims, max, sum);
   });

@@ -6,8 +6,8 @@
 
 namespace kernelcut::mla {
 
-// Both kinds give the segment, and a position in the sequence for each of its keys: -1 for one
-// that no row sees.
+// Both kinds give the segment, and for each of its keys a position in the sequence. A key that does
+// not exist, or that no row sees, is loaded as zeros.
 class DenseKeys {
  public:
   Segment segment;
@@ -44,10 +44,9 @@ class SparseKeys {
     const uint32_t blocks = ceil_div(p.heads, kRows);
     const int token = a.row_block / blocks, first_key = a.first_tile * kKeys;
     owner_ = {sequence_of_token(p, token), 0};
-    const Sequence own = {owner_.sequence.index, token, min(owner_.sequence.q_len, 1), 0,
-                          a.end_tile * kKeys};
+    const Sequence own = {owner_.sequence.index, token, owner_.sequence.q_len > 0, 0, 0};
     segment = {{own, 0}, int(a.row_block % blocks) * kRows, first_key, 0, a.part, a.parts};
-    segment.tiles = key_tiles<kKeys>({first_key, end_of_named(p, first_key, own.k_len)});
+    segment.tiles = key_tiles<kKeys>({first_key, end_of_named(p, first_key, a.end_tile * kKeys)});
   }
 
   KC_DEVICE int position(const Params& p, int key) const {

@@ -24,6 +24,9 @@ class Leader {
   static constexpr bool kSparse = Config::kSparse;
   static constexpr bool kFp8Cache = kIsFp8<typename Config::KV>;
   using QueryTile = typename Shared<T>::Queries::Tile;
+  using LeftOperand = Operand<typename Shared<T>::Left::Tile>;
+  static constexpr int kEarlySteps =
+      1;  // of the product with V, started before the rest is weighed
 
   // logit = row * (the latent part's product + rope * the rope's product)
   struct Scales {
@@ -34,34 +37,30 @@ class Leader {
                         BlockScratch* scratch) {
     const Scales scales = prepare_queries(segment.group.sequence);
     const KeyRange common = seen_by_all(segment);
-    const bool positive = __all_sync(kAllLanes, scales.row[0] > 0.0f && scales.row[1] > 0.0f);
+    // All warps must agree, because mask() may hold a barrier.
+    const bool positive = !any_leader_thread(!(scales.row[0] > 0.0f && scales.row[1] > 0.0f));
     SteppedSoftmax<T> softmax;
     HalfOutput<Config> output;
 #pragma unroll 1
     for (int key = uniform(segment.first_key); tiles > 0; --tiles, key += kKeys, at_.advance()) {
       Scores s;
-      score(s, scales.rope);
-      queries_empty.arrive(tiles == 1);
+      const LeftOperand left(uniform(shared_.left.tile(at_)));
+      score(s, left, scales.rope);
       float scale[2] = {scales.row[0], scales.row[1]};
-      if constexpr (kSparse) {
-        const uint64_t present = shared_.present(at_);
-        if (__builtin_expect(~present || !positive, 0)) softmax.mask(s, scale, {present, present});
-      } else {
-        const bool whole = common.covers(key, kKeys);
-        if (__builtin_expect(!whole || !positive, 0)) {
-          if (!whole && has_several_queries(segment)) {
-            clear_poison<T>(s, shared_.left.tile(at_), shared_.right.tile(at_));
-          }
-          softmax.mask(s, scale, {seen_by_row(segment, 0, key), seen_by_row(segment, 1, key)});
-        }
-      }
-      barrier_sync(kHandoverEmpty, 256);
+      const bool whole = kSparse ? ~shared_.present(at_) == 0 : common.covers(key, kKeys);
+      if (__builtin_expect(!whole || !positive, 0)) mask(segment, key, s, scale);
       softmax.settle_max(s, scale, [&](const float (&factor)[2]) { output.scale(factor); });
-      output.add_tile(shared_.left, at_, [&](int step) {
-        const uint4 weights = softmax.weigh(s, scale, step);
-        hand_over(step, weights, softmax);
-        return weights;
-      });
+
+      // A product that reads registers holds up the warp until the one before it is done, so the
+      // follower gets its weights first.
+      uint4 early[kEarlySteps], late[kSteps - kEarlySteps];
+      weigh<0>(softmax, s, scale, early);
+      output.template start_steps<0>(left, early);
+      weigh<kEarlySteps>(softmax, s, scale, late);
+      hand_over(softmax);
+      output.template start_steps<kEarlySteps>(left, late);
+      queries_empty.arrive(tiles == 1);
+      output.finish_tile(shared_.left.empty(at_));
     }
     output.store(p_, segment, scratch, warp_, 0, softmax.max, softmax.sum);
   }
@@ -89,25 +88,30 @@ class Leader {
             uniform(group.visible(p_, segment.first_row, 1).end)};
   }
 
-  KC_DEVICE uint64_t seen_by_row(const Segment& segment, int r, int first_key) const {
-    return key_bits(segment.group.visible(p_, segment.first_row + own_row(r), 1), first_key);
+  KC_DEVICE void mask(const Segment& segment, int first_key, Scores& s, float (&scale)[2]) const {
+    if constexpr (kSparse) {
+      to_masked_logits(s, scale, {shared_.present(at_), shared_.present(at_)});
+    } else {
+      const HeadGroup& group = segment.group;
+      // The keys that no row sees were loaded as zeros, so the rows of one query are safe.
+      if (group.query(p_, segment.first_row) != group.query(p_, segment.first_row + kRows - 1)) {
+        clear_poison<T>(s, shared_.left.tile(at_), shared_.right.tile(at_));
+      }
+      const auto seen = [&](int r) {
+        return key_bits(group.visible(p_, segment.first_row + own_row(r), 1), first_key);
+      };
+      to_masked_logits(s, scale, {seen(0), seen(1)});
+    }
   }
 
-  // If not, the keys that a row does not see were loaded as zeros.
-  KC_DEVICE bool has_several_queries(const Segment& segment) const {
-    const int first = segment.first_row;
-    return segment.group.query(p_, first) != segment.group.query(p_, first + kRows - 1);
-  }
-
-  KC_DEVICE void score(Scores& s, float rope_scale) const {
+  KC_DEVICE void score(Scores& s, const LeftOperand& left, float rope_scale) const {
     using Product = Wgmma<T, kKeys, false>;
     constexpr int kHalfSteps = kHalfDims / 16;
     const Operand<QueryTile> q(shared_.queries.tiles);
-    const Operand<typename Shared<T>::Left::Tile> left(uniform(shared_.left.tile(at_)));
     const Operand<typename Shared<T>::Right::Tile> right(uniform(shared_.right.tile(at_)));
 
     shared_.left.wait_full(at_);
-    fence_async_proxy();
+    fence_async_proxy();  // for the producer, and for the follower too
     begin_products();
 #pragma unroll
     for (int i = 0; i < kRopeDims / 16; ++i) {
@@ -132,16 +136,24 @@ class Leader {
       Product::run(s, q.columns(kHalfSteps + i), right.columns(i), true);
     }
     commit_products();
+    barrier_sync(kHandoverEmpty, 256);  // here, where it costs nothing
     wait_products<0>();
     pin(s);
   }
 
-  KC_DEVICE void hand_over(int step, uint4 weights, const SteppedSoftmax<T>& softmax) const {
-    auto& handover = shared_.control.handover;
-    const int thread = threadIdx.x % 128;
-    handover.weights[step][thread] = weights;
-    if (step + 1 < kSteps) return;
-    handover.max_and_sum[thread] = {softmax.max[0], softmax.max[1], softmax.sum[0], softmax.sum[1]};
+  template <int kFirst, int kCount>
+  KC_DEVICE void weigh(SteppedSoftmax<T>& softmax, const Scores& s, const float (&scale)[2],
+                       uint4 (&weights)[kCount]) const {
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) {
+      weights[i] = softmax.weigh(s, scale, kFirst + i);
+      shared_.control.handover.weights[kFirst + i][threadIdx.x % 128] = weights[i];
+    }
+  }
+
+  KC_DEVICE void hand_over(const SteppedSoftmax<T>& softmax) const {
+    shared_.control.handover.max_and_sum[threadIdx.x % 128] = {softmax.max[0], softmax.max[1],
+                                                               softmax.sum[0], softmax.sum[1]};
     barrier_arrive(kHandoverFull, 256);
   }
 

@@ -19,16 +19,18 @@ class Producer {
   KC_DEVICE void run(BlockScratch* scratch) {
     const Schedule<kSparse> schedule(p_);
     const bool records = scratch && warp_ == 0 && lane_index() == 0;
-    if (records) scratch->columns = schedule.columns, scratch->taken_over.parts = 0;
+    if (records) scratch->columns = schedule.columns(), scratch->taken_over.parts = 0;
     schedule.for_each_assignment(p_, [&](const Assignment& assignment) {
       const Keys keys(p_, assignment);
       if (keys.segment.group.sequence.q_len == 0) return;
       if (records && assignment.part > 0) scratch->taken_over = keys.segment;
-      load_segment(keys);
+      const bool one_job = keys.segment.group.rows(p_) <= kRows * schedule.columns();
+      load_segment(keys, one_job ? Reuse::kNone : Reuse::kLikely);
     });
     publish({});
     shared_.queries.full(q_at_).arrive();
-    wait_copies_of_all_groups();
+    commit_copies();
+    wait_copies<0>();  // a thread must outlive its copies
   }
 
  private:
@@ -38,15 +40,12 @@ class Producer {
   using Keys = std::conditional_t<kSparse, SparseKeys, DenseKeys>;
   static constexpr int kHalfBytes = Shared<T>::kHalfBytes;
 
-  KC_DEVICE static void wait_copies_of_all_groups() {
-    commit_copies();
-    wait_copies<0>();
-  }
-
   KC_DEVICE int lane_row() const { return kWarpRows * warp_ + lane_index() % kWarpRows; }
   KC_DEVICE uint32_t own_rows(uint32_t tile) const { return tile + warp_ * kWarpRows * 128; }
 
-  KC_DEVICE void load_segment(const Keys& keys) {
+  // FP8 rows are fetched as they are named, so each half is named as soon as its registers are
+  // free.
+  KC_DEVICE void load_segment(const Keys& keys, Reuse reuse) {
     KeyWalk<Keys> walk(p_, keys, lane_row());
     load_queries(keys.segment);
     Key key = walk.next(p_, keys);
@@ -58,7 +57,7 @@ class Producer {
       shared_.left.wait_empty(at_);
       if constexpr (kSparse) mark_present(key);
       if (boxed) {
-        load_boxes(shared_.left, key, 0);
+        load_boxes(shared_.left, key, 0, reuse);
       } else {
         left.store(own_rows(shared_.left.tile(at_)));
         rope.store(own_rows(shared_.left.tile(at_)) + kHalfBytes);
@@ -70,7 +69,7 @@ class Producer {
 
       shared_.right.wait_empty(at_);
       if (boxed) {
-        load_boxes(shared_.right, key, kHalfDims);
+        load_boxes(shared_.right, key, kHalfDims, reuse);
       } else {
         right.store(own_rows(shared_.right.tile(at_)));
         right.announce(shared_.right.full(at_));
@@ -104,6 +103,7 @@ class Producer {
   KC_DEVICE const KV* latent_row(Key key, int dim) const {
     return row_of(p_.terms.k_main, key, dim);
   }
+
   KC_DEVICE const KV* rope_row(Key key) const { return row_of(p_.terms.k_rest, key, 0); }
 
   KC_DEVICE void mark_present(Key key) const {
@@ -117,7 +117,7 @@ class Producer {
   }
 
   template <class Ring>
-  KC_DEVICE void load_boxes(const Ring& ring, Key key, int first_dim) const {
+  KC_DEVICE void load_boxes(const Ring& ring, Key key, int first_dim, Reuse reuse) const {
     using Tile = typename Ring::Tile;
     const KeyPlace first = {uniform(key.place.page), uniform(key.place.slot)};
     if (elect_one()) {
@@ -125,9 +125,9 @@ class Producer {
 #pragma unroll
       for (int block = 0; block < Tile::kBlocks; ++block) {
         const bool rope = 64 * block == kHalfDims;
-        load_box(own_rows(ring.tile(at_)) + block * Tile::kBlockBytes,
-                 rope ? p_.rope_map : p_.latent_map, ring.full(at_),
-                 rope ? 0 : first_dim + 64 * block, first.slot, 0, first.page);
+        load_key_box(own_rows(ring.tile(at_)) + block * Tile::kBlockBytes,
+                     rope ? p_.rope_map : p_.latent_map, ring.full(at_),
+                     rope ? 0 : first_dim + 64 * block, first, reuse);
       }
     }
     ring.full(at_).arrive();

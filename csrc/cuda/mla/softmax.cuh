@@ -19,23 +19,23 @@ KC_DEVICE uint64_t key_bits(KeyRange keys, int first_key) {
   return below(keys.end) & ~below(keys.begin);
 }
 
+// Turns scores into logits in place, with -inf for the keys whose bit is clear.
+KC_DEVICE void to_masked_logits(Scores& s, float (&scale)[2], const uint64_t (&seen)[2]) {
+  const int first_column = 2 * (fresh_lane_index() % 4);
+  const uint64_t own[2] = {seen[0] >> first_column, seen[1] >> first_column};
+#pragma unroll
+  for (int i = 0; i < kKeys / 2; ++i) {
+    const int r = row_of_element(i);
+    s[i] = own[r] >> column_of_element(i) & 1 ? scale[r] * s[i] : -kInfinity;
+  }
+  scale[0] = scale[1] = 1.0f;
+}
+
 template <class Weight>
 class SteppedSoftmax {
  public:
   float max[2] = {-kInfinity, -kInfinity};  // may trail the true one; the same in a row's lanes
   float sum[2] = {0.0f, 0.0f};              // this lane's share
-
-  // Turns scores into logits in place, with -inf for the keys whose bit is clear.
-  KC_DEVICE static void mask(Scores& s, float (&scale)[2], const uint64_t (&seen)[2]) {
-    const int first_column = 2 * (fresh_lane_index() % 4);
-    const uint64_t own[2] = {seen[0] >> first_column, seen[1] >> first_column};
-#pragma unroll
-    for (int i = 0; i < kKeys / 2; ++i) {
-      const int r = row_of_element(i);
-      s[i] = own[r] >> column_of_element(i) & 1 ? scale[r] * s[i] : -kInfinity;
-    }
-    scale[0] = scale[1] = 1.0f;
-  }
 
   // Calls correct(factors) if what was summed so far must shrink. `scale` is positive.
   template <class Correct>
