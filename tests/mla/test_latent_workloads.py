@@ -21,6 +21,11 @@ def test_indices_are_distinct_and_causal():
     assert (indices[:, -1] <= torch.tensor([7, 8, 9])).all()
 
 
+def test_a_sparse_workload_asks_for_the_sparse_kernel():
+    missing = replace(workloads()["S1"], q="e4m3", kv="e4m3", device="cpu").not_built()
+    assert "sparse attention takes no FP8 query" in missing.reason
+
+
 @pytest.mark.parametrize(("name", "changes"), [("M1", {}), ("S1", {"top_k": 20})])
 def test_a_trial_tells_right_from_wrong(device, name, changes):
     sizes = {"queries": (1, 2), "keys": (70, 30), "heads": 2}

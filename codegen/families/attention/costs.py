@@ -20,6 +20,6 @@ WIDE_UNITS = {
     **UNITS,
     ("sm80", "prefill"): Cost(2.2, 190, 0.1),
     ("sm80", "decode"): Cost(2.7, 190, 0.12),
-    ("sm90", "prefill"): Cost(2.5, 190, 0.1),
-    ("sm90", "decode"): Cost(2.8, 190, 0.1),
+    ("sm90", "prefill"): Cost(4.4, 200, 0.19),  # with the MLA kernel
+    ("sm90", "decode"): Cost(5.0, 200, 0.2),
 }

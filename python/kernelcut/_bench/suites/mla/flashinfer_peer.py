@@ -5,7 +5,7 @@ from functools import partial
 from itertools import accumulate
 
 import torch
-from flashinfer.mla import BatchMLAPagedAttentionWrapper, MLAPlanMetadata
+from flashinfer import mla
 from torch import Tensor
 
 from kernelcut._bench.suites.attention.problem import Problem
@@ -22,10 +22,10 @@ def _contender(
     q, (score_dims, latent_dims) = problem.q, problem.shape.head_dim
     workspace = torch.zeros(128 << 20, dtype=torch.uint8, device=q.device)
     backend = "fa3" if torch.cuda.get_device_capability()[0] == 9 else "fa2"
-    wrapper = BatchMLAPagedAttentionWrapper(workspace, backend=backend)
+    wrapper = mla.BatchMLAPagedAttentionWrapper(workspace, backend=backend)
     starts = map(problem.int32, (q_starts, [0, *accumulate(map(len, pages))]))
     wrapper.plan(
-        metadata=MLAPlanMetadata.csr(*starts, torch.cat(list(pages)), problem.int32(lengths)),
+        metadata=mla.MLAPlanMetadata.csr(*starts, torch.cat(list(pages)), problem.int32(lengths)),
         num_heads=q.shape[1],
         head_dim_ckv=latent_dims,
         head_dim_kpe=score_dims - latent_dims,

@@ -14,8 +14,8 @@ from kernelcut import _reference
 from kernelcut._bench.suites.attention import accuracy
 from kernelcut._bench.suites.attention.problem import Problem, make_problem
 from kernelcut._bench.suites.attention.workload import AttentionWorkload
-from kernelcut._bench.workload import Contender, Trial
-from kernelcut.codegen.families.attention import DTYPES, Point
+from kernelcut._bench.workload import Contender, NotBuilt, Trial
+from kernelcut.codegen.families.attention import DTYPES
 
 _CHECKED_ROWS = 8
 
@@ -54,9 +54,10 @@ class SparseWorkload(LatentWorkload):
     def flops(self) -> int:
         return 2 * sum(self.queries) * self.top_k * self.heads * sum(self.head_dim)
 
-    @property
-    def points(self) -> list[Point]:
-        return [replace(super().points[0], op="sparse")]
+    def not_built(self) -> NotBuilt | None:
+        point = replace(self.points[0], op="sparse")
+        answer = kernelcut.supports(**vars(point), device=self.device)
+        return None if answer else NotBuilt(answer.reason, answer.select)
 
     def indices(self) -> Tensor:
         """Positions drawn evenly from those that each query sees, in ascending order."""
