@@ -188,6 +188,7 @@ def test_a_latent_cache_with_a_second_query(device):
 @pytest.mark.parametrize("paged", [False, True], ids=["", "paged"])
 def test_the_caches_are_never_copied(device, paged):
     call = with_rotary(make_call(device, paged=paged, rows=True, leftpad=True, layout="head major"))
+    call["num_splits"] = 1  # so that a GPU takes no scratch
     assert largest_allocation(lambda: flash_attn_with_kvcache(**call)) < call["k_cache"].nbytes / 8
 
 
@@ -206,7 +207,7 @@ def test_a_graph_replays_with_new_lengths(gpu, paged, monkeypatch):
 
 @pytest.mark.parametrize("inside", [False, True], ids=["cut outside", "cut inside"])
 def test_inductor_appends_in_place_to_two_halves_of_one_tensor(device, inside):
-    call = with_rotary(make_call(device, rows=True, leftpad=True), causal=True)
+    call = with_rotary(make_call(device, rows=True, leftpad=True), causal=True, num_splits=1)
     both = torch.stack([call["k_cache"], call["v_cache"]], 1)
     call["k_cache"], call["v_cache"] = both.unbind(1)
 

@@ -87,6 +87,17 @@ def latent_decode():
     return attention(paged_keys(576, 1, 512), 576, heads=16, queries=(1, 2, 1))
 
 
+def left_padded():
+    k_cache, v_cache = normal(2, 3, 64, 2, 128)
+    arguments = {
+        "q": normal(3, 2, 4, 128),
+        "k_cache": k_cache,
+        "v_cache": v_cache,
+        "cache_leftpad": ints([5, 0, 60]),
+    }
+    return Sample(kernelcut.compat.flash_attn_with_kvcache, arguments)
+
+
 def sparse():
     arguments = {
         "q": normal(4, 16, 576),
@@ -176,6 +187,7 @@ SAMPLES = {
     "packed attention": packed_attention,
     "FP8 decode": fp8_decode,
     "latent decode": latent_decode,
+    "left padded": left_padded,
     "sparse": sparse,
     "sparse slots": sparse_slots,
     "cache write": cache_write,

@@ -5,7 +5,7 @@ import shutil
 import zipfile
 
 import pytest
-from installs import SMALLEST, Install, VirtualEnvironment, needs
+from installs import ROOT, SMALLEST, Install, VirtualEnvironment, needs
 
 OTHER_PYTHON = os.environ.get("KERNELCUT_TEST_OTHER_TORCH")
 TORCH_VERSION = "import torch; print(torch.__version__.partition('+')[0])"
@@ -56,13 +56,19 @@ def test_a_wheel_built_from_the_sdist(wheel, from_wheel):
     from_wheel.verify()
 
 
-@needs(OTHER_PYTHON, "KERNELCUT_TEST_OTHER_TORCH, a Python of this version with another torch")
+@needs(
+    OTHER_PYTHON, "KERNELCUT_TEST_OTHER_TORCH, this Python version with another torch and pytest"
+)
 def test_the_same_wheel_under_another_torch(from_wheel):
     versions = [
         from_wheel.run(python, "-c", TORCH_VERSION) for python in (from_wheel.python, OTHER_PYTHON)
     ]
     assert versions[0] != versions[1]
     from_wheel.verify(python=OTHER_PYTHON)
+    # What inductor does with views of a cache differs by version.
+    compiled = [ROOT / "tests/compat/test_kvcache.py", "-k", "inductor and inside"]
+    log = from_wheel.run(OTHER_PYTHON, "-m", "pytest", "-q", "-pno:cacheprovider", *compiled)
+    assert "1 passed" in log
 
 
 def test_a_git_url(tmp_path):

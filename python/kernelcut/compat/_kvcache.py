@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -21,6 +22,7 @@ from kernelcut.compat._arguments import (
     refuse_chunks,
 )
 from kernelcut.compat._layout import NOWHERE, CacheLayout
+from kernelcut.compat._leftpad import attend_past_padding
 from kernelcut.compat._metadata import checks_metadata, require_within
 from kernelcut.compat._rotary import Rotary
 from kernelcut.compat._tokens import Tokens
@@ -135,9 +137,10 @@ def flash_attn_with_kvcache(
         reshape_and_cache(keys, values, cache.k, cache.v, slots, k_scale=k_scale, v_scale=v_scale)
         lengths = lengths + added
 
+    attend: Callable[..., Any] = attention
     if cache_leftpad is not None:
-        cache, lengths = cache.without_first(cache_leftpad), lengths - cache_leftpad
-    result = attention(
+        attend = partial(attend_past_padding, leftpad=cache_leftpad)
+    result = attend(
         queries,
         cache.k,
         cache.v,
