@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.compiler import is_compiling
@@ -39,7 +40,6 @@ _ARGUMENTS = {
     "q_v": "Tensor?",
     "indices": "Tensor?",
 }
-_OUT = list(_ARGUMENTS).index("out")
 _WITH_LSE = list(_ARGUMENTS).index("return_softmax_lse")
 
 
@@ -55,11 +55,24 @@ def _eager(arguments: tuple[Any, ...]) -> Any:
 
 
 def _traced(arguments: tuple[Any, ...]) -> Any:
-    out = arguments[_OUT]
-    if out is None:
-        out = _new_out(arguments[0], arguments[2])
-    lse = _op(*arguments[:_OUT], out, *arguments[_OUT + 1 :])
-    return (out, lse) if arguments[_WITH_LSE] else out
+    call = {
+        name: value if kind.startswith("Tensor") else _plain(value)
+        for (name, kind), value in zip(_ARGUMENTS.items(), arguments, strict=True)
+    }
+    if call["out"] is None:
+        call["out"] = _new_out(call["q"], call["v"])
+    for descale, operand in ("q_descale", "q"), ("k_descale", "k"), ("v_descale", "v"):
+        if call[operand].dtype.itemsize > 1:  # an eager call ignores it, whatever it is
+            call[descale] = None
+    lse = _op(*call.values())
+    return (call["out"], lse) if call["return_softmax_lse"] else call["out"]
+
+
+def _plain(value: Any) -> Any:
+    """An eager call takes a NumPy scalar or a tensor for a number, and a schema does not."""
+    if isinstance(value, tuple | list):
+        return [_plain(each) for each in value]
+    return value.item() if isinstance(value, (Tensor, np.ndarray, np.generic)) else value
 
 
 def _new_out(q: Tensor, v: Tensor) -> Tensor:

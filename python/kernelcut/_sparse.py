@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-if TYPE_CHECKING:
-    from torch import Tensor
+from torch import Tensor
+
+from kernelcut._attention_op import attend
 
 
 def sparse_attention(
@@ -44,7 +45,6 @@ def sparse_attention(
     """
     if indices is None:
         raise TypeError("indices must be a torch.Tensor; got None")
-    from kernelcut._attention_op import attend  # loads torch, which planning must not
 
     max_seqlen = 0
     causal, window_size, softcap, alibi_slopes, q_descale = False, None, None, None, None
