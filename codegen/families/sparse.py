@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from ..axis import Axis
-from ..family import Feature, Fold, NotSelected, Unsupported
+from ..family import Fold, NotSelected, Unsupported
 from .attention import rules
 from .attention.axes import AXES, WIDE_TILE, Point, format_head_dim, make_point
 from .attention.family import Attention
@@ -15,6 +15,7 @@ from .dtypes import FP8
 from .implementations import CPU, SM80, SM90
 
 _, *_DTYPE_AXES, _HEAD_DIM, _PAGE = AXES
+_MASKS_AND_BIASES = ("causal", "window_size", "softcap", "alibi_slopes")
 
 
 class Sparse(Attention):
@@ -48,7 +49,7 @@ class Sparse(Attention):
         ),
         rules.PAGE_FOLD,
     )
-    features = (Feature("q_v"),)
+    features = tuple(feature for feature in rules.FEATURES if feature.name not in _MASKS_AND_BIASES)
     limits = (rules.ROPE_LIMIT,)
 
     def make_point(self, **values: Any) -> Point:

@@ -21,13 +21,19 @@ bool has_short_sequences(const AttentionParams& p, int64_t max_seqlen_q) {
   return p.num_splits == 1 || p.total_q - (p.batch - 1) * longest <= kMaxDecodeQueries;
 }
 
+// Those that a sparse call has too.
+template <class AnyTable>
+unsigned shared_features(const AttentionArguments& a, const AttentionParams& p, bool with_lse) {
+  return AnyTable::kSAux * bool(a.sinks) | AnyTable::kReturnSoftmaxLse * with_lse |
+         AnyTable::kSequsedK * bool(a.seqused_k) | AnyTable::kQV * bool(a.q_v) |
+         AnyTable::kNumSplits * (p.num_splits == 1);
+}
+
 unsigned features_of(const AttentionArguments& a, const AttentionParams& p, bool with_lse) {
   return Table::kCausal * a.causal |
          Table::kWindowSize * (a.window_left >= 0 || a.window_right >= 0) |
          Table::kSoftcap * (a.softcap != 0) | Table::kAlibiSlopes * bool(a.alibi_slopes) |
-         Table::kSAux * bool(a.sinks) | Table::kReturnSoftmaxLse * with_lse |
-         Table::kSequsedK * bool(a.seqused_k) | Table::kQV * bool(a.q_v) |
-         Table::kNumSplits * (p.num_splits == 1);
+         shared_features<Table>(a, p, with_lse);
 }
 
 // `decode`, if there is one, takes the short sequences from `kernel`.
@@ -122,7 +128,7 @@ py::object call(py::handle router, py::handle q, py::handle k, py::handle v,
     return result;
   };
   if (a.indices) {
-    const unsigned features = SparseTable::kQV * bool(a.q_v);
+    const unsigned features = shared_features<SparseTable>(a, p, with_lse);
     return run(kernel_of(SparseTable{}, SparseTable::Op::kSparse, features, Need::kRequired), {});
   }
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 from kernelcut._devices import locate
@@ -57,6 +57,8 @@ def supports(
     # A call with a block table always has its lengths in seqused_k.
     paged = {"seqused_k": True} if page is not None and family is LIBRARY.families[0] else {}
     used = _used_features(family, {**features, **paged})
+    if "q_v" in used:
+        points = [_with_q_v(point) for point in points]
 
     router = current_router.get()
     place = locate(device, router.backend)
@@ -82,6 +84,12 @@ def supports(
     falls_back = router.switches.fallback
     reason = f"served by the slow reference: {error}" if falls_back else str(error)
     return Support(falls_back, reason, error.select, kernels, passed_over)
+
+
+def _with_q_v(point: Any) -> Any:
+    """Its kernel scores the dims of q and q_v together. MLA's 64/512 cannot count both yet."""
+    qk, v = point.head_dim
+    return replace(point, head_dim=(qk + v, v)) if qk <= v else point
 
 
 def _used_features(family: Family[Any], given: Mapping[str, object]) -> frozenset[str]:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from kernelcut._devices import BACKENDS
 
 _OFF = ("", "0", "off", "false", "no", "none")
+_ON = ("1", "on", "true", "yes")
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,9 @@ class Switches:
         )
         if fallback.lower() not in (*_OFF, "reference"):
             raise ValueError(f"KERNELCUT_FALLBACK must be reference or none; got {fallback!r}")
+        if record.lower() in _ON:
+            raise ValueError(f"KERNELCUT_RECORD must be a path, as kernels.toml is; got {record!r}")
+        disable, record = ("" if text.lower() in _OFF else text for text in (disable, record))
         return cls(
             backend_name("KERNELCUT_BACKEND", backend) if backend else None,
             disable,

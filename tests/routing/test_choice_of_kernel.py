@@ -138,3 +138,31 @@ def test_mistakes_in_the_switches(pretend):
         call()
     with pytest.raises(TypeError, match="dropout is not a feature of attention, which has causal"):
         ask(dropout=0.1)
+
+
+@pytest.mark.parametrize("off", ["0", "None"])
+def test_a_switch_that_is_set_to_off_does_nothing(pretend, off, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    pretend(BOTH, (9, 0), disable=off, record=off)
+    assert call() == SM90 and not ask(head_dim=64)
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_recording_needs_a_path(pretend):
+    pretend(BOTH, (9, 0), record="1")
+    with pytest.raises(ValueError, match="KERNELCUT_RECORD must be a path"):
+        ask()
+
+
+def test_with_q_v_the_head_dim_may_be_that_of_q_alone(pretend):
+    pretend(BOTH, (9, 0), select="q=bf16 head_dim=128,576/512")
+    assert ask((64, 512), q_v=True) == ask((576, 512), q_v=True)
+    assert ask((64, 512), q_v=True) and not ask((128, 512), q_v=True)
+    assert "head_dim=192/128" in ask((64, 128), q_v=True, device="cpu").select
+
+
+def test_sparse_attention_is_asked_about_with_its_own_arguments(pretend):
+    pretend(BOTH, (9, 0), select="op=sparse")
+    assert kernelcut.supports(op="sparse", s_aux=True, return_softmax_lse=True, num_splits=1)
+    with pytest.raises(TypeError, match="causal is not a feature of sparse"):
+        kernelcut.supports(op="sparse", causal=True)
