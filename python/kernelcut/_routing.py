@@ -71,7 +71,7 @@ class Router(dict[bytes, int]):
         return self._backend or self.switches.backend
 
     @cached_property
-    def _disabled(self) -> frozenset[str]:
+    def disabled(self) -> frozenset[str]:
         if not self.switches.disable.strip("; "):
             return frozenset()
         try:
@@ -99,7 +99,7 @@ class Router(dict[bytes, int]):
             kernel = inventory().kernel(point, name)
             if kernel is None or self._implementation not in (None, name):
                 continue
-            if kernel.name in self._disabled:
+            if kernel.name in self.disabled:
                 passed_over[kernel.name] = "KERNELCUT_DISABLE turns it off"
             elif limit := family.limit(point, name, features):
                 passed_over[kernel.name] = f"{limit.reason} (rule {limit.name})"

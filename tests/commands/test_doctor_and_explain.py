@@ -151,3 +151,19 @@ def test_an_extension_that_does_not_load(command, doctor, monkeypatch):
     assert (status, checks["install"]["status"]) == (1, "problem")
     status, _, err = command("explain", "q=bf16")
     assert (status, err[:6]) == (2, "error:")
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "status"),
+    [
+        ("KERNELCUT_FALLBACK", "refrence", "problem"),
+        ("KERNELCUT_DISABLE", "sm90", "problem"),
+        ("KERNELCUT_FALLBACK", "reference", "note"),
+        ("KERNELCUT_DISABLE", "op=merge", "note"),
+    ],
+)
+def test_doctor_sees_the_switches(doctor, monkeypatch, name, value, status):
+    assert "switches" not in doctor()[1]
+    monkeypatch.setenv(name, value)
+    exit_status, checks = doctor()
+    assert (exit_status, checks["switches"]["status"]) == (int(status == "problem"), status)

@@ -63,6 +63,7 @@ def _checks(models: Sequence[str]) -> Iterator[Check]:
     yield from _gpus(built, gpus)
     if "sycl" in options["backends"]:
         yield _sycl()
+    yield from _switches()
 
     gpu_archs = list(dict.fromkeys(arch for _, arch in gpus))
     places = [
@@ -143,6 +144,22 @@ def _sycl() -> Check:
     if problem := _sycl.problem():
         return Check("sycl", "problem", problem)
     return Check("sycl", "ok", ", ".join(_sycl.devices()))
+
+
+def _switches() -> Iterator[Check]:
+    """A mistake in one makes every call raise, however good the install."""
+    from kernelcut._routing import Router
+
+    router = Router()
+    try:
+        disabled = router.disabled
+    except ValueError as error:
+        yield Check("switches", "problem", str(error))
+        return
+    if disabled:
+        yield Check("switches", "note", f"KERNELCUT_DISABLE turns off {len(disabled)} kernels")
+    if router.switches.fallback:
+        yield Check("switches", "note", "the slow reference serves calls that have no kernel")
 
 
 def _model(
