@@ -48,7 +48,9 @@ def cp_lse_ag_out_rs(
 
     Returns [tokens, heads / ranks, dim], or with ``return_lse`` the pair of it and its LSE.
     """
-    group = getattr(cp_group, "device_group", cp_group)
+    group = cp_group
+    if not isinstance(group, dist.ProcessGroup):  # torch.compile cannot probe one for attributes
+        group = getattr(group, "device_group", group)
     if not (group is None or isinstance(group, dist.ProcessGroup)):
         raise TypeError(f"cp_group must be a process group that has this rank; got {cp_group!r}")
     rank, ranks = dist.get_rank(group), dist.get_world_size(group)

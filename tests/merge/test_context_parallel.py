@@ -139,3 +139,17 @@ def test_the_example_runs_under_torchrun():
     out = subprocess.check_output([*torchrun, *rendezvous, EXAMPLE], env=LOOPBACK, timeout=600)
     lines = sorted(line.split(":")[0] for line in out.decode().splitlines() if "error" in line)
     assert lines == ["rank 0 on gloo", "rank 1 on gloo"]
+
+
+def test_a_call_with_a_process_group_compiles_as_one_graph(monkeypatch):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    dist = torch.distributed
+    dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
+    try:
+        torch.compiler.reset()
+        merge = kernelcut.distributed.cp_lse_ag_out_rs
+        compiled = torch.compile(merge, fullgraph=True, backend="aot_eager")
+        out = torch.randn(3, HEADS, HEAD_DIM)
+        assert torch.equal(compiled(out.clone(), torch.randn(3, HEADS), dist.group.WORLD), out)
+    finally:
+        dist.destroy_process_group()
