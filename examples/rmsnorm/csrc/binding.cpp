@@ -18,7 +18,7 @@ const char* run(bool gpu, int dtype, int fp8, int width, Array x, Array w, Array
 }
 
 NB_MODULE(_C, module) {
-  const auto any = nanobind::arg(), never_copied = nanobind::arg().noconvert();
-  module.def("run", run, any, any, any, any, any, any, never_copied, any);
+  const auto any = nanobind::arg();  // but writes to a converted copy of `out` would be lost
+  module.def("run", run, any, any, any, any, any, any, nanobind::arg().noconvert(), any);
   module.def("manifest_json", manifest_json);
 }
