@@ -9,7 +9,7 @@ from typing import Any
 from scikit_build_core import build
 
 from codegen import UserError
-from codegen.backends.sycl import TBB
+from codegen.backends import BACKENDS
 from codegen.families import LIBRARY
 from codegen.options import resolve
 
@@ -31,8 +31,8 @@ def __getattr__(name: str) -> Callable[..., Any]:
 
 
 def dynamic_metadata(settings: object, project: Mapping[str, object]) -> dict[str, list[str]]:
-    """SYCL's CPU device needs PyPI's TBB: see docs/sycl.md."""
+    """Adds what the backends of this build need at run time."""
     backends: tuple[str, ...] = ()
     with suppress(UserError):  # the build reports it
         backends = resolve(_flags, LIBRARY).backends
-    return {"dependencies": [TBB] if "sycl" in backends else []}
+    return {"dependencies": [need for name in backends for need in BACKENDS[name].requires]}

@@ -10,6 +10,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from .backends import BACKENDS
+
 
 def pip_command(
     manifest: Mapping[str, Any],
@@ -35,7 +37,8 @@ def pip_command(
     # pip caches a wheel by its source alone, whatever the options.
     pip = [sys.executable, "-m", "pip", "install", "--force-reinstall", "--no-deps"]
     flags = [f"-C{library}.{name}={shlex.quote(text)}" for name, text in settings.items() if text]
-    return " ".join([shlex.join([*pip, "--no-cache-dir", *_as_installed(library)]), *flags])
+    needs = BACKENDS[backend].requires if backend and backend not in options["backends"] else ()
+    return " ".join([shlex.join([*pip, "--no-cache-dir", *_as_installed(library), *needs]), *flags])
 
 
 def _joined(separator: str, *parts: str | None) -> str:

@@ -17,4 +17,5 @@ class Backend:
     # Finds its compiler, given the one that CMake chose or "". None for the host's C++ compiler.
     find: Callable[[str], Compiler | None] | None = None
     missing: str = ""  # where `find` looked
+    requires: tuple[str, ...] = ()  # the packages that its kernels need at run time
     usual: bool = True  # a default build that must leave it out says so

@@ -32,5 +32,6 @@ BACKEND = Backend(
     Cost(3.2, 220, 0.05),
     find_icpx,
     f"icpx was not found on PATH (`{INSTALL}` puts it in DIR/bin)",
+    requires=(TBB,),  # for the CPU device: see docs/sycl.md
     usual=False,
 )

@@ -1,8 +1,11 @@
 """Planning and generating with and without a SYCL compiler."""
 
+import shlex
+
 import pytest
 
 import build_hooks
+from codegen import pip_command
 
 
 @pytest.fixture
@@ -59,3 +62,9 @@ def test_a_build_without_sycl_has_no_trace_of_it(cli, tmp_path):
     assert "sycl" not in (out + err).replace(str(tmp_path), "").lower()
     assert not list((tmp_path / "out").glob("*sycl*"))
     assert "generated_sycl" not in (tmp_path / "out" / "sources.cmake").read_text()
+
+
+@pytest.mark.parametrize(("built", "adds_tbb"), [("cpu", True), ("cpu,sycl", False)])
+def test_the_command_that_adds_sycl_brings_its_dependency(plan, icpx, built, adds_tbb):
+    words = shlex.split(pip_command(plan(backends=built), "q=bf16", "sycl"))
+    assert ("tbb>=2022.3" in words) == adds_tbb
