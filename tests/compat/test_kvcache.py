@@ -79,7 +79,7 @@ def assert_right(call, function=flash_attn_with_kvcache):
             end += len(call["k"][b])
             start = int(call["rotary_seqlens"][b]) if "rotary_seqlens" in call else length
             at = list(range(start, start + end - length))
-            ordered = "causal" in call or "window_size" in call
+            ordered = "causal" in call or call.get("window_size")
             q = rotated(call, q, at if ordered else [start] * len(q))
             for name, new in (("k", rotated(call, call["k"][b], at)), ("v", call["v"][b])):
                 dtype = call[f"{name}_cache"].dtype
@@ -114,7 +114,9 @@ def test_leftpad_on_each_way_to_store_a_cache(device, layout, paged):
     assert_right(make_call(device, paged=paged, leftpad=True, layout=layout))
 
 
-@pytest.mark.parametrize("mask", [{}, {"causal": True}, {"window_size": (9, -1)}], ids=str)
+@pytest.mark.parametrize(
+    "mask", [{"window_size": None}, {"causal": True}, {"window_size": (9, -1)}], ids=str
+)
 @pytest.mark.parametrize("interleaved", [False, True])
 @pytest.mark.parametrize("pairs", [8, DIM // 2])
 def test_rotary(device, pairs, interleaved, mask):

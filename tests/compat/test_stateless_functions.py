@@ -150,6 +150,14 @@ def test_refusals(device, change, message):
         compat.flash_attn_func(**{"q": q, "k": k, "v": v} | change(q, k))
 
 
+def test_flash_attention_3s_argument_order_is_refused(device):
+    q, offsets = normal(device, 4, HEADS, DIM), ints([0, 4], device)
+    with pytest.raises(TypeError, match="pass FlashAttention-3's by keyword"):
+        compat.flash_attn_func(*batched(device), None, True)
+    with pytest.raises(TypeError, match="pass FlashAttention-3's by keyword"):
+        compat.flash_attn_varlen_func(q, q, q, offsets, offsets, 4, 4, None, None, 0.2)
+
+
 def test_vllms_argument_order_is_refused_by_name(device):
     q, offsets = normal(device, 4, HEADS, DIM), ints([0, 4], device)
     with pytest.raises(TypeError, match=r"cu_seqlens_q must be a torch\.Tensor; got int"):

@@ -75,9 +75,11 @@ def test_opcheck(device, name, monkeypatch):
     monkeypatch.setattr(
         torch, "allclose", lambda a, b, **how: allclose(a.double(), b.double(), **how)
     )
-    ((op, args, kwargs),) = op_calls(make_sample(name, device))
-    op(*args, **kwargs or {})  # opcheck would wrap the error of a kernel that is not built
-    assert set(torch.library.opcheck(op, args, kwargs).values()) == {"SUCCESS"}
+    calls = op_calls(make_sample(name, device))
+    assert calls
+    for op, args, kwargs in calls:
+        op(*args, **kwargs or {})  # opcheck would wrap the error of a kernel that is not built
+        assert set(torch.library.opcheck(op, args, kwargs).values()) == {"SUCCESS"}
 
 
 @pytest.mark.parametrize("dynamic", [False, True], ids=["static", "dynamic"])

@@ -56,9 +56,7 @@ def test_a_wheel_built_from_the_sdist(wheel, from_wheel):
     from_wheel.verify()
 
 
-@needs(
-    OTHER_PYTHON, "KERNELCUT_TEST_OTHER_TORCH, this Python version with another torch and pytest"
-)
+@needs(OTHER_PYTHON, "KERNELCUT_TEST_OTHER_TORCH, a Python with another torch and pytest")
 def test_the_same_wheel_under_another_torch(from_wheel):
     versions = [
         from_wheel.run(python, "-c", TORCH_VERSION) for python in (from_wheel.python, OTHER_PYTHON)

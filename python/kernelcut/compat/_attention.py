@@ -51,6 +51,7 @@ def flash_attn_func(
     Returns ``out``, or with ``return_attn_probs`` also the LSE [batch, heads, tokens] and an
     empty dropout mask.
     """
+    _check_order(dropout_p)
     refuse_chunks(attention_chunk)
     batch = len(checked("q", q, BATCHED))
     checked("k", k, (batch, *BATCHED[1:]))
@@ -119,6 +120,7 @@ def flash_attn_varlen_func(
     Returns ``out``, or with ``return_attn_probs`` also the LSE [heads, tokens] and an empty
     dropout mask.
     """
+    _check_order(dropout_p)
     refuse_chunks(attention_chunk)
     checked("q", q, PACKED)
     for name, tensor in (("k", k), ("v", v)):
@@ -171,6 +173,15 @@ def flash_attn_varlen_func(
         num_splits=num_splits,
         **sequences,
     )
+
+
+def _check_order(dropout_p: object) -> None:
+    """FlashAttention-3 has another argument in this place, and the rest would be misread."""
+    if not isinstance(dropout_p, int | float):
+        raise TypeError(
+            f"dropout_p must be a number; got {type(dropout_p).__name__}. Positional arguments "
+            "are in FlashAttention-2's order, so pass FlashAttention-3's by keyword"
+        )
 
 
 def _ends(offsets: Tensor, used: Tensor | None) -> tuple[Tensor, Tensor]:

@@ -42,7 +42,7 @@ def flash_attn_with_kvcache(
     block_table: Tensor | None = None,
     softmax_scale: float | None = None,
     causal: bool = False,
-    window_size: Sequence[int] = (-1, -1),
+    window_size: Sequence[int] | None = (-1, -1),
     softcap: float = 0.0,
     rotary_interleaved: bool = True,
     alibi_slopes: Tensor | None = None,
@@ -127,7 +127,7 @@ def flash_attn_with_kvcache(
             keys = rotary.turn(keys, new.positions(starts))
             asking = Tokens.of(q_offsets, len(queries))
             # With no mask to order them, all of a sequence's queries sit at its first new token.
-            ordered = causal or max(window_size) >= 0
+            ordered = causal or (window_size is not None and max(window_size) >= 0)
             at = asking.positions(starts) if ordered else starts[asking.sequence]
             queries = rotary.turn(queries, at)
 
