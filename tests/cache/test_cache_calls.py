@@ -77,13 +77,36 @@ def test_a_gpu_skips_a_slot_outside_the_cache(gpu, call, slot):
 
 
 def test_the_op_passes_opcheck(call):
-    report = torch.library.opcheck(torch.ops.kernelcut.reshape_and_cache, tuple(call.values()))
+    names = ("key", "key_cache", "slot_mapping", "kv_cache_dtype", "k_scale")
+    arguments = (*(call[name] for name in names), False)
+    report = torch.library.opcheck(torch.ops.kernelcut.reshape_and_cache, arguments)
     assert set(report.values()) == {"SUCCESS"}
 
 
 def test_the_call_compiles_into_one_graph(call):
     compiled = torch.compile(reshape_and_cache, backend="aot_eager", fullgraph=True)
     assert torch.equal(written_by(compiled, call), written_by(reshape_and_cache, call))
+
+
+def test_inductor_copies_neither_of_two_caches_in_one_tensor(call, monkeypatch):
+    written, write = [], _C.cache_write
+
+    def noting(router, key, value, key_cache, *rest):
+        written.append(key_cache.data_ptr())
+        return write(router, key, value, key_cache, *rest)
+
+    monkeypatch.setattr(_C, "cache_write", noting)
+    torch.compiler.reset()
+    torch.compile(reshape_and_cache, fullgraph=True)(**call)
+    assert written == [call["key_cache"].data_ptr(), call["value_cache"].data_ptr()]
+
+
+@pytest.mark.parametrize("name", ["key", "value", "k_scale", "v_scale"])
+def test_a_compiled_call_names_the_bad_argument(call, name):
+    torch.compiler.reset()
+    compiled = torch.compile(reshape_and_cache, backend="aot_eager", fullgraph=True)
+    with pytest.raises(TypeError, match=f"^{name} must"):
+        compiled(**call | {name: call[name].long()})
 
 
 def test_a_graph_replays_on_new_slots_and_scales(gpu, call):

@@ -37,9 +37,15 @@ def reshape_and_cache(
     A scale broadcasts to [len(slot_mapping), KV heads]. ``kv_cache_dtype`` says what a uint8 cache
     holds: "fp8" or "fp8_e4m3", or "fp8_e5m2".
     """
-    (_op if torch.compiler.is_compiling() else _write)(
-        key, value, key_cache, value_cache, slot_mapping, kv_cache_dtype, k_scale, v_scale
-    )
+    if not torch.compiler.is_compiling():
+        _write(key, value, key_cache, value_cache, slot_mapping, kv_cache_dtype, k_scale, v_scale)
+        return
+    if (value is None) != (value_cache is None):
+        raise ValueError("value and value_cache must both be tensors, or both be None")
+    # One op for each, since inductor would copy a whole cache that shares the other's storage.
+    _op(key, key_cache, slot_mapping, kv_cache_dtype, k_scale, False)
+    if value is not None:
+        _op(value, value_cache, slot_mapping, kv_cache_dtype, v_scale, True)
 
 
 def _typed(name: str, cache: Tensor, kv_cache_dtype: str) -> Tensor:
@@ -81,8 +87,24 @@ def _write(
             reference.write(value, value_cache, slots, v_scale)
 
 
+def _write_one(
+    rows: Tensor,
+    cache: Tensor,
+    slots: Tensor,
+    kv_cache_dtype: str,
+    scale: Tensor | None,
+    is_value: bool,
+) -> None:
+    try:
+        _write(rows, None, cache, None, slots, kv_cache_dtype, scale, None)
+    except (TypeError, ValueError) as error:
+        if is_value:  # which the extension took for keys
+            error.args = (str(error).replace("key", "value").replace("k_scale", "v_scale"),)
+        raise
+
+
 _op = _ops.define(
-    "reshape_and_cache(Tensor key, Tensor? value, Tensor(a!) key_cache, Tensor(b!)? value_cache, "
-    "Tensor slot_mapping, str kv_cache_dtype, Tensor? k_scale, Tensor? v_scale) -> ()",
-    _write,
+    "reshape_and_cache(Tensor rows, Tensor(a!) cache, Tensor slot_mapping, str kv_cache_dtype, "
+    "Tensor? scale, bool is_value) -> ()",
+    _write_one,
 )
