@@ -72,7 +72,8 @@ def check_kernel(
 ) -> Outcome:
     """The kernel is what its calls reach, it is right, and it serves its selected points."""
     problems, calls = [], 0
-    selected = _selected().get(kernel.point, [])
+    backend, folded = kernel.implementation.backend, _selected().get(kernel.point, [])
+    selected = [point for point in folded if not kernel.family.refusal(point, backend)]
     for check in _checks_of(kernel.family).checks(kernel, selected, device):
         announce(f"{kernel.name}: {check.label}")
         calls += 1
