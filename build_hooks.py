@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from contextlib import suppress
+from contextlib import redirect_stderr, suppress
+from io import StringIO
 from typing import Any
 
 from scikit_build_core import build
@@ -33,6 +34,6 @@ def __getattr__(name: str) -> Callable[..., Any]:
 def dynamic_metadata(settings: object, project: Mapping[str, object]) -> dict[str, list[str]]:
     """Adds what the backends of this build need at run time."""
     backends: tuple[str, ...] = ()
-    with suppress(UserError):  # the build reports it
+    with suppress(UserError), redirect_stderr(StringIO()):  # the build reports both
         backends = resolve(_flags, LIBRARY).backends
     return {"dependencies": [need for name in backends for need in BACKENDS[name].requires]}

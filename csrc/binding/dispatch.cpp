@@ -1,7 +1,8 @@
 #include "binding/dispatch.h"
 
+#include <strings.h>
+
 #include <cstdlib>
-#include <cstring>
 
 namespace py = pybind11;
 
@@ -56,7 +57,10 @@ Launches::~Launches() { Trace::last().scratch_bytes = context_.scratch_bytes(); 
 bool checks_metadata(const Tensor& leader) {
   if (leader.on_cpu()) return true;
   const char* setting = std::getenv("KERNELCUT_CHECK");
-  if (!setting || !*setting || std::strcmp(setting, "0") == 0) return false;
+  if (!setting) return false;
+  for (const char* off : {"", "0", "off", "false", "no", "none"}) {
+    if (strcasecmp(setting, off) == 0) return false;
+  }
   return leader.view.device.device_type != kDLCUDA ||
          !py::module_::import("torch.cuda").attr("is_current_stream_capturing")().cast<bool>();
 }

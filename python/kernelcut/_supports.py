@@ -87,7 +87,7 @@ def supports(
 
 
 def _with_q_v(point: Any) -> Any:
-    """Its kernel scores the dims of q and q_v together. MLA's 64/512 cannot count both yet."""
+    """Its kernel scores the dims of q and q_v together. A qk above v already counts both."""
     qk, v = point.head_dim
     return replace(point, head_dim=(qk + v, v)) if qk <= v else point
 

@@ -47,4 +47,4 @@ def backend_name(source: str, name: object) -> str:
 
 def checks_enabled() -> bool:
     """Whether a GPU's metadata is read back and checked, as csrc/binding/dispatch.cpp decides."""
-    return os.environ.get("KERNELCUT_CHECK", "") not in ("", "0")
+    return os.environ.get("KERNELCUT_CHECK", "").lower() not in _OFF
