@@ -1,7 +1,7 @@
 """Times cold builds beside the plan's estimates: python benchmarks/build_cost.py [CASE ...]
 
-Each is a whole ``pip wheel`` with no compiler cache. It runs without isolation, so that the time
-to fetch the build's requirements is left out. ``--units`` also prints what each kind of unit took,
+Each is a whole ``pip wheel`` with no compiler cache. The estimates leave out the time to install
+the build's requirements, and so do the builds, unless ``--isolated`` is given. ``--units`` also prints what each kind of unit took,
 which are the figures of the families' costs.
 """
 
@@ -66,10 +66,11 @@ def run(command: list[str], **variables: str) -> tuple[Usage, str]:
         return usage, log.read()
 
 
-def build(options: dict[str, str], folder: Path) -> tuple[Usage, list[str]]:
+def build(options: dict[str, str], folder: Path, isolated: bool = False) -> tuple[Usage, list[str]]:
     """Builds a wheel in a folder that is kept, and also gives the names of what it compiled."""
     before = _objects(folder)
-    pip = [sys.executable, "-m", "pip", "wheel", "--quiet", "--no-build-isolation", "--no-deps"]
+    pip = [sys.executable, "-m", "pip", "wheel", "--quiet", "--no-deps"]
+    pip += [] if isolated else ["--no-build-isolation"]
     settings = [f"-Ckernelcut.{name}={value}" for name, value in options.items()]
     places = [f"--wheel-dir={folder}", f"-Cbuild-dir={folder / 'build'}"]
     usage, _ = run([*pip, ".", *places, *settings], CCACHE_DISABLE="1", SCCACHE_RECACHE="1")
@@ -80,14 +81,14 @@ def _objects(folder: Path) -> set[tuple[Path, int]]:
     return {(path, path.stat().st_mtime_ns) for path in folder.glob("build/**/*.o")}
 
 
-def measure(name: str, folder: Path, with_units: bool) -> None:
+def measure(name: str, folder: Path, with_units: bool, isolated: bool) -> None:
     options = dict(_CASES[name])
     if "model" in options:
         options["model"] = str(folder / "config.json")
         Path(options["model"]).write_text(json.dumps(_LLAMA))
     flags = [f"--{option}={value}" for option, value in options.items()]
     plan = json.loads(run([sys.executable, "-m", "codegen", "plan", "--json", *flags])[1])
-    usage, _ = build(options, folder)
+    usage, _ = build(options, folder, isolated)
     (wheel,) = folder.glob("*.whl")
     with zipfile.ZipFile(wheel) as files:
         binary = sum(f.file_size for f in files.infolist() if f.filename.endswith(".so")) / _MB
@@ -102,7 +103,7 @@ def measure(name: str, folder: Path, with_units: bool) -> None:
     )
     if with_units:
         _print_units(folder / "build")
-    if name == "llama":
+    if name == "llama" and not isolated:
         for change, more in (("nothing changed", ""), ("one more head dim", "q=bf16 head_dim=64")):
             usage, compiled = build({**options, "select": more}, folder)
             print(f"  {change}: {usage.seconds:.0f} s, compiled {', '.join(compiled) or 'nothing'}")
@@ -125,12 +126,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", metavar="CASE", help=f"any of {', '.join(_CASES)}")
     parser.add_argument("--units", action="store_true", help="print the cost of each kind of unit")
+    parser.add_argument("--isolated", action="store_true", help="build as plain pip does")
     args = parser.parse_args()
     for name in set(args.cases) - set(_CASES):
         parser.error(f"unknown case {name!r}: choose from {', '.join(_CASES)}")
     for name in args.cases or _USUAL:
         with tempfile.TemporaryDirectory() as folder:
-            measure(name, Path(folder), args.units)
+            measure(name, Path(folder), args.units, args.isolated)
 
 
 if __name__ == "__main__":

@@ -1,13 +1,13 @@
-"""What every build takes, as measured with g++ 12 and nvcc 13.0 on x86-64 with a cold cache."""
+"""What every build takes, as benchmarks/build_cost.py measures it."""
 
 from ..cost import Cost
 
 # pip, CMake, the binding and the table.
-BASE = Cost(23, 380, 0.3)
+BASE = Cost(14, 425, 0.3)
 
 # A backend's shared sources and runtime, and CMake's checks of its compiler.
 BACKENDS = {
-    "cpu": Cost(6, 130, 0.11),
-    "cuda": Cost(6, 190, 0.63),
+    "cpu": Cost(5.7, 130, 0.11),
+    "cuda": Cost(2.5, 190, 0.63),
     "sycl": Cost(2.8, 160, 0.01),
 }

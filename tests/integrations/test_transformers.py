@@ -1,6 +1,7 @@
 """Whole models through kernelcut, against eager attention in fp32."""
 
 import copy
+from contextlib import ExitStack
 
 import pytest
 import torch
@@ -131,6 +132,26 @@ def logits_by_steps(ids, mask, prompt, make_cache=lambda model: None):
     return compute
 
 
+def with_the_same_keys(compute):
+    """Later models attend to the keys that the first one's indexers chose. A rounding that swaps
+    one key for another would outweigh every error of attention itself."""
+    chosen = []
+
+    def pinned(model):
+        earlier = iter(chosen) if chosen else None
+
+        def choose(module, arguments, indices):
+            return next(earlier) if earlier else chosen.append(indices)
+
+        indexers = (module for name, module in model.named_modules() if name.endswith(".indexer"))
+        with ExitStack() as hooks:
+            for indexer in indexers:
+                hooks.enter_context(indexer.register_forward_hook(choose))
+            return compute(model)
+
+    return pinned
+
+
 def static_cache(model):
     return transformers.StaticCache(config=model.config, max_cache_len=LENGTH + 9)
 
@@ -152,7 +173,7 @@ def test_padded_batches(device, name, padding, cache):
 @pytest.mark.parametrize("name", WIDE_MODELS)
 def test_latent_wide_and_sparse_models(device, name, padding):
     config, kernel = WIDE_MODELS[name]
-    compute = logits_by_steps(*padded_batch(padding, device), 33)
+    compute = with_the_same_keys(logits_by_steps(*padded_batch(padding, device), 33))
     assert_as_close_as("eager", seeded(config(), device), compute)
     assert kernel in _C.last_kernels()[0]
 
