@@ -22,12 +22,13 @@ class _Tile:
     warps: int  # of a logits block; each takes 16 keys a step
     columns: int  # rows x heads that a block holds while contiguous keys pass
     paged_stages: int  # steps of paged keys in flight
+    top_k_blocks: int  # the most that share a row, as a cluster
 
 
 # Each fills a processor with one block.
 _TILES = {
-    "sm80": _Tile(warps=12, columns=256, paged_stages=1),
-    "sm90": _Tile(warps=16, columns=1024, paged_stages=4),
+    "sm80": _Tile(warps=12, columns=256, paged_stages=1, top_k_blocks=1),
+    "sm90": _Tile(warps=16, columns=1024, paged_stages=4, top_k_blocks=8),
 }
 
 # The header and the function template that a unit instantiates.

@@ -18,11 +18,13 @@ enum class Start { kInOrder, kEarly };
 // One for each kernel, so that its setup on a device is paid once.
 class Kernel {
  public:
+  // Clusters of more than one block need sm90, and launches of whole clusters.
   template <class... Parameters>
-  Kernel(void (*function)(Parameters...), int threads, int shared_bytes)
+  Kernel(void (*function)(Parameters...), int threads, int shared_bytes, int cluster_blocks = 1)
       : function_(reinterpret_cast<const void*>(function)),
         threads_(threads),
-        shared_bytes_(shared_bytes) {}
+        shared_bytes_(shared_bytes),
+        cluster_blocks_(cluster_blocks) {}
 
   // How many blocks the device runs at once.
   int resident_blocks(const LaunchContext& context);
@@ -38,10 +40,11 @@ class Kernel {
  private:
   static constexpr int kCachedDevices = 64;
 
+  int count_resident_blocks(const LaunchContext& context) const;
   void enqueue(const LaunchContext& context, int64_t blocks, Start start, const void** arguments);
 
   const void* function_;
-  int threads_, shared_bytes_;
+  int threads_, shared_bytes_, cluster_blocks_;
   int resident_blocks_[kCachedDevices] = {};
 };
 

@@ -9,9 +9,10 @@ import torch
 
 import kernelcut
 from kernelcut import _C
+from kernelcut._indexer.reference import Scores
 from kernelcut._routing import Router, routed
 from kernelcut._switches import Switches
-from kernelcut._verify.indexer_calls import Draws, Paged
+from kernelcut._verify.indexer_calls import Draws, Paged, top_k_in_ranges
 
 pytestmark = pytest.mark.except_on("sycl")
 
@@ -69,6 +70,19 @@ def test_a_graph_follows_lengths_that_change_in_place(gpu, inputs):
     assert inputs.wrong_with_logits(logits) == []
     assert [inputs.wrong_with_indices(indices) for indices in selections] == [[], []]
     assert schedule.tolist() == [[0, 0], [3, 7], [4, 0]]
+
+
+def test_a_graph_of_top_k_follows_rows_that_grow_long_and_short_again(gpu):
+    starts = torch.zeros(3, dtype=torch.int32, device=gpu)
+    scores = Scores(torch.randn(3, 131_072, device=gpu), starts, starts.clone())
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        indices = top_k_in_ranges(*scores, 2048)
+
+    for ends in ([131_072, 5, 3000], [0, 70_001, 131_072], [9000, 2048, 2049]):
+        scores.ends.copy_(torch.tensor(ends))
+        graph.replay()
+        assert torch.equal(indices, scores.top_k(2048))
 
 
 def test_threads_on_their_own_streams_get_the_same_results(inputs, device):

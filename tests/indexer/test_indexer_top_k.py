@@ -53,6 +53,21 @@ def test_selection_is_exact_for_any_scores(device, distribution, column_stride):
     assert torch.equal(indices.cpu(), scores.top_k(k))
 
 
+@pytest.mark.parametrize("rows", [1, 20])
+@pytest.mark.parametrize("background", [0.0, -INF])
+def test_ties_go_to_the_earliest_keys_however_far_along_a_long_row(device, rows, background):
+    # The row starts off a 16-byte boundary, and its best keys and its ties lie all along it.
+    width, best, tied = 131_072, range(70, 131_000, 997), range(5, 131_000, 101)
+    logits = torch.full((width,), background, device=device)
+    logits[3:][tied], logits[3:][best] = 1, 2
+    ranges = ints([[3, width]] * rows, device).T
+    by_merit = list(dict.fromkeys([*best, *tied, *range(width - 3)]))
+
+    for k in (100, len(best), 1000, 2048, 100_000, width - 4):
+        indices = top_k_in_ranges(logits.expand(rows, -1), *ranges, k)
+        assert torch.equal(indices, ints(sorted(by_merit[:k]), device).expand(rows, -1))
+
+
 @pytest.mark.parametrize(("lengths", "best"), [([5, 1], [3, 4, -1]), ([[2, 6], [1, 9]], [1, 5, 0])])
 def test_decode_rows_end_where_their_lengths_say_and_later_rows_are_left_alone(
     device, lengths, best

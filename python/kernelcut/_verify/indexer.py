@@ -50,6 +50,9 @@ DISTRIBUTIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "ascending": lambda x: x.sort().values,
 }
 
+# On sm90, the fewer rows a call has, the more blocks share each long one: here 8, 4, 2 and 1.
+_GPU_ROW_COUNTS = (10, 20, 50, 140)
+
 
 def checks(kernel: Built, selected: Sequence[Point], device: str) -> Iterator[Check]:
     dim = kernel.point.head_dim[0]
@@ -111,14 +114,19 @@ def _wrong_from_start(dim: int, device: str) -> list[str]:
 
 def _wrong_with_selection(distribution: str, device: str) -> list[str]:
     width = 5000 if device == "cpu" else 40_000
-    starts = torch.tensor([0, 1, 2, 3, 77, 100, 100, 9], dtype=torch.int32)
-    ends = torch.tensor([width, width - 1, 2052, 2051, 2126, 101, 100, 4105], dtype=torch.int32)
+    starts = torch.tensor([0, 1, 2, 3, 77, 100, 100, 9, 3, 6], dtype=torch.int32)
+    ends = starts.new_tensor(
+        [width, width - 1, 2052, 2051, 2126, 101, 100, 4105, width // 2, width // 3]
+    )
     normal = torch.randn(len(starts), width, generator=torch.Generator().manual_seed(0))
     scores = Scores(DISTRIBUTIONS[distribution](normal), starts, ends)
     logits = scores.logits.where(scores.valid(), torch.nan)
     arguments = (logits.to(device), starts.to(device), ends.to(device))
-    return [
-        problem
-        for k in (1, 2048)
-        for problem in wrong_with_top_k(top_k_in_ranges(*arguments, k).cpu(), scores.top_k(k))
-    ]
+    problems = []
+    for k in (1, 2048, width // 3):
+        expected = scores.top_k(k)
+        for count in (len(starts),) if device == "cpu" else _GPU_ROW_COUNTS:
+            rows = torch.arange(count) % len(starts)
+            indices = top_k_in_ranges(*(argument[rows] for argument in arguments), k)
+            problems += wrong_with_top_k(indices.cpu(), expected[rows])
+    return problems

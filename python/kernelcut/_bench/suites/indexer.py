@@ -122,6 +122,7 @@ def _first(problems: list[str]) -> str | None:
 
 _prefill = partial(Scoring, bound="compute", rows=4096)
 _decode = partial(Scoring, bound="memory", rows=64)
+_long_decode = partial(Scoring, bound="memory", rows=4, keys=131072)
 
 WORKLOADS = (
     _prefill(name="I1", title="indexer logits 4096 x 32768, 64 heads"),
@@ -129,6 +130,8 @@ WORKLOADS = (
     _prefill(name="I3", title="indexer_topk of I1", selects=True, peers=("topk",)),
     _decode(name="I4", title="indexer_topk of I2", selects=True, peers=("topk",)),
     _prefill(name="I5", title="I1 with 32 heads", heads=32),
+    _long_decode(name="I6", title="paged indexer_topk 4 x 131072", selects=True, peers=("topk",)),
     TopK(name="T1", title="top 2048 of 64 x 32768 fp32", rows=64),
     TopK(name="T2", title="top 2048 of 4 x 131072 fp32", rows=4, keys=131072),
+    TopK(name="T3", title="top 2048 of 1 x 32768 fp32", rows=1),
 )
