@@ -7,7 +7,7 @@
 namespace kernelcut::cuda::indexer {
 
 // Strips are aligned in memory, so they may start before the row and end after it. There they read
-// nothing, and hold a rank below that of any score.
+// nothing, and hold -inf.
 class ScoreStrips {
  public:
   static constexpr int kPerLane = 16, kSize = 32 * kPerLane;
@@ -15,12 +15,13 @@ class ScoreStrips {
   // One of `parts` runs of strips, which follow each other along the row.
   KC_DEVICE ScoreStrips(const float* first, int64_t stride, int count, int part, int parts)
       : first_(first), stride_(stride) {
-    const int lead = reinterpret_cast<uintptr_t>(first) / 4 % 4;
-    const int strips = (lead + count + kSize - 1) / kSize;
-    begin_ = strips * part / parts * kSize - lead;
-    end_ = min(strips * (part + 1) / parts * kSize - lead, count);
+    const int strips = (lead() + count + kSize - 1) / kSize;
+    begin_ = strips * part / parts * kSize - lead();
+    end_ = min(strips * (part + 1) / parts * kSize - lead(), count);
   }
 
+  // The padding before the row.
+  KC_DEVICE int lead() const { return reinterpret_cast<uintptr_t>(first_) / 4 % 4; }
   KC_DEVICE int begin() const { return begin_; }
   KC_DEVICE int end() const { return end_; }
 
@@ -34,17 +35,15 @@ class ScoreStrips {
         const float4 four = __ldg(reinterpret_cast<const float4*>(first_ + own + 32 * i));
         scores[i] = four.x, scores[i + 1] = four.y, scores[i + 2] = four.z, scores[i + 3] = four.w;
       }
+    } else {
 #pragma unroll
-      for (int i = 0; i < kPerLane; ++i) ranks[i] = score_rank(scores[i]);
-      return;
+      for (int i = 0; i < kPerLane; ++i) {
+        const int index = own + i / 4 * 128 + i % 4;
+        scores[i] = Interval{0, end_}.holds(index) ? __ldg(first_ + index * stride_) : -kInfinity;
+      }
     }
-    const auto index = [&](int i) { return own + i / 4 * 128 + i % 4; };
-    const auto valid = [&](int i) { return uint32_t(index(i)) < uint32_t(end_); };
 #pragma unroll
-    for (int i = 0; i < kPerLane; ++i)
-      scores[i] = valid(i) ? __ldg(first_ + index(i) * stride_) : 0;
-#pragma unroll
-    for (int i = 0; i < kPerLane; ++i) ranks[i] = valid(i) ? score_rank(scores[i]) : 0;
+    for (int i = 0; i < kPerLane; ++i) ranks[i] = score_rank(scores[i]);
   }
 
   // Takes two 16-bit masks in the order of load(), and gives those of scores strip + 16 * lane on.

@@ -44,11 +44,13 @@ class RadixSelector {
   }
 
   KC_DEVICE void write_indices(const ScoreStrips& part, Cut cut, int32_t* indices, int k) {
+    // Padding before the row must not win a tie with a real -inf, in its own part or a later one.
+    if (cut.rank == score_rank(-kInfinity) && part.begin() > 0) cut.tied_before -= part.lead();
     for (int first = part.begin(); first < part.end(); first += kWarps * ScoreStrips::kSize) {
       const int strip = first + threadIdx.x / 32 * ScoreStrips::kSize;
       const int own = strip + ScoreStrips::kPerLane * lane_index();
       const uint32_t masks = strip < part.end() ? compare(part, strip, cut.rank) : 0;
-      const uint32_t above = masks & 0xffff, tied = masks >> 16;
+      const uint32_t above = masks & 0xffff, tied = (masks >> 16) & (~0u << max(-own, 0));
 
       const auto counts = sum_(__popc(above) | __popc(tied) << 16);
       int ties_left = cut.wanted - cut.tied_before - (counts.before >> 16);
@@ -137,7 +139,7 @@ class RadixSelector {
 };
 
 // Up to here, a team's barriers cost more than its blocks save.
-inline constexpr int kLongestUnsharedRow = 8192;
+inline constexpr int kLongestUnsharedRow = 16384;
 
 // `Config` only keeps apart the copies of units that were compiled for different archs.
 template <class Config, class Team>
