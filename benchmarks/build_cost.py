@@ -1,8 +1,8 @@
 """Times cold builds beside the plan's estimates: python benchmarks/build_cost.py [CASE ...]
 
 Each is a whole ``pip wheel`` with no compiler cache. The estimates leave out the time to install
-the build's requirements, and so do the builds, unless ``--isolated`` is given. ``--units`` also prints
-what each kind of unit took, which are the figures of the families' costs.
+the build's requirements, and so do the builds, unless ``--isolated`` is given. ``--units`` also
+prints what each kind of unit took, which are the figures of the families' costs.
 """
 
 from __future__ import annotations

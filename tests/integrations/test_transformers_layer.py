@@ -51,13 +51,17 @@ def test_any_boolean_mask(device, name, queries):
     assert_attends(_layer.attend(LAYER, q, k, v, mask), q, k, v, mask)
 
 
-def test_indices_name_the_keys(device):
+@pytest.mark.parametrize("hidden_by", ["nothing", "causality", "a mask"])
+def test_indices_name_the_keys_but_no_hidden_one(device, hidden_by):
     q, k, v = operands(device, queries=6)
     indices = torch.rand(2, 6, 55).argsort()[..., :20] - 2  # some lie outside the keys
     visible = (indices[..., None] == K).any(-2)[:, None]
-    assert_attends(
-        _layer.attend(LAYER, q, k, v, None, indices=indices.to(device)), q, k, v, visible
-    )
+    mask = torch.rand(2, 1, 6, 50) < 0.7 if hidden_by == "a mask" else None
+    if hidden_by != "nothing":
+        visible &= torch.arange(44, 50)[:, None] >= K if mask is None else mask
+    options = {"indices": indices.to(device), "is_causal": hidden_by != "nothing"}
+    result = _layer.attend(LAYER, q, k, v, None if mask is None else mask.to(device), **options)
+    assert_attends(result, q, k, v, visible)
 
 
 @pytest.mark.parametrize("name", MASKS)

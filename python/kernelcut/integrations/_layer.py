@@ -78,9 +78,13 @@ def attend(
     """From [batch, heads, tokens, dim] to [batch, tokens, heads, dim]."""
     _refuse_unsupported(others)
     q, k, v = (_by_token(tensor) for tensor in (query, key, value))
-    if indices is not None:  # the mask is made from them, and says no more
+    causal = getattr(module, "is_causal", True) if is_causal is None else is_causal
+    if indices is not None:
         _refuse_beside_indices(dropout=dropout, softcap=softcap, sliding_window=sliding_window)
-        return _attend_indices(q, k, v, indices, softmax_scale=scaling, s_aux=s_aux), None
+        seen = _seen_indices(indices, (*q.shape[:2], k.shape[1]), attention_mask, causal)
+        options = {**_whole_rows(q, k), "softmax_scale": scaling, "s_aux": s_aux}
+        out = sparse_attention(q.flatten(0, 1), k, v, seen.flatten(0, 1), **options)
+        return torch.unflatten(out, 0, q.shape[:2]), None
     batch, queries = q.shape[:2]
     call: dict[str, Any] = {
         "q": q.flatten(0, 1),
@@ -98,7 +102,7 @@ def attend(
         analysis = _analysis_of(attention_mask, (batch, queries, k.shape[1]), packing)
         return torch.unflatten(_attend_runs(call, k, v, analysis), 0, (batch, queries)), None
 
-    call["causal"] = getattr(module, "is_causal", True) if is_causal is None else is_causal
+    call["causal"] = causal
     if sliding_window is not None:
         call["window_size"] = (sliding_window - 1, sliding_window - 1)
     if packing is None:
@@ -122,18 +126,23 @@ def _whole_rows(q: Tensor, k: Tensor) -> dict[str, Any]:
     }
 
 
-def _attend_indices(q: Tensor, k: Tensor, v: Tensor, indices: Tensor, **options: Any) -> Tensor:
-    if indices.shape[:-1] != q.shape[:2]:
+def _seen_indices(
+    indices: Tensor, shape: tuple[int, ...], mask: Tensor | None, causal: bool
+) -> Tensor:
+    """With -1 for hidden keys: some versions of transformers fill a short row up with those."""
+    batch, queries, keys = shape
+    if indices.shape[:-1] != (batch, queries):
         raise ValueError(
             "indices must have shape [batch, queries, keys for each] when they reach kernelcut; "
             f"got {list(indices.shape)}"
         )
-    # transformers skips whatever lies outside the keys.
-    named = torch.where((indices >= 0) & (indices < k.shape[1]), indices, -1).flatten(0, 1)
-    out = sparse_attention(
-        q.flatten(0, 1), k, v, named.int().contiguous(), **_whole_rows(q, k), **options
-    )
-    return torch.unflatten(out, 0, q.shape[:2])
+    seen = (indices >= 0) & (indices < keys)
+    if mask is not None:
+        visible = _visible(mask, (batch, queries, keys))
+        seen &= visible.gather(-1, indices.long().clamp(0, keys - 1))
+    elif causal:
+        seen &= indices <= torch.arange(keys - queries, keys, device=indices.device)[:, None]
+    return torch.where(seen, indices, -1).int().contiguous()
 
 
 def _refuse_beside_indices(**arguments: object) -> None:
