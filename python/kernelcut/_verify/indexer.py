@@ -121,12 +121,12 @@ def _wrong_with_selection(distribution: str, device: str) -> list[str]:
     normal = torch.randn(len(starts), width, generator=torch.Generator().manual_seed(0))
     scores = Scores(DISTRIBUTIONS[distribution](normal), starts, ends)
     logits = scores.logits.where(scores.valid(), torch.nan)
-    arguments = (logits.to(device), starts.to(device), ends.to(device))
+    logits, starts, ends = logits.to(device), starts.to(device), ends.to(device)
     problems = []
     for k in (1, 2048, width // 3):
         expected = scores.top_k(k)
         for count in (len(starts),) if device == "cpu" else _GPU_ROW_COUNTS:
             rows = torch.arange(count) % len(starts)
-            indices = top_k_in_ranges(*(argument[rows] for argument in arguments), k)
+            indices = top_k_in_ranges(logits[rows], starts[rows], ends[rows], k)
             problems += wrong_with_top_k(indices.cpu(), expected[rows])
     return problems
