@@ -3,8 +3,8 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, replace
+from typing import Any, Literal, TypeVar
 
 from torch import Tensor
 
@@ -65,3 +65,10 @@ class Workload(ABC):
     @abstractmethod
     def prepare(self) -> Trial:
         """Allocates the tensors."""
+
+
+_W = TypeVar("_W", bound=Workload)
+
+
+def like(base: _W, name: str, difference: str, **changes: Any) -> _W:
+    return replace(base, name=name, title=f"{base.title}, {difference}", **changes)

@@ -1,14 +1,14 @@
 """Heads of 512, as in the global layers of Gemma 4."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from torch.nn.attention import SDPBackend
 
 from kernelcut._bench.suites.attention.contenders import sdpa_contender
 from kernelcut._bench.suites.attention.problem import Problem
 from kernelcut._bench.suites.attention.workload import AttentionWorkload
-from kernelcut._bench.workload import Contender
+from kernelcut._bench.workload import Contender, like
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,7 +46,7 @@ _L4 = WideWorkload(
 WORKLOADS = (
     _L1,
     _decode("L2", 1, 32768),
-    replace(_L1, name="L3", title=f"{_L1.title}, e4m3 KV", kv="e4m3"),
+    like(_L1, "L3", "e4m3 KV", kv="e4m3"),
     _L4,
-    replace(_L4, name="L5", title=f"{_L4.title}, e4m3 KV", kv="e4m3", peers=()),
+    like(_L4, "L5", "e4m3 KV", kv="e4m3", peers=()),
 )

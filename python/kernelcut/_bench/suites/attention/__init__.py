@@ -2,9 +2,9 @@
 
 import random
 from dataclasses import replace
-from typing import Any
 
 from kernelcut._bench.suites.attention.workload import AttentionWorkload
+from kernelcut._bench.workload import like
 
 
 def _prefill(name: str, batch: int, length: int) -> AttentionWorkload:
@@ -28,10 +28,6 @@ def _mixed(name: str, chunk: int, decodes: int, length: int) -> AttentionWorkloa
     )
 
 
-def _like(base: AttentionWorkload, name: str, difference: str, **changes: Any) -> AttentionWorkload:
-    return replace(base, name=name, title=f"{base.title}, {difference}", **changes)
-
-
 def _host_cost(small: AttentionWorkload) -> AttentionWorkload:
     return replace(small, title=f"host cost: {small.title}", bound="host")
 
@@ -48,24 +44,24 @@ WORKLOADS = (
     _P1,
     _P2,
     _prefill("P3", 32, 512),
-    _like(_P1, "P4", "head dim 64", head_dim=(64, 64)),
-    _like(_P1, "P5", "head dim 256, 16/8 heads", head_dim=(256, 256), heads=16),
-    _like(_P1, "P6", "head dim 192/128, 32/32 heads", head_dim=(192, 128), kv_heads=32),
-    _like(_P2, "P7", "e4m3 Q, K and V", q="e4m3", kv="e4m3"),
+    like(_P1, "P4", "head dim 64", head_dim=(64, 64)),
+    like(_P1, "P5", "head dim 256, 16/8 heads", head_dim=(256, 256), heads=16),
+    like(_P1, "P6", "head dim 192/128, 32/32 heads", head_dim=(192, 128), kv_heads=32),
+    like(_P2, "P7", "e4m3 Q, K and V", q="e4m3", kv="e4m3"),
     _P8,
     _mixed("X1", 2048, 63, 4096),
     _D1,
     _D2,
     _decode("D3", 8, 1024),
     _D4,
-    _like(_D1, "F1", "e4m3 KV", kv="e4m3"),
-    _like(_D2, "F2", "e4m3 KV", kv="e4m3"),
-    _like(_D4, "F4", "e4m3 KV", kv="e4m3"),
+    like(_D1, "F1", "e4m3 KV", kv="e4m3"),
+    like(_D2, "F2", "e4m3 KV", kv="e4m3"),
+    like(_D4, "F4", "e4m3 KV", kv="e4m3"),
     # These are read against the rows that they vary.
-    _like(_P8, "V1", "e4m3 KV", kv="e4m3", peers=()),
-    _like(_P8, "V2", "pages of one key", page=1, peers=()),
-    _like(_D1, "V3", "4 queries each", queries=(4,) * 64, peers=()),
-    _like(_D1, "V4", "8 queries each", queries=(8,) * 64, peers=()),
+    like(_P8, "V1", "e4m3 KV", kv="e4m3", peers=()),
+    like(_P8, "V2", "pages of one key", page=1, peers=()),
+    like(_D1, "V3", "4 queries each", queries=(4,) * 64, peers=()),
+    like(_D1, "V4", "8 queries each", queries=(8,) * 64, peers=()),
     _host_cost(_decode("H1", 8, 256)),
     _host_cost(_prefill("H2", 1, 128)),
     _host_cost(_mixed("H3", 128, 7, 256)),

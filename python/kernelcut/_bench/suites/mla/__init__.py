@@ -2,21 +2,14 @@
 
 import random
 from dataclasses import replace
-from typing import Any, TypeVar
 
 from kernelcut._bench.suites.mla.workloads import LatentWorkload, SparseWorkload
-
-_W = TypeVar("_W", bound=LatentWorkload)
-
-
-def _like(base: _W, name: str, difference: str, **changes: Any) -> _W:
-    return replace(base, name=name, title=f"{base.title}, {difference}", **changes)
-
+from kernelcut._bench.workload import like
 
 _M1 = LatentWorkload(
     name="M1", title="MLA decode 64 x 4096", bound="compute", queries=(1,) * 64, keys=(4096,) * 64
 )
-_M2 = _like(_M1, "M2", "16 heads", heads=16, bound="memory")
+_M2 = like(_M1, "M2", "16 heads", heads=16, bound="memory")
 _RAGGED = tuple(random.Random(0).choices(range(128, 8193), k=128))
 _S1 = SparseWorkload(
     name="S1",
@@ -31,13 +24,13 @@ WORKLOADS = (
     _M2,
     replace(_M1, name="M3", title="MLA decode 1 x 32768", queries=(1,), keys=(32768,)),
     replace(_M1, name="M4", title="MLA decode 128 x 128..8192", queries=(1,) * 128, keys=_RAGGED),
-    _like(_M2, "M5", "4 queries each", queries=(4,) * 64),
+    like(_M2, "M5", "4 queries each", queries=(4,) * 64),
     _S1,
     replace(
         _S1, name="S2", title="sparse MLA, 1024 x 2048 of 16384", queries=(1024,), keys=(16384,)
     ),
     # These are read against the rows that they vary.
-    _like(_M1, "M6", "e4m3 cache", kv="e4m3", peers=()),
-    _like(_M2, "M7", "e4m3 cache", kv="e4m3", peers=()),
-    _like(_S1, "S3", "e4m3 cache", kv="e4m3", peers=()),
+    like(_M1, "M6", "e4m3 cache", kv="e4m3", peers=()),
+    like(_M2, "M7", "e4m3 cache", kv="e4m3", peers=()),
+    like(_S1, "S3", "e4m3 cache", kv="e4m3", peers=()),
 )
