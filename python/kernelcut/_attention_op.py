@@ -60,7 +60,7 @@ def _traced(arguments: tuple[Any, ...]) -> Any:
         for (name, kind), value in zip(_ARGUMENTS.items(), arguments, strict=True)
     }
     if call["out"] is None:
-        call["out"] = _new_out(call["q"], call["v"])
+        call["out"] = new_out(call["q"], call["v"])
     for descale, operand in ("q_descale", "q"), ("k_descale", "k"), ("v_descale", "v"):
         if call[operand].dtype.itemsize > 1:  # an eager call ignores it, whatever it is
             call[descale] = None
@@ -75,7 +75,7 @@ def _plain(value: Any) -> Any:
     return value.item() if isinstance(value, (Tensor, np.ndarray, np.generic)) else value
 
 
-def _new_out(q: Tensor, v: Tensor) -> Tensor:
+def new_out(q: Tensor, v: Tensor) -> Tensor:
     dtype = torch.bfloat16 if q.dtype.itemsize == 1 else q.dtype
     dim = _scaled_rows.LATENT_DIMS if _scaled_rows.is_cache(v) else v.shape[-1]
     return q.new_empty((*q.shape[:2], dim), dtype=dtype)
@@ -83,7 +83,7 @@ def _new_out(q: Tensor, v: Tensor) -> Tensor:
 
 def _on_reference(call: dict[str, Any]) -> Any:
     q = call["q"]
-    out = _new_out(q, call["v"]) if call["out"] is None else call["out"]
+    out = new_out(q, call["v"]) if call["out"] is None else call["out"]
     lse = q.new_full((q.shape[1], q.shape[0]), -math.inf, dtype=torch.float32)
     starts = call["cu_seqlens_q"]
     if len(q) if starts is None else starts[-1] > starts[0]:

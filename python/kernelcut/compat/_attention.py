@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from kernelcut._attention import flash_attn_varlen_func as attention
+from kernelcut.codegen.families.attention.axes import HEAD_DIM_STEP
 from kernelcut.compat._arguments import (
     BATCHED,
     PACKED,
@@ -20,8 +21,6 @@ from kernelcut.compat._arguments import (
     packed,
     refuse_chunks,
 )
-
-_HEAD_DIM_STEP = 8
 
 
 def flash_attn_func(
@@ -206,7 +205,7 @@ def _attend(
     """Takes any head dim, as FlashAttention does, by padding it with zeros."""
     qk_dim, v_dim = q.shape[-1], v.shape[-1]
     checked("k", k, (*k.shape[:-1], qk_dim))
-    if softmax_scale is None and (qk_dim % _HEAD_DIM_STEP or v_dim % _HEAD_DIM_STEP):
+    if softmax_scale is None and (qk_dim % HEAD_DIM_STEP or v_dim % HEAD_DIM_STEP):
         softmax_scale = (qk_dim if qv is None else qk_dim + v_dim) ** -0.5
     result = attention(
         _padded(q),
@@ -218,11 +217,11 @@ def _attend(
         **options,
     )
     out = result[0] if return_attn_probs else result
-    if v_dim % _HEAD_DIM_STEP:
+    if v_dim % HEAD_DIM_STEP:
         out = out[..., :v_dim].contiguous()
     return (out, result[1], out.new_empty(0)) if return_attn_probs else out
 
 
 def _padded(tensor: Tensor) -> Tensor:
-    missing = -tensor.shape[-1] % _HEAD_DIM_STEP
+    missing = -tensor.shape[-1] % HEAD_DIM_STEP
     return torch.nn.functional.pad(tensor, (0, missing)) if missing else dense_rows(tensor)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from typing import Any
 
 import torch
@@ -10,8 +9,18 @@ from torch import Tensor
 
 from kernelcut import _ops
 from kernelcut._attention import flash_attn_varlen_func as attention
-from kernelcut._attention_op import _new_out
+from kernelcut._attention_op import new_out
+from kernelcut._token_pages import as_token_pages, page_steps
 from kernelcut.compat._layout import CacheLayout
+
+
+def require_same_layout(k: Tensor, v: Tensor) -> None:
+    """One table must lead to both."""
+    if page_steps(v) != page_steps(k):
+        raise ValueError(
+            "v_cache must be laid out like k_cache when cache_leftpad is given; "
+            f"got strides {list(v.stride())} and {list(k.stride())}"
+        )
 
 
 def attend_past_padding(
@@ -32,43 +41,23 @@ def _attend(
     block_table: Tensor | None,
     **options: Any,
 ) -> Any:
-    steps = _steps(k)
-    if _steps(v) != steps:
-        raise ValueError(
-            "v_cache must be laid out like k_cache when cache_leftpad is given; "
-            f"got strides {list(v.stride())} and {list(k.stride())}"
-        )
+    require_same_layout(k, v)
     cache = CacheLayout(k, v, block_table)
     sequences = torch.arange(len(leftpad), device=q.device)[:, None]
     positions = leftpad[:, None] + torch.arange(cache.capacity, device=q.device)
     return attention(
         q,
-        _by_token(k, *steps),
-        _by_token(v, *steps),
+        as_token_pages(k),
+        as_token_pages(v),
         seqused_k=seqused_k - leftpad,
-        block_table=cache.addresses(sequences, positions, *steps).int(),
+        block_table=cache.addresses(sequences, positions, *page_steps(k)).int(),
         return_softmax_lse=True,
         **options,
     )
 
 
-def _steps(cache: Tensor) -> tuple[int, int]:
-    """The strides of pages and of tokens, in the largest unit that divides both."""
-    page, token = (cache.stride(dim) if cache.shape[dim] > 1 else 0 for dim in (0, 1))
-    unit = math.gcd(page, token) or 1
-    return page // unit, token // unit
-
-
-def _by_token(cache: Tensor, page_step: int, token_step: int) -> Tensor:
-    """The same memory, with a page of one token at every multiple of that unit."""
-    pages, page_size, *row = cache.shape
-    count = (pages - 1) * page_step + (page_size - 1) * token_step + 1
-    unit = cache.stride(1) // token_step if token_step else cache.stride(0)
-    return cache.as_strided((count, 1, *row), (unit, unit, *cache.stride()[2:]))
-
-
 def _fake(q: Tensor, k: Tensor, v: Tensor, leftpad: Tensor, **_: Any) -> tuple[Tensor, Tensor]:
-    return _new_out(q, v), q.new_empty((q.shape[1], q.shape[0]), dtype=torch.float32)
+    return new_out(q, v), q.new_empty((q.shape[1], q.shape[0]), dtype=torch.float32)
 
 
 _op = _ops.define(

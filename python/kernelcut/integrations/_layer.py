@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import MutableMapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -13,6 +12,7 @@ from torch.utils.weak import WeakTensorKeyDictionary
 from transformers.masking_utils import sdpa_mask
 
 from kernelcut import flash_attn_varlen_func, sparse_attention
+from kernelcut._token_pages import as_token_pages, page_steps
 from kernelcut.integrations._mask_runs import Runs, find_runs
 
 # Additive masks hide a key with -inf, the dtype's minimum or, in older models, this.
@@ -210,12 +210,12 @@ def _attend_runs(call: dict[str, Any], k: Tensor, v: Tensor, analysis: _Analysis
     runs = analysis.runs
     table = None
     if runs.keys is not None:
-        if _page_steps(k) != _page_steps(v):
+        if page_steps(k) != page_steps(v):
             k, v = k.contiguous(), v.contiguous()
-        steps = _page_steps(k)
+        steps = page_steps(k)
         if steps not in analysis.tables:
             analysis.tables[steps] = runs.batch_rows[:, None] * steps[0] + runs.keys * steps[1]
-        table, k, v = analysis.tables[steps], _as_pages(k), _as_pages(v)
+        table, k, v = analysis.tables[steps], as_token_pages(k), as_token_pages(v)
     outs = [
         flash_attn_varlen_func(
             k=k,
@@ -231,25 +231,3 @@ def _attend_runs(call: dict[str, Any], k: Tensor, v: Tensor, analysis: _Analysis
     ]
     out: Tensor = sum(outs[1:], outs[0])
     return out
-
-
-def _outer_strides(cache: Tensor) -> list[int]:
-    return [cache.stride(dim) if cache.shape[dim] > 1 else 0 for dim in (0, 1)]
-
-
-def _page_stride(cache: Tensor) -> int:
-    return math.gcd(*_outer_strides(cache)) or cache.shape[-1]
-
-
-def _page_steps(cache: Tensor) -> tuple[int, int]:
-    """How many of _as_pages' pages lie between two batch rows, and between two tokens."""
-    row, token = (stride // _page_stride(cache) for stride in _outer_strides(cache))
-    return row, token
-
-
-def _as_pages(cache: Tensor) -> Tensor:
-    """Views [batch, tokens, heads, dim] as pages of one token, whatever its strides."""
-    batch, tokens, heads, dim = cache.shape
-    (row, token), stride = _page_steps(cache), _page_stride(cache)
-    pages = (batch - 1) * row + (tokens - 1) * token + 1
-    return cache.as_strided((pages, 1, heads, dim), (stride, stride, cache.stride(2), 1))
