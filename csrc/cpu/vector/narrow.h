@@ -14,7 +14,7 @@ inline float row_softmax(const Scoring scoring, float slope, int position, KeyRa
     new_max = max(new_max, scores);
   }
   new_max = across_lanes<max>(new_max);
-  const Floats offset = exp_offset(new_max);
+  const Floats offset = finite_base(new_max);
   Floats sum = {};
   for (int index = 0; index < count; index += kLanes) {
     const Floats weights = exp(load(dots + index) - offset);

@@ -33,15 +33,10 @@ KC_INLINE Floats tanh(Floats x) {
   return Floats(Words(abs(expm1 / (expm1 + 2.0f))) | (Words(x) & 0x80000000));
 }
 
-// What turns one KV head's dot products into scores.
-struct Scoring {
-  float scale, softcap;
-  bool alibi;
-
-  KC_INLINE Scoring(const AttentionParams& p, const Sequence& s, int kv_head)
-      : scale(score_scale(p, s, kv_head) / (p.softcap ? p.softcap : 1)),
-        softcap(p.softcap),
-        alibi(p.alibi_slopes.data) {}
+// The shared rule's operator, and finite_base() below, are written again for vectors: a function
+// from outside this instruction set can neither inline these nor return them.
+struct Scoring : ScoreRule<void> {
+  using ScoreRule::ScoreRule;
 
   KC_INLINE Floats operator()(Floats dots, Floats slope, Ints distance) const {
     Floats scores = dots * scale;
@@ -51,5 +46,4 @@ struct Scoring {
   }
 };
 
-// What scores are lowered by: a row that has seen no key yet must not compute -inf - -inf.
-KC_INLINE Floats exp_offset(Floats max) { return max == -kInfinity ? Floats{} : max; }
+KC_INLINE Floats finite_base(Floats max) { return max == -kInfinity ? Floats{} : max; }

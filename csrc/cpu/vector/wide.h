@@ -66,7 +66,7 @@ inline Floats panel_softmax(Panel& panel, int v, const Scoring scoring, KeyRange
     store(at, scores);
     new_max = max(new_max, scores);
   }
-  const Floats offset = exp_offset(new_max);
+  const Floats offset = finite_base(new_max);
   Floats sum = {};
   for (float* score = dots; score != at; score += kPanelRows) {
     const Floats weights = exp(load(score) - offset);
