@@ -57,11 +57,6 @@ class Limit(Rule, Generic[P]):
 
 
 @dataclass(frozen=True)
-class _NoImplementation(Rule):
-    kind = "unsupported"
-
-
-@dataclass(frozen=True)
 class Feature:
     """An argument of a call that no selector names, but that a limit may depend on."""
 
@@ -121,7 +116,14 @@ class Family(Generic[P]):
         if not hasattr(self, "point"):
             self.point = make_dataclass("Point", [axis.name for axis in self.axes], frozen=True)
         self.ops = next((axis.wildcard for axis in self.axes if axis.name == "op"), ())
-        self._backends = {each.backend for each in self.implementations}
+        # These come first, since no other change to a point would help it on such a backend.
+        served = {each.backend for each in self.implementations}
+        lacking = (self._lacking(backend) for backend in BACKENDS if backend not in served)
+        self.unsupported = (*lacking, *self.unsupported)
+
+    def _lacking(self, backend: str) -> Unsupported[P]:
+        reason = f"{self.name} has no {backend} kernel"
+        return Unsupported(f"no-{backend}-{self.name}", reason, lambda _, on: on == backend)
 
     def kernel_name(self, point: P, implementation: str) -> str:
         """The name of the kernel of a folded point."""
@@ -160,11 +162,7 @@ class Family(Generic[P]):
         for rule in self.unsupported:
             if rule.applies(point, backend):
                 return rule
-        if backend in self._backends:
-            return None
-        return _NoImplementation(
-            f"no-{backend}-{self.name}", f"{self.name} has no {backend} kernel"
-        )
+        return None
 
     def limit(self, point: P, implementation: str, features: frozenset[str]) -> Rule | None:
         """The rule by which an implementation cannot serve a call, if there is one."""

@@ -14,7 +14,7 @@ import pytest
 os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 
 # For tests that go through every op. tests/sycl checks these refusals themselves.
-_BARRED_ON_SYCL = re.compile("rule (sycl-head-dim|sycl-q-v|no-sycl-sparse|indexer-not-on-sycl)")
+_BARRED_ON_SYCL = re.compile("rule (sycl-head-dim|sycl-q-v|no-sycl-sparse|no-sycl-indexer)")
 
 
 @cache

@@ -88,11 +88,6 @@ class Indexer(Family[Point]):
             f"on a GPU, the indexer's pages hold a multiple of {_GPU_PAGE_STEP} keys",
             lambda p, backend: backend == "cuda" and (p.page or 0) % _GPU_PAGE_STEP != 0,
         ),
-        Unsupported[Point](
-            "indexer-not-on-sycl",
-            "the indexer has no SYCL kernel",
-            lambda _, backend: backend == "sycl",
-        ),
     )
     not_selected = (
         FP8_OFF,

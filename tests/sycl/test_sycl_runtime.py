@@ -35,7 +35,8 @@ def test_cpu_tensors_go_to_sycl_only_when_asked(sycl):
         ("sycl-q-v", {"q": "bf16", "head_dim": (128, 64), "q_v": True}),
         ("fp32-cpu-only", {"q": "fp32", "head_dim": 128}),
         ("no-sycl-sparse", {"op": "sparse", "q": "bf16", "head_dim": 128}),
-        ("indexer-not-on-sycl", {"op": "indexer", "head_dim": 128}),
+        ("no-sycl-sparse", {"op": "sparse", "q": "bf16", "head_dim": (576, 512)}),
+        ("no-sycl-indexer", {"op": "indexer", "head_dim": 128}),
     ],
 )
 def test_what_sycl_lacks_is_refused_by_a_named_rule(sycl, rule, question):

@@ -8,7 +8,7 @@ from typing import Any
 
 from ...axis import Axis, camel
 from ...cost import Cost
-from ...family import Family, Feature, Implementation, Kernel, NotSelected, Source
+from ...family import Family, Feature, Implementation, Kernel, NotSelected, Source, Unsupported
 from ..dtypes import DTYPES
 from ..fp8 import FP8_NOT_REQUESTED, FP8_OFF
 from ..implementations import CPU, SM80, SM90, SYCL
@@ -45,7 +45,7 @@ class Attention(Family[Point]):
     point = Point
     axes: Sequence[Axis] = AXES
     implementations: Sequence[Implementation] = (CPU, SM80, SM90, SYCL)
-    unsupported = rules.UNSUPPORTED
+    unsupported: Sequence[Unsupported[Point]] = (*rules.UNSUPPORTED, rules.SYCL_HEAD_DIM)
     not_selected: Sequence[NotSelected[Point]] = (FP8_OFF, FP8_NOT_REQUESTED)
     folds = rules.FOLDS
     features: Sequence[Feature] = rules.FEATURES

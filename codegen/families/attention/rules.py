@@ -57,11 +57,12 @@ UNSUPPORTED: tuple[Unsupported[Point], ...] = (
         f"no kernel takes a head dim above {MAX_HEAD_DIM} ({format_head_dim(WIDE_TILE)} as qk/v)",
         lambda p, _: tile_dims(p.head_dim) not in TILE_DIMS,
     ),
-    Unsupported(
-        "sycl-head-dim",
-        f"SYCL kernels take head dims up to {SYCL_MAX_HEAD_DIM}",
-        lambda p, backend: backend == "sycl" and max(p.head_dim) > SYCL_MAX_HEAD_DIM,
-    ),
+)
+
+SYCL_HEAD_DIM: Unsupported[Point] = Unsupported(
+    "sycl-head-dim",
+    f"SYCL kernels take head dims up to {SYCL_MAX_HEAD_DIM}",
+    lambda p, backend: backend == "sycl" and max(p.head_dim) > SYCL_MAX_HEAD_DIM,
 )
 
 # Named after the arguments of the call, as supports() takes them.
