@@ -264,6 +264,16 @@ def test_checks_name_a_bad_entry_before_anything_is_written(
     assert_same_bits(call["k_cache"], before)
 
 
+def test_falling_query_offsets_are_named_before_anything_is_written(device, monkeypatch):
+    monkeypatch.setenv("KERNELCUT_CHECK", "1")
+    call = make_call(device)
+    call |= {"q": call["q"].flatten(0, 1), "cu_seqlens_q": ints([0, 6, 3, 9], device)}
+    before = call["k_cache"].clone()
+    with pytest.raises(ValueError, match=r"cu_seqlens_q\[2\] must be between 6 and 9; got 3"):
+        flash_attn_with_kvcache(**call, max_seqlen_q=6)
+    assert_same_bits(call["k_cache"], before)
+
+
 @pytest.mark.parametrize(("name", "value"), [entry[:2] for entry in BAD_ENTRIES])
 @pytest.mark.parametrize("paged", [False, True], ids=["", "paged"])
 def test_on_a_gpu_a_bad_entry_harms_no_other_sequence(gpu, paged, name, value):
@@ -295,6 +305,17 @@ REFUSALS = {
         "v_cache": call["v_cache"].clone().requires_grad_()
     },
     "attention_chunk must be 0": lambda call: {"attention_chunk": 16},
+    "softcap must be finite and positive": lambda call: {"softcap": -1.0},
+    "window_size must hold two counts": lambda call: {"window_size": (-2, 0)},
+    "num_splits must be positive": lambda call: {"num_splits": -1},
+    "alibi_slopes must have shape": lambda call: {"alibi_slopes": call["q"][0, 0, 0, :3].float()},
+    "qv must have shape": lambda call: {"qv": call["q"][..., :8]},
+    "number of heads that divides": lambda call: {"q": call["q"][:, :, :3]},
+    "rule kv-dtype": lambda call: {"q": call["q"].half()},
+    "v_cache must be laid out like k_cache": lambda call: {
+        "v_cache": LAYOUTS["token major"](call["v_cache"]),
+        "cache_leftpad": torch.zeros_like(call["cache_seqlens"]),
+    },
 }
 
 

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -22,7 +21,7 @@ from kernelcut.compat._arguments import (
     refuse_chunks,
 )
 from kernelcut.compat._layout import NOWHERE, CacheLayout
-from kernelcut.compat._leftpad import attend_past_padding
+from kernelcut.compat._leftpad import attend_past_padding, require_same_layout
 from kernelcut.compat._metadata import checks_metadata, require_within
 from kernelcut.compat._rotary import Rotary
 from kernelcut.compat._tokens import Tokens
@@ -93,12 +92,32 @@ def flash_attn_with_kvcache(
 
     checking = checks_metadata(q)
     if checking:
+        require_within("cu_seqlens_q", cu_seqlens_q, q_offsets.cummax(0).values.clamp(0), len(q))
         require_within("cache_seqlens", lengths, 0, cache.capacity)
         require_within("cache_leftpad", cache_leftpad, 0, lengths)
         rows = len(k_cache if table is None else table)
         require_within("cache_batch_idx", cache_batch_idx, 0, rows - 1)
 
     queries = packed(q)
+    q_v = None if qv is None else packed(checked("qv", qv, (*q.shape[:-1], v_cache.shape[-1])))
+    call: dict[str, Any] = {
+        "max_seqlen_q": max_seqlen_q,
+        "cu_seqlens_q": q_offsets,
+        "max_seqlen_k": cache.capacity,
+        "seqused_k": lengths,
+        "block_table": cache.table,
+        "q_v": q_v,
+        "softmax_scale": softmax_scale,
+        "causal": causal,
+        "window_size": window_size,
+        "softcap": softcap,
+        "alibi_slopes": alibi_slopes,
+        "q_descale": q_descale,
+        "k_descale": k_descale,
+        "v_descale": v_descale,
+        "num_splits": num_splits,
+        "return_softmax_lse": return_softmax_lse,
+    }
     if k is None:
         for name, unused in (("v", v), ("rotary_cos", rotary_cos), ("rotary_sin", rotary_sin)):
             if unused is not None:
@@ -134,38 +153,31 @@ def flash_attn_with_kvcache(
         slots = cache.slots(new.sequence, new.positions(lengths))
         k_scale = new.scales("k_descale", k_descale, batch)
         v_scale = new.scales("v_descale", v_descale, batch)
+        if not torch.compiler.is_compiling():
+            _rehearse(queries, cache, cache_leftpad, call)
         reshape_and_cache(keys, values, cache.k, cache.v, slots, k_scale=k_scale, v_scale=v_scale)
-        lengths = lengths + added
+        call["seqused_k"] = lengths + added
 
-    attend: Callable[..., Any] = attention
-    if cache_leftpad is not None:
-        attend = partial(attend_past_padding, leftpad=cache_leftpad)
-    result = attend(
-        queries,
-        cache.k,
-        cache.v,
-        max_seqlen_q=max_seqlen_q,
-        cu_seqlens_q=q_offsets,
-        max_seqlen_k=cache.capacity,
-        seqused_k=lengths,
-        block_table=cache.table,
-        q_v=None if qv is None else packed(checked("qv", qv, (*q.shape[:-1], v_cache.shape[-1]))),
-        softmax_scale=softmax_scale,
-        causal=causal,
-        window_size=window_size,
-        softcap=softcap,
-        alibi_slopes=alibi_slopes,
-        q_descale=q_descale,
-        k_descale=k_descale,
-        v_descale=v_descale,
-        num_splits=num_splits,
-        return_softmax_lse=return_softmax_lse,
-    )
+    if cache_leftpad is None:
+        result = attention(queries, cache.k, cache.v, **call)
+    else:
+        result = attend_past_padding(queries, cache.k, cache.v, cache_leftpad, **call)
     if cu_seqlens_q is not None:
         return result
     if return_softmax_lse:
         return torch.unflatten(result[0], 0, q.shape[:2]), batched_lse(result[1], q)
     return torch.unflatten(result, 0, q.shape[:2])
+
+
+def _rehearse(q: Tensor, cache: CacheLayout, leftpad: Tensor | None, call: dict[str, Any]) -> None:
+    """Raises what attention would, while the cache is unchanged. No queries launch no kernel."""
+    if leftpad is not None:
+        require_same_layout(cache.k, cache.v)
+    no_queries = {
+        "cu_seqlens_q": torch.zeros_like(call["cu_seqlens_q"]),
+        "q_v": None if call["q_v"] is None else call["q_v"][:0],
+    }
+    attention(q[:0], cache.k, cache.v, **call | no_queries)
 
 
 def _offsets(name: str, tensor: Tensor, offsets_name: str, offsets: object, q: Tensor) -> Tensor:
