@@ -27,7 +27,7 @@ _EXPORTS = {
     "_sparse": ("sparse_attention",),
     "_supports": ("supports",),
 }
-_SUBMODULES = ("compat", "distributed", "integrations")
+_SUBMODULES = ("_attention_op", "compat", "distributed", "integrations")
 _MODULE_OF = {name: module for module, names in _EXPORTS.items() for name in names}
 
 if TYPE_CHECKING:

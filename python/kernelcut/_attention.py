@@ -5,8 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
+import kernelcut
+
 if TYPE_CHECKING:
     from torch import Tensor
+
+    import kernelcut._attention_op
 
 _FA_VERSIONS = (2, 3)
 
@@ -95,10 +99,8 @@ def flash_attn_varlen_func(
                 f"num_splits_kv must be None or equal num_splits, {num_splits}; got {num_splits_kv}"
             )
         num_splits = num_splits_kv
-    # It loads torch, which planning must not. `from ... import` would cost a call 0.6 us more.
-    import kernelcut._attention_op as op
-
-    return op.attend(
+    # The package loads this, and so torch, at the first call. An import here would slow each one.
+    return kernelcut._attention_op.attend(
         q,
         k,
         v,

@@ -41,6 +41,18 @@ def test_numbers_of_other_types(options):
     assert torch.equal(torch.compile(layer, backend="aot_eager")(*arguments), wanted)
 
 
+def test_torch_is_loaded_by_the_first_call_which_may_be_traced():
+    program = (
+        "import sys; from kernelcut import flash_attn_varlen_func as attend\n"
+        "print('torch' in sys.modules)\n"
+        "import torch\n"
+        "q, offsets = torch.ones(2, 1, 128).bfloat16(), torch.tensor([0, 2]).int()\n"
+        "traced = torch.compile(attend, backend='aot_eager', fullgraph=True)\n"
+        "print(traced(q, q, q, 2, offsets, 2, offsets).equal(q))"
+    )
+    assert subprocess.check_output([sys.executable, "-c", program]) == b"False\nTrue\n"
+
+
 def test_an_exported_program_loads_after_importing_every_name(tmp_path):
     layer, arguments = Layer(causal=True), inputs()
     torch.save((arguments, layer(*arguments)), tmp_path / "call.pt")
