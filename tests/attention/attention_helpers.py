@@ -3,6 +3,7 @@
 from itertools import accumulate
 
 import torch
+from tensors import ints
 
 from kernelcut import _reference
 from kernelcut._verify.calls import Scenario, attend, expected_of, make_call
@@ -13,10 +14,6 @@ COMBINATIONS = [
     *((q, q, o) for q in ("e4m3", "e5m2") for o in ("fp16", "bf16")),
 ]
 MIXED = ((150, 300), (1, 517), (4, 40), (9, 9))
-
-
-def ints(values, device):
-    return torch.tensor(values, dtype=torch.int32, device=device)
 
 
 def random_call(device, lengths=MIXED, dtypes=BF16, head_dim=128, seed=0, **options):
@@ -57,10 +54,6 @@ def assert_right(call, result=None, **sample):
     out, lse = result or attend(call)
     wrong = _reference.compare(expected_of(call | sample), out, lse)
     assert not wrong, "\n".join(map(str, wrong))
-
-
-def assert_identical(got, wanted):
-    torch.testing.assert_close(got, wanted, rtol=0, atol=0)
 
 
 def assert_rows_are(got, values):

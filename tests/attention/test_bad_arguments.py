@@ -8,7 +8,8 @@ from pathlib import Path
 
 import pytest
 import torch
-from attention_helpers import assert_right, ints, random_call
+from attention_helpers import assert_right, random_call
+from tensors import ints
 
 from kernelcut import flash_attn_varlen_func
 

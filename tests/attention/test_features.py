@@ -7,15 +7,14 @@ import pytest
 import torch
 from attention_helpers import (
     COMBINATIONS,
-    assert_identical,
     assert_right,
     assert_rows_are,
-    ints,
     packed_call,
     random_call,
     rows,
     run,
 )
+from tensors import assert_identical, ints
 
 import kernelcut
 from kernelcut import _C, flash_attn_varlen_func

@@ -4,16 +4,8 @@ import math
 
 import pytest
 import torch
-from attention_helpers import (
-    assert_identical,
-    assert_right,
-    assert_rows_are,
-    ints,
-    packed_call,
-    random_call,
-    rows,
-    run,
-)
+from attention_helpers import assert_right, assert_rows_are, packed_call, random_call, rows, run
+from tensors import assert_identical, ints
 
 # One query goes to the decode kernel, and twenty go to prefill.
 both_ops = pytest.mark.parametrize("queries", [1, 20])

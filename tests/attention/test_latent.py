@@ -4,16 +4,8 @@ import random
 
 import pytest
 import torch
-from attention_helpers import (
-    assert_identical,
-    assert_right,
-    assert_rows_are,
-    ints,
-    packed_call,
-    random_call,
-    rows,
-    run,
-)
+from attention_helpers import assert_right, assert_rows_are, packed_call, random_call, rows, run
+from tensors import assert_identical, ints
 
 from kernelcut import flash_attn_varlen_func, supports
 

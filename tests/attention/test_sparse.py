@@ -5,15 +5,8 @@ import random
 
 import pytest
 import torch
-from attention_helpers import (
-    assert_identical,
-    assert_right,
-    assert_rows_are,
-    ints,
-    random_call,
-    rows,
-    run,
-)
+from attention_helpers import assert_right, assert_rows_are, random_call, rows, run
+from tensors import assert_identical, ints
 
 from kernelcut import _reference, flash_attn_varlen_func, sparse_attention
 

@@ -6,7 +6,8 @@ from itertools import accumulate
 
 import pytest
 import torch
-from attention_helpers import assert_identical, assert_right, ints, random_call, run
+from attention_helpers import assert_right, random_call, run
+from tensors import assert_identical, ints
 
 from kernelcut import flash_attn_varlen_func
 

@@ -1,6 +1,7 @@
 """FlashAttention's calls, worked out one sequence at a time on plain tensors."""
 
 import torch
+from tensors import ints
 
 from kernelcut import _reference
 
@@ -9,10 +10,6 @@ HEADS, KV_HEADS, DIM = 4, 2, 64
 
 def normal(device, *shape, dtype=torch.bfloat16):
     return torch.randn(shape, device=device).to(dtype)
-
-
-def ints(values, device):
-    return torch.tensor(values, dtype=torch.int32, device=device)
 
 
 def assert_attends(out, lse, q, k, v, **options):

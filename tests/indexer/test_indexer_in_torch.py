@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import pytest
 import torch
+from tensors import assert_identical
 
 import kernelcut
 from kernelcut import _C
@@ -30,14 +31,10 @@ def every_call(inputs):
     return logits, inputs.top_k_of(logits, 64), inputs.indexer_topk(64)
 
 
-def assert_same(results, wanted):
-    torch.testing.assert_close(results, wanted, rtol=0, atol=0)
-
-
 def test_the_calls_compile_into_one_graph(inputs):
     torch.compiler.reset()
     wanted = every_call(inputs)
-    assert_same(torch.compile(every_call, fullgraph=True, backend="aot_eager")(inputs), wanted)
+    assert_identical(torch.compile(every_call, fullgraph=True, backend="aot_eager")(inputs), wanted)
 
 
 def test_the_ops_keep_torchs_contract(device):
@@ -93,12 +90,12 @@ def test_threads_on_their_own_streams_get_the_same_results(inputs, device):
     wanted = [result.cpu() for result in every_call(inputs)]
     with ThreadPoolExecutor(3) as pool:
         for future in [pool.submit(copy_context().run, on_own_stream) for _ in range(6)]:
-            assert_same(future.result(), wanted)
+            assert_identical(future.result(), wanted)
 
 
 @pytest.mark.filterwarnings("ignore:kernelcut")
 def test_the_reference_stands_in_for_a_missing_kernel(inputs):
     wanted = every_call(inputs)
     with routed(Router(switches=replace(Switches(), disable="op=indexer", fallback=True))):
-        assert_same(every_call(inputs), wanted)
+        assert_identical(every_call(inputs), wanted)
     assert _C.last_kernels() == []

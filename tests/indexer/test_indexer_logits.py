@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import pytest
 import torch
+from tensors import ints
 
 import kernelcut
 from kernelcut._indexer import reference
@@ -13,10 +14,6 @@ from kernelcut._verify.indexer_calls import E4M3, Draws
 pytestmark = pytest.mark.except_on("sycl")
 
 INF = float("inf")
-
-
-def ints(values, device):
-    return torch.tensor(values, dtype=torch.int32, device=device)
 
 
 def test_a_logit_is_the_weighted_sum_of_rectified_products_times_the_scale(device):

@@ -4,6 +4,7 @@ import random
 
 import pytest
 import torch
+from tensors import ints
 
 import kernelcut
 from kernelcut import _C
@@ -14,10 +15,6 @@ from kernelcut._verify.indexer_calls import Draws, top_k_in_ranges
 pytestmark = pytest.mark.except_on("sycl")
 
 INF, NAN = float("inf"), float("nan")
-
-
-def ints(values, device):
-    return torch.tensor(values, dtype=torch.int32, device=device)
 
 
 @pytest.mark.parametrize(

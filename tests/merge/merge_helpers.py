@@ -13,7 +13,3 @@ def merged(prefix, suffix, **options):
     out, lse = (torch.full_like(tensor, torch.nan) for tensor in prefix)
     assert merge_attn_states(out, *prefix, *suffix, lse, **options) is None
     return out, lse
-
-
-def assert_identical(got, wanted):
-    torch.testing.assert_close(got, wanted, rtol=0, atol=0)

@@ -3,7 +3,8 @@ from itertools import product
 
 import pytest
 import torch
-from merge_helpers import assert_identical, random_state
+from merge_helpers import random_state
+from tensors import assert_identical
 
 from kernelcut import AttentionState
 from kernelcut._merge import reference

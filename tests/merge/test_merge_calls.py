@@ -2,7 +2,8 @@
 
 import pytest
 import torch
-from merge_helpers import assert_identical, merged, random_state
+from merge_helpers import merged, random_state
+from tensors import assert_identical
 
 from kernelcut import _C, AttentionState, merge_attn_states, merge_states
 from kernelcut._routing import Router, routed

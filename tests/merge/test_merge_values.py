@@ -4,7 +4,8 @@ import math
 
 import pytest
 import torch
-from merge_helpers import assert_identical, merged, random_state
+from merge_helpers import merged, random_state
+from tensors import assert_identical
 
 from kernelcut import _reference, flash_attn_varlen_func, merge_attn_states, merge_states
 from kernelcut.distributed import correct_attn_out

@@ -5,6 +5,7 @@ import random
 
 import pytest
 import torch
+from tensors import assert_identical
 
 from kernelcut import _reference
 from kernelcut._verify.calls import Scenario, attend, make_call, run_and_compare
@@ -24,10 +25,6 @@ def results(call):
     out, lse = attend(call)
     used = int(call["cu_seqlens_q"][-1])
     return out[:used].clone(), lse.T[:used].clone()
-
-
-def assert_identical(got, wanted):
-    torch.testing.assert_close(got, wanted, rtol=0, atol=0)
 
 
 SCHEDULES = {
