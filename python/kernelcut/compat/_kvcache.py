@@ -173,7 +173,7 @@ def _rehearse(q: Tensor, cache: CacheLayout, leftpad: Tensor | None, call: dict[
     """Raises what attention would, while the cache is unchanged. No queries launch no kernel."""
     if leftpad is not None:
         require_same_layout(cache.k, cache.v)
-    no_queries = {
+    no_queries: dict[str, Any] = {
         "cu_seqlens_q": torch.zeros_like(call["cu_seqlens_q"]),
         "q_v": None if call["q_v"] is None else call["q_v"][:0],
     }
