@@ -4,7 +4,6 @@ import math
 import re
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 import torch
@@ -143,7 +142,7 @@ def test_refusals(device, message):
 
 def test_refusals_under_python_o():
     script = "import test_bad_arguments as t\nfor m in t.BAD | t.BAD_FP8: t.check_refusal('cpu', m)"
-    prelude = f"import sys; sys.path.append({str(Path(__file__).parent)!r})\n"
+    prelude = f"import sys; sys.path = {sys.path!r}\n"
     subprocess.run([sys.executable, "-O", "-c", prelude + script], check=True)
 
 
