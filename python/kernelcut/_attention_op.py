@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.compiler import is_compiling
@@ -55,24 +54,18 @@ def _eager(arguments: tuple[Any, ...]) -> Any:
 
 
 def _traced(arguments: tuple[Any, ...]) -> Any:
-    call = {
-        name: value if kind.startswith("Tensor") else _plain(value)
-        for (name, kind), value in zip(_ARGUMENTS.items(), arguments, strict=True)
-    }
+    call = dict(zip(_ARGUMENTS, arguments, strict=True))
+    call.update(unused_descales(call["q"], call["k"], call["v"]))
     if call["out"] is None:
         call["out"] = new_out(call["q"], call["v"])
-    for descale, operand in ("q_descale", "q"), ("k_descale", "k"), ("v_descale", "v"):
-        if call[operand].dtype.itemsize > 1:  # an eager call ignores it, whatever it is
-            call[descale] = None
     lse = _op(*call.values())
     return (call["out"], lse) if call["return_softmax_lse"] else call["out"]
 
 
-def _plain(value: Any) -> Any:
-    """An eager call takes a NumPy scalar or a tensor for a number, and a schema does not."""
-    if isinstance(value, tuple | list):
-        return [_plain(each) for each in value]
-    return value.item() if isinstance(value, (Tensor, np.ndarray, np.generic)) else value
+def unused_descales(q: Tensor, k: Tensor, v: Tensor) -> dict[str, None]:
+    """What an op must get for the descales that an eager call ignores, whatever they are."""
+    operands = {"q_descale": q, "k_descale": k, "v_descale": v}
+    return {name: None for name, operand in operands.items() if operand.dtype.itemsize > 1}
 
 
 def new_out(q: Tensor, v: Tensor) -> Tensor:

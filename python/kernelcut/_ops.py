@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import torch
 
 _LIBRARY = torch.library.Library("kernelcut", "FRAGMENT")  # type: ignore[no-untyped-call]
@@ -32,5 +33,24 @@ def define(
     _LIBRARY.impl(name, run, "CompositeExplicitAutograd")  # type: ignore[no-untyped-call]
     torch.library.register_fake(f"kernelcut::{name}", checked_fake, lib=_LIBRARY)
     NAMES.append(name)
-    op: Callable[..., Any] = getattr(torch.ops.kernelcut, name).default
-    return op
+    op = getattr(torch.ops.kernelcut, name).default
+    is_tensor = {each.name: "Tensor" in str(each.type) for each in op._schema.arguments}
+    parameters = list(is_tensor)
+
+    def fitted(parameter: str, value: Any) -> Any:
+        return value if is_tensor[parameter] else _plain(value)
+
+    def call(*arguments: Any, **keywords: Any) -> Any:
+        return op(
+            *[fitted(parameters[index], value) for index, value in enumerate(arguments)],
+            **{parameter: fitted(parameter, value) for parameter, value in keywords.items()},
+        )
+
+    return call
+
+
+def _plain(value: Any) -> Any:
+    """An eager call takes a NumPy scalar or a tensor for a number, and a schema does not."""
+    if isinstance(value, tuple | list):
+        return [_plain(each) for each in value]
+    return value.item() if isinstance(value, (torch.Tensor, np.ndarray, np.generic)) else value

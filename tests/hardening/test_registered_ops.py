@@ -5,6 +5,7 @@ import pkgutil
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 import torch
 from op_samples import SAMPLES, assert_same_bits, make_sample
@@ -88,6 +89,26 @@ def test_a_whole_graph_gives_the_bits_of_an_eager_call(sample, dynamic):
     torch.compiler.reset()
     compiled = torch.compile(sample.function, fullgraph=True, dynamic=dynamic, backend="aot_eager")
     assert_same_bits(sample.results(compiled), wanted)
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("left padded", {"softmax_scale": 1 / np.sqrt(32), "num_splits": np.int64(1)}),
+        ("left padded", {"softcap": torch.tensor(3.0)}),
+        ("left padded", {"k_descale": 1.0, "v_descale": 1.0}),
+        ("merge pair", {"prefill_tokens_with_context": np.int64(3)}),
+        ("merge term", {"cp_rank": np.int64(1)}),
+        ("indexer", {"topk": np.int64(16)}),
+        ("paged logits", {"max_context_len": np.int64(128)}),
+    ],
+)
+def test_a_graph_takes_the_numbers_that_an_eager_call_takes(device, name, options):
+    sample = make_sample(name, device)
+    sample.arguments |= options
+    wanted = sample.results()
+    torch.compiler.reset()
+    assert_same_bits(sample.results(torch.compile(sample.function, backend="aot_eager")), wanted)
 
 
 def test_inductor_compiles_them_all_in_one_graph(device):

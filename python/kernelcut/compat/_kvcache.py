@@ -170,7 +170,7 @@ def flash_attn_with_kvcache(
 
 
 def _rehearse(q: Tensor, cache: CacheLayout, leftpad: Tensor | None, call: dict[str, Any]) -> None:
-    """Raises what attention would, while the cache is unchanged. No queries launch no kernel."""
+    """Raises what attention would, while the cache is unchanged, by a call with no queries."""
     if leftpad is not None:
         require_same_layout(cache.k, cache.v)
     no_queries: dict[str, Any] = {

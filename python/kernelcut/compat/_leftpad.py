@@ -9,7 +9,7 @@ from torch import Tensor
 
 from kernelcut import _ops
 from kernelcut._attention import flash_attn_varlen_func as attention
-from kernelcut._attention_op import new_out
+from kernelcut._attention_op import new_out, unused_descales
 from kernelcut._token_pages import as_token_pages, page_steps
 from kernelcut.compat._layout import CacheLayout
 
@@ -26,8 +26,11 @@ def require_same_layout(k: Tensor, v: Tensor) -> None:
 def attend_past_padding(
     q: Tensor, k: Tensor, v: Tensor, leftpad: Tensor, *, return_softmax_lse: bool, **options: Any
 ) -> Any:
-    # An op of its own, because inductor in torch 2.11 drops the offset of a view's as_strided.
-    out, lse = (_op if torch.compiler.is_compiling() else _attend)(q, k, v, leftpad, **options)
+    if torch.compiler.is_compiling():
+        # An op of its own, because inductor in torch 2.11 drops the offset of a view's as_strided.
+        out, lse = _op(q, k, v, leftpad, **{**options, **unused_descales(q, k, v)})
+    else:
+        out, lse = _attend(q, k, v, leftpad, **options)
     return (out, lse) if return_softmax_lse else out
 
 
