@@ -9,3 +9,8 @@ def ints(values, device):
 
 def assert_identical(got, wanted):
     torch.testing.assert_close(got, wanted, rtol=0, atol=0)
+
+
+def assert_same_bits(got, wanted):
+    assert (got.dtype, got.shape) == (wanted.dtype, wanted.shape)
+    assert torch.equal(got.contiguous().view(torch.uint8), wanted.contiguous().view(torch.uint8))

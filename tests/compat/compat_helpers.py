@@ -20,8 +20,3 @@ def assert_attends(out, lse, q, k, v, **options):
     }
     wrong = _reference.compare(_reference.attention(q, k, v, **offsets, **options), out, lse)
     assert not wrong, "\n".join(map(str, wrong))
-
-
-def assert_same_bits(got, wanted):
-    assert (got.dtype, got.shape) == (wanted.dtype, wanted.shape)
-    assert torch.equal(got.contiguous().view(torch.uint8), wanted.contiguous().view(torch.uint8))

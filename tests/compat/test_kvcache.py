@@ -1,7 +1,7 @@
 import pytest
 import torch
-from compat_helpers import DIM, HEADS, KV_HEADS, assert_attends, assert_same_bits, normal
-from tensors import ints
+from compat_helpers import DIM, HEADS, KV_HEADS, assert_attends, normal
+from tensors import assert_same_bits, ints
 
 from kernelcut.compat import flash_attn_with_kvcache
 

@@ -3,8 +3,8 @@ from itertools import accumulate
 
 import pytest
 import torch
-from compat_helpers import DIM, HEADS, KV_HEADS, assert_attends, assert_same_bits, normal
-from tensors import ints
+from compat_helpers import DIM, HEADS, KV_HEADS, assert_attends, normal
+from tensors import assert_same_bits, ints
 
 from kernelcut import compat
 

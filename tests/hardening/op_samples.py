@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
+from tensors import assert_same_bits
 from torch.utils._pytree import tree_leaves
 
 import kernelcut
@@ -26,10 +27,9 @@ class Sample:
         return [each for each in tree_leaves([returned, written]) if each is not None]
 
 
-def assert_same_bits(got, wanted):
-    assert [(each.dtype, each.shape) for each in got] == [(w.dtype, w.shape) for w in wanted]
+def assert_same_results(got, wanted):
     for ours, theirs in zip(got, wanted, strict=True):
-        assert torch.equal(*(each.contiguous().view(torch.uint8) for each in (ours, theirs)))
+        assert_same_bits(ours, theirs)
 
 
 def normal(*shape, dtype=torch.bfloat16):

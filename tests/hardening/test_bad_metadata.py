@@ -5,7 +5,7 @@ import re
 
 import pytest
 import torch
-from op_samples import SAMPLES, assert_same_bits, make_sample
+from op_samples import SAMPLES, assert_same_results, make_sample
 from torch.utils._pytree import tree_map_only
 
 WITH_METADATA = [name for name in SAMPLES if make_sample(name, "cpu").metadata]
@@ -77,7 +77,7 @@ def test_spoiled_metadata_is_refused_or_stays_in_bounds(device, sample):
             assert any(name in str(error) for name in sample.metadata)
             refusals += 1
     assert bool(refusals) == (device == "cpu")
-    assert_same_bits(sample.results(), wanted)
+    assert_same_results(sample.results(), wanted)
 
 
 def test_a_gpu_stays_between_fences_and_never_waits(gpu, sample):

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from op_samples import SAMPLES, assert_same_bits, make_sample
+from op_samples import SAMPLES, assert_same_results, make_sample
 
 from kernelcut import _C
 
@@ -39,7 +39,7 @@ def test_threads_on_streams_of_their_own_get_the_bits_of_one_thread(device, requ
     synchronize(device)
     for future, right in zip(futures, wanted, strict=True):
         for results in future.result():
-            assert_same_bits(results, right)
+            assert_same_results(results, right)
 
 
 def synchronize(device):

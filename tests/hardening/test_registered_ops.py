@@ -8,7 +8,7 @@ import sys
 import numpy as np
 import pytest
 import torch
-from op_samples import SAMPLES, assert_same_bits, make_sample
+from op_samples import SAMPLES, assert_same_results, make_sample
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map_only
 
@@ -88,7 +88,7 @@ def test_a_whole_graph_gives_the_bits_of_an_eager_call(sample, dynamic):
     wanted = sample.results()
     torch.compiler.reset()
     compiled = torch.compile(sample.function, fullgraph=True, dynamic=dynamic, backend="aot_eager")
-    assert_same_bits(sample.results(compiled), wanted)
+    assert_same_results(sample.results(compiled), wanted)
 
 
 @pytest.mark.parametrize(
@@ -108,7 +108,7 @@ def test_a_graph_takes_the_numbers_that_an_eager_call_takes(device, name, option
     sample.arguments |= options
     wanted = sample.results()
     torch.compiler.reset()
-    assert_same_bits(sample.results(torch.compile(sample.function, backend="aot_eager")), wanted)
+    assert_same_results(sample.results(torch.compile(sample.function, backend="aot_eager")), wanted)
 
 
 def test_inductor_compiles_them_all_in_one_graph(device):
@@ -118,7 +118,7 @@ def test_inductor_compiles_them_all_in_one_graph(device):
     compiled = torch.compile(
         lambda: [r for each in samples for r in each.results()], fullgraph=True
     )
-    assert_same_bits(compiled(), wanted)
+    assert_same_results(compiled(), wanted)
 
 
 def test_a_compiled_call_refuses_a_tensor_that_needs_a_gradient(device):
