@@ -19,7 +19,7 @@ _BARRED_ON_SYCL = re.compile("rule (sycl-head-dim|sycl-q-v|no-sycl-sparse|no-syc
 
 @cache
 def _devices():
-    from kernelcut._devices import local_implementations
+    from kernelcut._runtime.devices import local_implementations
 
     return local_implementations()
 
@@ -38,7 +38,7 @@ def pytest_generate_tests(metafunc):
 def device(implementation):
     import torch
 
-    from kernelcut._routing import use_implementation
+    from kernelcut._runtime.routing import use_implementation
 
     torch.manual_seed(0)
     with use_implementation(implementation):

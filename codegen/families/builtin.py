@@ -14,7 +14,7 @@ _SOURCES = {"cpu": ("cpu", "h"), "cuda": ("cuda", "cuh"), "sycl": ("xpu", "h")}
 
 
 class Builtin(Family[Any]):
-    """Its launcher is ``<namespace>::<name>``, in ``csrc/<backend>/<name>``."""
+    """Its launcher is ``<namespace>::<name>``, in ``csrc/<backend>/<name>/``."""
 
     always = True
     implementations = (CPU, SM80, SM90, SYCL)
@@ -35,7 +35,7 @@ class Builtin(Family[Any]):
         namespace, suffix = _SOURCES[backend]
         context = {
             "name": kernel.name,
-            "header": f"{backend}/{self.name}.{suffix}",
+            "header": f"{backend}/{self.name}/kernel.{suffix}",
             "params": f"{camel(self.name)}Params",
             "launcher": f"{namespace}::{self.name}",
         }

@@ -31,7 +31,7 @@ struct Trace {
 // kOptional is for a kernel that the call can do without.
 enum class Need : int { kOptional, kRequired };
 
-// `router` is a kernelcut._routing.Router. It decides once for each key, and raises on a miss.
+// `router` is a Router of _runtime/routing.py. It decides once for each key, and raises on a miss.
 int routed_row(pybind11::handle router, const void* key, size_t bytes);
 
 // The kernel for a call on the device of `leader`, where `features` are bits of Table::Feature.

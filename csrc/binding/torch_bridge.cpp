@@ -58,7 +58,7 @@ Torch::Torch()
   }
 
   // torch itself says how DLPack spells each declared dtype.
-  const py::object declared = py::module_::import("kernelcut._dtypes").attr("TORCH_DTYPES");
+  const py::object declared = py::module_::import("kernelcut._runtime.dtypes").attr("TORCH_DTYPES");
   for (int i = 0; i < kDTypeCount; ++i) {
     torch_dtypes_[i] = declared[kDTypeNames[i]];
     const py::object sample =

@@ -5,15 +5,15 @@ from typing import TYPE_CHECKING
 
 # Loaded on first use, so that planning needs neither torch nor the extension.
 _EXPORTS = {
-    "_attention": (
+    "_ops.attention.api": (
         "fa_version_unsupported_reason",
         "flash_attn_varlen_func",
         "get_scheduler_metadata",
         "is_fa_version_supported",
     ),
-    "_cache": ("reshape_and_cache",),
-    "_errors": ("KernelNotBuiltError",),
-    "_indexer": (
+    "_ops.cache.api": ("reshape_and_cache",),
+    "_runtime.errors": ("KernelNotBuiltError",),
+    "_ops.indexer.api": (
         "fp8_mqa_logits",
         "fp8_paged_mqa_logits",
         "get_paged_mqa_logits_metadata",
@@ -21,26 +21,26 @@ _EXPORTS = {
         "top_k_per_row_decode",
         "top_k_per_row_prefill",
     ),
-    "_manifest": ("manifest",),
-    "_merge": ("AttentionState", "merge_attn_states", "merge_states"),
-    "_routing": ("use_backend",),
-    "_sparse": ("sparse_attention",),
-    "_supports": ("supports",),
+    "_runtime.manifest": ("manifest",),
+    "_ops.merge.state": ("AttentionState",),
+    "_ops.merge.api": ("merge_attn_states", "merge_states"),
+    "_runtime.routing": ("use_backend",),
+    "_ops.sparse.api": ("sparse_attention",),
+    "_runtime.supports": ("supports",),
 }
-_SUBMODULES = ("_attention_op", "compat", "distributed", "integrations")
+_SUBMODULES = ("compat", "distributed", "integrations")
 _MODULE_OF = {name: module for module, names in _EXPORTS.items() for name in names}
 
 if TYPE_CHECKING:
     from kernelcut import compat as compat, distributed as distributed, integrations as integrations
-    from kernelcut._attention import (
+    from kernelcut._ops.attention.api import (
         fa_version_unsupported_reason as fa_version_unsupported_reason,
         flash_attn_varlen_func as flash_attn_varlen_func,
         get_scheduler_metadata as get_scheduler_metadata,
         is_fa_version_supported as is_fa_version_supported,
     )
-    from kernelcut._cache import reshape_and_cache as reshape_and_cache
-    from kernelcut._errors import KernelNotBuiltError as KernelNotBuiltError
-    from kernelcut._indexer import (
+    from kernelcut._ops.cache.api import reshape_and_cache as reshape_and_cache
+    from kernelcut._ops.indexer.api import (
         fp8_mqa_logits as fp8_mqa_logits,
         fp8_paged_mqa_logits as fp8_paged_mqa_logits,
         get_paged_mqa_logits_metadata as get_paged_mqa_logits_metadata,
@@ -48,21 +48,22 @@ if TYPE_CHECKING:
         top_k_per_row_decode as top_k_per_row_decode,
         top_k_per_row_prefill as top_k_per_row_prefill,
     )
-    from kernelcut._manifest import manifest as manifest
-    from kernelcut._merge import (
-        AttentionState as AttentionState,
+    from kernelcut._ops.merge.api import (
         merge_attn_states as merge_attn_states,
         merge_states as merge_states,
     )
-    from kernelcut._routing import use_backend as use_backend
-    from kernelcut._sparse import sparse_attention as sparse_attention
-    from kernelcut._supports import supports as supports
+    from kernelcut._ops.merge.state import AttentionState as AttentionState
+    from kernelcut._ops.sparse.api import sparse_attention as sparse_attention
+    from kernelcut._runtime.errors import KernelNotBuiltError as KernelNotBuiltError
+    from kernelcut._runtime.manifest import manifest as manifest
+    from kernelcut._runtime.routing import use_backend as use_backend
+    from kernelcut._runtime.supports import supports as supports
 else:
     __all__ = sorted(_MODULE_OF)
 
     def __getattr__(name: str) -> object:
         if name == "_C":
-            return import_module(f"{__name__}._sycl").import_extension()
+            return import_module(f"{__name__}._runtime.sycl").import_extension()
         if name in _SUBMODULES:
             return import_module(f"{__name__}.{name}")
         if name not in _MODULE_OF:

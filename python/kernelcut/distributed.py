@@ -12,7 +12,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from kernelcut._merge.ops import keep_term
+from kernelcut._ops.merge.api import keep_term
 
 __all__ = ["correct_attn_out", "cp_lse_ag_out_rs"]
 

@@ -5,8 +5,8 @@ from itertools import accumulate
 import torch
 from tensors import ints
 
-from kernelcut import _reference
-from kernelcut._verify.calls import Scenario, attend, expected_of, make_call
+from kernelcut._ops.attention import reference
+from kernelcut._ops.attention.verify.calls import Scenario, attend, expected_of, make_call
 
 BF16 = ("bf16", "bf16", "bf16")
 COMBINATIONS = [
@@ -52,7 +52,7 @@ def run(call):
 
 def assert_right(call, result=None, **sample):
     out, lse = result or attend(call)
-    wrong = _reference.compare(expected_of(call | sample), out, lse)
+    wrong = reference.compare(expected_of(call | sample), out, lse)
     assert not wrong, "\n".join(map(str, wrong))
 
 

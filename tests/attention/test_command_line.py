@@ -11,7 +11,7 @@ import pytest
 
 import kernelcut
 from kernelcut._cli import main, verify
-from kernelcut._devices import local_implementations
+from kernelcut._runtime.devices import local_implementations
 
 KERNELS = [*kernelcut.manifest()["always"], *kernelcut.manifest()["kernels"]]
 RUNNABLE = next(

@@ -7,9 +7,10 @@ import torch
 from attention_helpers import random_call, run
 
 import kernelcut
-from kernelcut import _C, _routing
-from kernelcut._devices import local_implementations
-from kernelcut._manifest import inventory
+from kernelcut import _C
+from kernelcut._runtime import routing as _routing
+from kernelcut._runtime.devices import local_implementations
+from kernelcut._runtime.manifest import inventory
 from kernelcut._verify import coverage
 from kernelcut.codegen.families.attention import FAMILY
 

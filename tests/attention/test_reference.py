@@ -4,7 +4,7 @@ import pytest
 import torch
 from attention_helpers import random_call
 
-from kernelcut._reference import attention, compare
+from kernelcut._ops.attention.reference import attention, compare
 
 
 def rounded(expected, call):

@@ -8,7 +8,8 @@ import torch
 from attention_helpers import assert_right, assert_rows_are, random_call, rows, run
 from tensors import assert_identical, ints
 
-from kernelcut import _reference, flash_attn_varlen_func, sparse_attention
+from kernelcut import flash_attn_varlen_func, sparse_attention
+from kernelcut._ops.attention import reference
 
 MLA = (576, 512)
 LENGTHS = ((3, 300), (1, 20), (4, 129))
@@ -68,7 +69,7 @@ def test_the_reference_is_a_softmax_over_the_gathered_rows():
     call = sparse_call("cpu", lengths=[(1, 200)], layout="packed")
     keys = call["k"][call["indices"][0].long(), 0].double()
     wanted = (call["q"][0].double() @ keys.T / 24).softmax(-1) @ keys[:, :512]
-    torch.testing.assert_close(_reference.sparse_attention(**call).out[0], wanted)
+    torch.testing.assert_close(reference.sparse_attention(**call).out[0], wanted)
 
 
 def test_all_earlier_keys_give_causal_attention(device):

@@ -10,11 +10,12 @@ import pytest
 import torch
 
 import kernelcut
-from kernelcut import _bench, _supports
+from kernelcut import _bench
 from kernelcut._bench import suites, timing
-from kernelcut._bench.suites.attention import accuracy, contenders
-from kernelcut._bench.suites.attention.problem import make_problem
 from kernelcut._bench.workload import Contender
+from kernelcut._ops.attention.workloads import accuracy, contenders
+from kernelcut._ops.attention.workloads.problem import make_problem
+from kernelcut._runtime import supports as _supports
 
 WORKLOADS = suites.workloads()
 PLOT = Path(__file__).parents[2] / "benchmarks" / "plot.py"

@@ -4,9 +4,9 @@ import pytest
 import torch
 
 from kernelcut import _C, reshape_and_cache
-from kernelcut._routing import Router, routed
-from kernelcut._switches import Switches
-from kernelcut._verify import cache as verify
+from kernelcut._ops.cache import verify
+from kernelcut._runtime.routing import Router, routed
+from kernelcut._runtime.switches import Switches
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ import sys
 import pytest
 import torch
 
-from kernelcut import _manifest
+from kernelcut._runtime import manifest as _manifest
 from kernelcut.codegen import Arch, Inventory, report
 from kernelcut.codegen.families import LIBRARY
 from kernelcut.codegen.options import Options
@@ -146,7 +146,7 @@ sys.exit(main({words}))"""
 
 
 def test_an_extension_that_does_not_load(command, doctor, monkeypatch):
-    monkeypatch.setitem(sys.modules, "kernelcut._manifest", None)
+    monkeypatch.setitem(sys.modules, "kernelcut._runtime.manifest", None)
     status, checks = doctor()
     assert (status, checks["install"]["status"]) == (1, "problem")
     status, _, err = command("explain", "q=bf16")

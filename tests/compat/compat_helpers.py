@@ -3,7 +3,7 @@
 import torch
 from tensors import ints
 
-from kernelcut import _reference
+from kernelcut._ops.attention import reference
 
 HEADS, KV_HEADS, DIM = 4, 2, 64
 
@@ -18,5 +18,5 @@ def assert_attends(out, lse, q, k, v, **options):
         "cu_seqlens_q": ints([0, len(q)], q.device),
         "cu_seqlens_k": ints([0, len(k)], q.device),
     }
-    wrong = _reference.compare(_reference.attention(q, k, v, **offsets, **options), out, lse)
+    wrong = reference.compare(reference.attention(q, k, v, **offsets, **options), out, lse)
     assert not wrong, "\n".join(map(str, wrong))

@@ -6,8 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy
 import pytest
 
-from kernelcut import _reference, flash_attn_varlen_func
-from kernelcut._verify.calls import Scenario, make_call
+from kernelcut import flash_attn_varlen_func
+from kernelcut._ops.attention import reference
+from kernelcut._ops.attention.verify.calls import Scenario, make_call
 
 FP32 = ("fp32", "fp32", "fp32")
 MIXED = ((230, 400), (1, 1500), (8, 700), (3, 2), (1, 0))
@@ -26,7 +27,7 @@ def result_of(call, **changes):
 
 
 def assert_right(call):
-    wrong = _reference.compare(_reference.attention(**call), *flash_attn_varlen_func(**call))
+    wrong = reference.compare(reference.attention(**call), *flash_attn_varlen_func(**call))
     assert not wrong, wrong[0]
 
 

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import kernelcut
-from kernelcut._verify.calls import Scenario, make_call, run_and_compare
+from kernelcut._ops.attention.verify.calls import Scenario, make_call, run_and_compare
 
 SEEDS = range(60)
 # Around the sizes of tiles and pages, and the change from decode to prefill.

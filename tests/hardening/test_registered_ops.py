@@ -13,7 +13,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map_only
 
 import kernelcut
-from kernelcut import _ops
+from kernelcut._ops import registration
 
 # Nothing has loaded the op's module when the compiler meets its name.
 FIRST_CALL_IS_COMPILED = """
@@ -65,7 +65,9 @@ def test_every_registered_op_has_a_sample():
         if module.name != "kernelcut.__main__":
             importlib.import_module(module.name)  # registers its ops
     calls = [call for name in SAMPLES for call in op_calls(make_sample(name, "cpu"))]
-    assert {op.name() for op, _, _ in calls} == {f"kernelcut::{name}" for name in _ops.NAMES}
+    assert {op.name() for op, _, _ in calls} == {
+        f"kernelcut::{name}" for name in registration.NAMES
+    }
 
 
 # opcheck copies each argument by itself, and that sample's k and v must be one tensor.

@@ -10,10 +10,10 @@ from pathlib import Path
 import torch
 
 import kernelcut
-from kernelcut import _reference
-from kernelcut._devices import local_implementations
-from kernelcut._routing import use_implementation
-from kernelcut._verify.indexer_calls import Draws, wrong_with_top_k
+from kernelcut._ops.attention import reference
+from kernelcut._ops.indexer.calls import Draws, wrong_with_top_k
+from kernelcut._runtime.devices import local_implementations
+from kernelcut._runtime.routing import use_implementation
 
 
 def prefill(draws, topk):
@@ -51,12 +51,12 @@ def wrong_with_layer(config, phase, device):
     layout["softmax_scale"] = (config["qk_nope_head_dim"] + rope) ** -0.5
 
     best = inputs.expected().top_k(topk)
-    expected = _reference.sparse_attention(*operands, best, **layout)
+    expected = reference.sparse_attention(*operands, best, **layout)
     problems = []
     for indices in (inputs.top_k_of(inputs.logits(clean=False), topk), inputs.indexer_topk(topk)):
         out, lse = kernelcut.sparse_attention(*operands, indices, **layout, return_softmax_lse=True)
         problems += wrong_with_top_k(indices, best)
-        problems += map(str, _reference.compare(expected, out, lse))
+        problems += map(str, reference.compare(expected, out, lse))
     return problems
 
 

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import kernelcut
-from kernelcut._verify.indexer_calls import Draws, top_k_in_ranges
+from kernelcut._ops.indexer.calls import Draws, top_k_in_ranges
 
 pytestmark = pytest.mark.except_on("sycl")
 

@@ -10,10 +10,10 @@ from tensors import assert_identical
 
 import kernelcut
 from kernelcut import _C
-from kernelcut._indexer.reference import Scores
-from kernelcut._routing import Router, routed
-from kernelcut._switches import Switches
-from kernelcut._verify.indexer_calls import Draws, Paged, top_k_in_ranges
+from kernelcut._ops.indexer.calls import Draws, Paged, top_k_in_ranges
+from kernelcut._ops.indexer.reference import Scores
+from kernelcut._runtime.routing import Router, routed
+from kernelcut._runtime.switches import Switches
 
 pytestmark = pytest.mark.except_on("sycl")
 

@@ -8,8 +8,8 @@ import torch
 from tensors import ints
 
 import kernelcut
-from kernelcut._indexer import reference
-from kernelcut._verify.indexer_calls import E4M3, Draws
+from kernelcut._ops.indexer import reference
+from kernelcut._ops.indexer.calls import E4M3, Draws
 
 pytestmark = pytest.mark.except_on("sycl")
 

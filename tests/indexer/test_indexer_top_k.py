@@ -8,9 +8,9 @@ from tensors import ints
 
 import kernelcut
 from kernelcut import _C
-from kernelcut._indexer.reference import Scores
-from kernelcut._verify.indexer import DISTRIBUTIONS
-from kernelcut._verify.indexer_calls import Draws, top_k_in_ranges
+from kernelcut._ops.indexer.calls import Draws, top_k_in_ranges
+from kernelcut._ops.indexer.reference import Scores
+from kernelcut._ops.indexer.verify import DISTRIBUTIONS
 
 pytestmark = pytest.mark.except_on("sycl")
 

@@ -7,7 +7,7 @@ from merge_helpers import random_state
 from tensors import assert_identical
 
 from kernelcut import AttentionState
-from kernelcut._merge import reference
+from kernelcut._ops.merge import reference
 
 CONVENTIONS = list(product(["e", "2"], ["HT", "TH"]))
 

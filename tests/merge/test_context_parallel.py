@@ -12,7 +12,7 @@ import pytest
 import torch
 
 import kernelcut
-from kernelcut import _reference
+from kernelcut._ops.attention import reference
 
 HERE = Path(__file__).parent
 EXAMPLE = HERE.parents[1] / "examples" / "context_parallel.py"
@@ -113,10 +113,10 @@ def outcome(request, tmp_path_factory):
 def test_each_rank_gets_its_heads_of_the_unsharded_result(outcome, name):
     cases, results = outcome
     given, call = cases[name]
-    ranks, whole = len(given["shards"]), _reference.attention(**call)
+    ranks, whole = len(given["shards"]), reference.attention(**call)
     # Each term is rounded when attention ends, when it is scaled and when it is summed, and no
     # partial sum is larger than attention over the magnitudes of V.
-    magnitude = _reference.attention(**call | {"v": call["v"].abs()}).out
+    magnitude = reference.attention(**call | {"v": call["v"].abs()}).out
     tolerance = whole.out_tolerance + (ranks + 2) * magnitude * torch.finfo(torch.bfloat16).eps / 2
     for result in results:
         own, out, lse = result[name]

@@ -6,9 +6,9 @@ from merge_helpers import merged, random_state
 from tensors import assert_identical
 
 from kernelcut import _C, AttentionState, merge_attn_states, merge_states
-from kernelcut._routing import Router, routed
-from kernelcut._switches import Switches
-from kernelcut._verify import merge as verify
+from kernelcut._ops.merge import verify
+from kernelcut._runtime.routing import Router, routed
+from kernelcut._runtime.switches import Switches
 from kernelcut.distributed import correct_attn_out
 
 

@@ -7,7 +7,8 @@ import torch
 from merge_helpers import merged, random_state
 from tensors import assert_identical
 
-from kernelcut import _reference, flash_attn_varlen_func, merge_attn_states, merge_states
+from kernelcut import flash_attn_varlen_func, merge_attn_states, merge_states
+from kernelcut._ops.attention import reference as _reference
 from kernelcut.distributed import correct_attn_out
 
 DTYPES = pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float32], ids=str)

@@ -7,8 +7,8 @@ import pytest
 import torch
 from tensors import assert_identical
 
-from kernelcut import _reference
-from kernelcut._verify.calls import Scenario, attend, make_call, run_and_compare
+from kernelcut._ops.attention import reference as _reference
+from kernelcut._ops.attention.verify.calls import Scenario, attend, make_call, run_and_compare
 
 BF16 = ("bf16", "bf16", "bf16")
 FP8_CACHE = ("bf16", "e4m3", "bf16")

@@ -7,7 +7,7 @@ import time
 
 import pytest
 
-from kernelcut._recording import record
+from kernelcut._runtime.recording import record
 from kernelcut.codegen import config
 
 DECODE = "op=decode q=bf16 kv=bf16 o=bf16 head_dim=128 page=16"
@@ -15,7 +15,7 @@ PREFILL = "op=prefill q=fp16 kv=e4m3 o=fp16 head_dim=192/128 page=none"
 
 WRITER = """
 import sys
-from kernelcut._recording import record
+from kernelcut._runtime.recording import record
 for page in range(int(sys.argv[2]), int(sys.argv[3])):
     record(sys.argv[1], f"op=decode head_dim=64 page={page}", "cpu", None)
 """

@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from kernelcut import _devices, _routing
+from kernelcut._runtime import devices as _devices, routing as _routing
 from kernelcut.codegen import Arch, Inventory, report
 from kernelcut.codegen.families import LIBRARY
 from kernelcut.codegen.options import Options

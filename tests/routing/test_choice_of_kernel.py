@@ -5,7 +5,7 @@ from array import array
 import pytest
 
 import kernelcut
-from kernelcut import _routing
+from kernelcut._runtime import routing as _routing
 from kernelcut.codegen.families.attention import FAMILY
 from kernelcut.codegen.family import Limit
 

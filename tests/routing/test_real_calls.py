@@ -7,9 +7,10 @@ import pytest
 import torch
 
 import kernelcut
-from kernelcut import _C, _routing
-from kernelcut._manifest import inventory
-from kernelcut._verify.calls import Scenario, make_call, run_and_compare
+from kernelcut import _C
+from kernelcut._ops.attention.verify.calls import Scenario, make_call, run_and_compare
+from kernelcut._runtime import routing as _routing
+from kernelcut._runtime.manifest import inventory
 from kernelcut.codegen.families.attention import FAMILY
 
 BF16 = ("bf16",) * 3

@@ -16,7 +16,7 @@ def _lacks(what):
 def sycl():
     """An install whose SYCL kernels run here."""
     import kernelcut
-    from kernelcut import _sycl
+    from kernelcut._runtime import sycl as _sycl
 
     if "sycl" not in kernelcut.manifest()["options"]["backends"]:
         _lacks("kernelcut was built without the sycl backend")

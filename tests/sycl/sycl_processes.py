@@ -15,15 +15,15 @@ import kernelcut
 
 
 def decode_call(lengths=((1, 300), (2, 70)), **options):
-    from kernelcut._verify.calls import Scenario, make_call
+    from kernelcut._ops.attention.verify.calls import Scenario, make_call
 
     return make_call(Scenario(lengths, layout=16, **options), ("bf16",) * 3, (128, 128), "cpu")
 
 
 def assert_right(call, result, **sample):
-    from kernelcut import _reference
+    from kernelcut._ops.attention import reference
 
-    assert not _reference.compare(_reference.attention(**call, **sample), *result)
+    assert not reference.compare(reference.attention(**call, **sample), *result)
 
 
 def errors_and_forks(library):
@@ -72,9 +72,9 @@ def without_the_runtime(folder):
 
 def _pose_as_xpu(stand_ins):
     """Makes CPU tensors XPU tensors to the extension, with a queue that is torch's current one."""
-    from kernelcut import _sycl
+    from kernelcut._runtime import sycl
 
-    _sycl.cpu_device()
+    sycl.cpu_device()
     pointer, name, api = ctypes.c_void_p, b"dlpack_exchange_api", ctypes.pythonapi
     stand_ins.new_queue.restype = stand_ins.with_xpu_tensors.restype = pointer
     api.PyCapsule_GetPointer.restype, api.PyCapsule_New.restype = pointer, ctypes.py_object

@@ -12,7 +12,7 @@ import kernelcut
 from kernelcut import _C
 from kernelcut._bench import suites
 from kernelcut._bench.measure import measure
-from kernelcut._devices import local_implementations
+from kernelcut._runtime.devices import local_implementations
 
 
 def test_the_other_tests_run_on_sycl(sycl):

@@ -19,14 +19,14 @@ from .tiles import WideTile, tile_for
 
 # The header and the function template that a unit instantiates.
 _LAUNCHERS = {
-    ("cpu", "prefill"): ("cpu/prefill.h", "cpu::prefill"),
-    ("cpu", "decode"): ("cpu/decode.h", "cpu::decode"),
-    ("sm80", "prefill"): ("cuda/sm80/prefill.cuh", "sm80::prefill"),
-    ("sm80", "decode"): ("cuda/decode.cuh", "cuda::decode"),
-    ("sm90", "prefill"): ("cuda/sm90/prefill.cuh", "sm90::prefill"),
-    ("sm90", "decode"): ("cuda/decode.cuh", "cuda::decode"),
-    ("sycl", "prefill"): ("sycl/prefill.h", "xpu::prefill"),
-    ("sycl", "decode"): ("sycl/decode.h", "xpu::decode"),
+    ("cpu", "prefill"): ("cpu/attention/prefill.h", "cpu::prefill"),
+    ("cpu", "decode"): ("cpu/attention/decode.h", "cpu::decode"),
+    ("sm80", "prefill"): ("cuda/prefill_sm80/kernel.cuh", "sm80::prefill"),
+    ("sm80", "decode"): ("cuda/decode/kernel.cuh", "cuda::decode"),
+    ("sm90", "prefill"): ("cuda/prefill_sm90/kernel.cuh", "sm90::prefill"),
+    ("sm90", "decode"): ("cuda/decode/kernel.cuh", "cuda::decode"),
+    ("sycl", "prefill"): ("sycl/attention/prefill.h", "xpu::prefill"),
+    ("sycl", "decode"): ("sycl/attention/decode.h", "xpu::decode"),
 }
 
 _HEAD_DIMS = range(HEAD_DIM_STEP, WIDE_TILE[0] + 1, HEAD_DIM_STEP)

@@ -4,12 +4,12 @@
 #include <algorithm>
 #include <vector>
 
-#include "cpu/conversions.h"
+#include "cpu/common/conversions.h"
+#include "cpu/common/threads.h"
 #include "cpu/indexer/workspace.h"
-#include "cpu/threads.h"
 
 #define KC_ISA_SOURCE "cpu/indexer/products.h"
-#include "cpu/for_each_isa.h"
+#include "cpu/common/for_each_isa.h"
 
 namespace kernelcut::cpu::indexer {
 

@@ -1,6 +1,6 @@
 // The indexer's sums over heads, with a head to a lane. Compiled by for_each_isa.h.
 
-#include "cpu/vector/lanes.h"
+#include "cpu/common/vector/lanes.h"
 
 template <int kDim>
 void widen_index_row(const E4M3* from, float* to) {

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "common/indexer_params.h"
-#include "cpu/threads.h"
+#include "cpu/common/threads.h"
 
 namespace kernelcut::cpu::indexer {
 

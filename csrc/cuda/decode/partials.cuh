@@ -1,8 +1,8 @@
 // The partial results of sequences that decode has split, and the kernel that combines them.
 #pragma once
 
+#include "cuda/common/output.cuh"
 #include "cuda/decode/schedule.cuh"
-#include "cuda/output.cuh"
 
 namespace kernelcut::cuda {
 

@@ -6,7 +6,7 @@
 // leave partial results, at most two for a warp.
 #pragma once
 
-#include "cuda/mixed_batch.cuh"
+#include "cuda/common/mixed_batch.cuh"
 
 namespace kernelcut::cuda {
 

@@ -1,7 +1,7 @@
 // A prefix sum over a block's threads.
 #pragma once
 
-#include "cuda/ptx.cuh"
+#include "cuda/common/ptx.cuh"
 
 namespace kernelcut::cuda {
 

@@ -1,8 +1,8 @@
 // Brings a warp its keys through a ring of its own, so that no warp waits for another's copies.
 #pragma once
 
+#include "cuda/common/tile.cuh"
 #include "cuda/indexer/schedule.cuh"
-#include "cuda/tile.cuh"
 
 namespace kernelcut::cuda::indexer {
 

@@ -5,8 +5,8 @@
 
 #include <algorithm>
 
+#include "cuda/common/runtime.h"
 #include "cuda/indexer/key_stream.cuh"
-#include "cuda/runtime.h"
 
 namespace kernelcut::cuda::indexer {
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "common/indexer_params.h"
-#include "cuda/ptx.cuh"
+#include "cuda/common/ptx.cuh"
 
 namespace kernelcut::cuda::indexer {
 

@@ -1,7 +1,7 @@
 // The indexer on mma.sync, which multiplies FP8 values as FP16.
 #pragma once
 
-#include "cuda/convert.cuh"
+#include "cuda/common/convert.cuh"
 #include "cuda/indexer/steps.cuh"
 
 namespace kernelcut::sm80 {

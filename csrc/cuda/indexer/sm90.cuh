@@ -2,8 +2,8 @@
 // products: while it sums the heads, the processor's other warpgroups use the tensor cores.
 #pragma once
 
+#include "cuda/common/hopper_ptx.cuh"
 #include "cuda/indexer/steps.cuh"
-#include "cuda/sm90/ptx.cuh"
 
 namespace kernelcut::sm90 {
 

@@ -1,7 +1,7 @@
 // The blocks that work on one row. More than one are a cluster, which needs sm90.
 #pragma once
 
-#include "cuda/ptx.cuh"
+#include "cuda/common/ptx.cuh"
 
 namespace kernelcut::cuda::indexer {
 

@@ -2,10 +2,10 @@
 // rank a digit in each pass, and a last pass writes the indices in order.
 #pragma once
 
+#include "cuda/common/runtime.h"
 #include "cuda/indexer/block_sum.cuh"
 #include "cuda/indexer/score_strips.cuh"
 #include "cuda/indexer/team.cuh"
-#include "cuda/runtime.h"
 
 namespace kernelcut::cuda::indexer {
 

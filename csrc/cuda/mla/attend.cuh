@@ -2,11 +2,11 @@
 // read once, and serves as both K and V for 64 rows.
 #pragma once
 
+#include "cuda/common/runtime.h"
+#include "cuda/common/tensor_map.h"
 #include "cuda/mla/follower.cuh"
 #include "cuda/mla/leader.cuh"
 #include "cuda/mla/producer.cuh"
-#include "cuda/runtime.h"
-#include "cuda/sm90/tensor_map.h"
 
 namespace kernelcut::mla {
 

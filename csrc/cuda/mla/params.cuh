@@ -4,7 +4,7 @@
 #include <cuda.h>
 
 #include "common/latent.h"
-#include "cuda/params.cuh"
+#include "cuda/common/params.cuh"
 
 namespace kernelcut::mla {
 

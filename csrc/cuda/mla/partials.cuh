@@ -1,8 +1,8 @@
 // The partial results of row blocks that were split, and the kernel that combines them.
 #pragma once
 
+#include "cuda/common/output.cuh"
 #include "cuda/mla/params.cuh"
-#include "cuda/output.cuh"
 
 namespace kernelcut::mla {
 

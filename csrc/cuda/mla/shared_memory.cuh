@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cuda/mla/params.cuh"
-#include "cuda/sm90/shared_memory.cuh"
+#include "cuda/prefill_sm90/shared_memory.cuh"
 
 namespace kernelcut::mla {
 

@@ -4,12 +4,12 @@
 // first, and the product with V starts while most of the exponents are still to be taken.
 #pragma once
 
+#include "cuda/common/softmax.cuh"
 #include "cuda/mla/params.cuh"
-#include "cuda/softmax.cuh"
 
 namespace kernelcut::mla {
 
-using Scores = float[kKeys / 2];  // laid out as in cuda/softmax.cuh
+using Scores = float[kKeys / 2];  // laid out as in cuda/common/softmax.cuh
 
 // A bit for each key of the tile from first_key on that lies in `keys`.
 KC_DEVICE uint64_t key_bits(KeyRange keys, int first_key) {

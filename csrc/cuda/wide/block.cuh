@@ -5,7 +5,7 @@
 // then work out the same softmax, and each multiplies its slice of V.
 #pragma once
 
-#include "cuda/warp_products.cuh"
+#include "cuda/common/warp_products.cuh"
 #include "cuda/wide/ring.cuh"
 #include "cuda/wide/row_descales.cuh"
 #include "cuda/wide/slice.cuh"

@@ -2,8 +2,8 @@
 // cuda/decode/, with a block where those have a warp.
 #pragma once
 
+#include "cuda/common/runtime.h"
 #include "cuda/decode/partials.cuh"
-#include "cuda/runtime.h"
 #include "cuda/wide/block.cuh"
 
 namespace kernelcut::wide {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "common/latent.h"
-#include "cuda/params.cuh"
+#include "cuda/common/params.cuh"
 
 namespace kernelcut::wide {
 

@@ -1,8 +1,8 @@
 // Prefill for wide heads: a block takes a run of packed rows through all their keys.
 #pragma once
 
-#include "cuda/row_blocks.cuh"
-#include "cuda/runtime.h"
+#include "cuda/common/row_blocks.cuh"
+#include "cuda/common/runtime.h"
 #include "cuda/wide/block.cuh"
 
 namespace kernelcut::wide {

@@ -2,7 +2,7 @@
 // one slot when V is a part of K, and otherwise two: K, then V.
 #pragma once
 
-#include "cuda/tile.cuh"
+#include "cuda/common/tile.cuh"
 #include "cuda/wide/keys.cuh"
 
 namespace kernelcut::wide {

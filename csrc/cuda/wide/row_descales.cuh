@@ -5,7 +5,7 @@
 // follows those sums, gives the weights. The warp's own softmax only keeps the denominators.
 #pragma once
 
-#include "cuda/softmax.cuh"
+#include "cuda/common/softmax.cuh"
 #include "cuda/wide/ring.cuh"
 
 namespace kernelcut::wide {

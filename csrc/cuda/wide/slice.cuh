@@ -1,7 +1,7 @@
 // A warp's share of a wide head, as the products and the output of other kernels see it.
 #pragma once
 
-#include "cuda/repair.cuh"
+#include "cuda/common/repair.cuh"
 #include "cuda/wide/params.cuh"
 
 namespace kernelcut::wide {

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Sequence
 from importlib import import_module
 
-from kernelcut._errors import KernelNotBuiltError
+from kernelcut._runtime.errors import KernelNotBuiltError
 
 # Each module has add_arguments(parser) and run(args), which returns the exit status.
 _COMMANDS = {

@@ -51,7 +51,7 @@ def _checks(models: Sequence[str]) -> Iterator[Check]:
     torch_check, gpus = _torch()
     yield torch_check
     try:
-        from kernelcut._manifest import inventory
+        from kernelcut._runtime.manifest import inventory
     except ImportError as error:
         yield Check("install", "problem", f"the extension does not load: {error}")
         return
@@ -62,7 +62,7 @@ def _checks(models: Sequence[str]) -> Iterator[Check]:
     yield Check("install", "ok", f"{len(built.kernels)} kernels for {backends}{archs}")
     yield from _gpus(built, gpus)
     if "sycl" in options["backends"]:
-        yield _sycl()
+        yield sycl()
     yield from _switches()
 
     gpu_archs = list(dict.fromkeys(arch for _, arch in gpus))
@@ -138,17 +138,17 @@ def _gpus(built: Inventory, gpus: Sequence[tuple[str, Arch]]) -> Iterator[Check]
             yield Check("gpu", status, f"{name}: {built.miss([], 'cuda', arch)}")
 
 
-def _sycl() -> Check:
-    from kernelcut import _sycl
+def sycl() -> Check:
+    from kernelcut._runtime import sycl
 
-    if problem := _sycl.problem():
+    if problem := sycl.problem():
         return Check("sycl", "problem", problem)
-    return Check("sycl", "ok", ", ".join(_sycl.devices()))
+    return Check("sycl", "ok", ", ".join(sycl.devices()))
 
 
 def _switches() -> Iterator[Check]:
     """A mistake in one makes every call raise, however good the install."""
-    from kernelcut._routing import Router
+    from kernelcut._runtime.routing import Router
 
     router = Router()
     try:

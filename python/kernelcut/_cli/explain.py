@@ -22,7 +22,7 @@ def run(args: argparse.Namespace) -> int:
 
 def _installed_plan() -> Plan:
     """Planned again from the manifest's points, since its files and compilers may be gone."""
-    from kernelcut._manifest import manifest
+    from kernelcut._runtime.manifest import manifest
 
     built = manifest()
     options = built["options"]

@@ -2,7 +2,8 @@
 
 import argparse
 
-from kernelcut.codegen.families import LIBRARY, import_conf
+from kernelcut.codegen.families import LIBRARY
+from kernelcut.codegen.families._sources import import_conf
 
 run = import_conf.run
 

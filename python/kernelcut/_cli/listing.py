@@ -6,7 +6,7 @@ import argparse
 import json
 from typing import Any
 
-from kernelcut._manifest import manifest
+from kernelcut._runtime.manifest import manifest
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -11,7 +11,7 @@ from dataclasses import asdict
 
 from tqdm import tqdm
 
-from kernelcut._devices import BACKENDS, local_implementations
+from kernelcut._runtime.devices import BACKENDS, local_implementations
 from kernelcut._verify.coverage import (
     Outcome,
     check_kernel,

@@ -1,6 +1,6 @@
 """The manifest-driven checks. Every call goes through the public API.
 
-The module here that is named after a family gives
+Each op's verify module gives
 
 - ``checks(kernel, selected points, device)``: the calls that prove one of its kernels; and unless
   the family is in every build,
@@ -13,16 +13,15 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from functools import cache
-from importlib import import_module
 from types import ModuleType
 from typing import Any, Literal
 
 import torch
 
 from kernelcut import _C
-from kernelcut._errors import KernelNotBuiltError
-from kernelcut._manifest import inventory
-from kernelcut._routing import use_implementation
+from kernelcut._runtime.errors import KernelNotBuiltError
+from kernelcut._runtime.manifest import inventory
+from kernelcut._runtime.routing import use_implementation
 from kernelcut.codegen import Family
 from kernelcut.codegen.families import LIBRARY
 from kernelcut.codegen.inventory import Built
@@ -112,7 +111,20 @@ def check_misses(implementation: str, device: str) -> Outcome:
 
 
 def _checks_of(family: Family[Any]) -> ModuleType:
-    return import_module(f"{__package__}.{family.name}")
+    from kernelcut._ops.attention.verify import checks as attention
+    from kernelcut._ops.cache import verify as cache
+    from kernelcut._ops.indexer import verify as indexer
+    from kernelcut._ops.merge import verify as merge
+    from kernelcut._ops.sparse import verify as sparse
+
+    modules = {
+        "attention": attention,
+        "cache": cache,
+        "indexer": indexer,
+        "merge": merge,
+        "sparse": sparse,
+    }
+    return modules[family.name]
 
 
 @cache

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from kernelcut._attention import flash_attn_varlen_func as attention
+from kernelcut._ops.attention.api import flash_attn_varlen_func as attention
 from kernelcut.codegen.families.attention.axes import HEAD_DIM_STEP
 from kernelcut.compat._arguments import (
     BATCHED,

@@ -8,8 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from kernelcut._attention import flash_attn_varlen_func as attention
-from kernelcut._cache import reshape_and_cache
+from kernelcut._ops.attention.api import flash_attn_varlen_func as attention
+from kernelcut._ops.cache.api import reshape_and_cache
 from kernelcut.compat._arguments import (
     BATCHED,
     PACKED,

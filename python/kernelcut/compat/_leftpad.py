@@ -7,10 +7,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from kernelcut import _ops
-from kernelcut._attention import flash_attn_varlen_func as attention
-from kernelcut._attention_op import new_out, unused_descales
-from kernelcut._token_pages import as_token_pages, page_steps
+from kernelcut._ops import registration
+from kernelcut._ops.attention.api import flash_attn_varlen_func as attention
+from kernelcut._ops.attention.op import new_out, unused_descales
+from kernelcut._ops.attention.token_pages import as_token_pages, page_steps
 from kernelcut.compat._layout import CacheLayout
 
 
@@ -63,7 +63,7 @@ def _fake(q: Tensor, k: Tensor, v: Tensor, leftpad: Tensor, **_: Any) -> tuple[T
     return new_out(q, v), q.new_empty((q.shape[1], q.shape[0]), dtype=torch.float32)
 
 
-_op = _ops.define(
+_op = registration.define(
     "attention_past_padding(Tensor q, Tensor k, Tensor v, Tensor leftpad, *, SymInt max_seqlen_q, "
     "Tensor cu_seqlens_q, SymInt max_seqlen_k, Tensor seqused_k, Tensor? block_table, Tensor? q_v, "
     "float? softmax_scale, bool causal, SymInt[]? window_size, float? softcap, "

@@ -5,7 +5,7 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
-from kernelcut._switches import checks_enabled
+from kernelcut._runtime.switches import checks_enabled
 
 
 def checks_metadata(q: Tensor) -> bool:

@@ -12,7 +12,7 @@ from torch.utils.weak import WeakTensorKeyDictionary
 from transformers.masking_utils import sdpa_mask
 
 from kernelcut import flash_attn_varlen_func, sparse_attention
-from kernelcut._token_pages import as_token_pages, page_steps
+from kernelcut._ops.attention.token_pages import as_token_pages, page_steps
 from kernelcut.integrations._mask_runs import Runs, find_runs
 
 # Additive masks hide a key with -inf, the dtype's minimum or, in older models, this.

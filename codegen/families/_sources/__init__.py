@@ -1,0 +1,1 @@
+"""Selections that users need not write: models, .conf files and presets."""

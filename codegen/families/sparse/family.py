@@ -1,0 +1,61 @@
+"""Attention over the keys that each token names, which runs on attention's wide decode kernel."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from ...axis import Axis
+from ...family import Fold, NotSelected, Unsupported
+from ..attention import rules
+from ..attention.axes import AXES, WIDE_TILE, Point, format_head_dim, make_point
+from ..attention.family import Attention
+from ..dtypes import FP8
+from ..implementations import CPU, SM80, SM90
+
+_, *_DTYPE_AXES, _HEAD_DIM, _PAGE = AXES
+_MASKS_AND_BIASES = ("causal", "window_size", "softcap", "alibi_slopes")
+
+
+class Sparse(Attention):
+    name = "sparse"
+    axes = (
+        Axis.of_names("op", ["sparse"]),
+        *_DTYPE_AXES,
+        replace(_HEAD_DIM, wildcard=(WIDE_TILE,), default=lambda _: (WIDE_TILE,)),
+        _PAGE,
+    )
+    implementations = (CPU, SM80, SM90)
+    unsupported = (
+        Unsupported(
+            "sparse-query-dtype", "sparse attention takes no FP8 query", lambda p, _: p.q in FP8
+        ),
+        *rules.UNSUPPORTED,
+    )
+    not_selected: Sequence[NotSelected[Point]] = (
+        *Attention.not_selected,
+        NotSelected(
+            "sparse-not-requested",
+            f"op=* takes sparse attention only at head dim {format_head_dim(WIDE_TILE)}",
+            lambda p, term, _: p.op not in term.named["op"] and p.head_dim != WIDE_TILE,
+        ),
+    )
+    folds = (
+        Fold(
+            "sparse-tile",
+            f"one sparse kernel serves every head dim up to {format_head_dim(WIDE_TILE)}",
+            lambda p: replace(p, head_dim=WIDE_TILE),
+        ),
+        rules.PAGE_FOLD,
+    )
+    features = tuple(feature for feature in rules.FEATURES if feature.name not in _MASKS_AND_BIASES)
+    limits = (rules.ROPE_LIMIT,)
+
+    def make_point(self, **values: Any) -> Point:
+        usual = {"q": "bf16", "head_dim": WIDE_TILE}
+        given = {name: value for name, value in values.items() if value is not None}
+        return replace(make_point(**{**usual, **given, "op": "decode"}), op="sparse")
+
+
+FAMILY = Sparse()

@@ -1,0 +1,92 @@
+// Runs a call's tasks, and turns their partial softmaxes into its output.
+#include "cpu/attention/attention.h"
+
+#include <algorithm>
+#include <atomic>
+#include <cmath>
+
+#include "common/softmax.h"
+#include "cpu/attention/schedule.h"
+#include "cpu/common/threads.h"
+
+namespace kernelcut::cpu {
+namespace {
+
+// What a softmax with this maximum is multiplied by, to stand under a larger one.
+float rescaling(float max, float new_max) { return max == new_max ? 1 : std::exp(max - new_max); }
+
+void merge(const AttentionParams& p, int rows, const Partial& from, const Partial& into) {
+  const int stride = row_stride(p.head_dim_v);
+  for (int row = 0; row < rows; ++row) {
+    const float max = std::max(into.max[row], from.max[row]);
+    const float kept = rescaling(into.max[row], max), added = rescaling(from.max[row], max);
+    into.max[row] = max;
+    into.sum[row] = kept * into.sum[row] + added * from.sum[row];
+    for (int index = row * stride; index < row * stride + p.head_dim_v; ++index) {
+      into.values[index] = kept * into.values[index] + added * from.values[index];
+    }
+  }
+}
+
+struct NaturalMath {
+  static constexpr float kPerNat = 1;
+  static float exp(float x) { return std::exp(x); }
+  static float log(float x) { return std::log(x); }
+  static float reciprocal(float x) { return 1 / x; }
+};
+
+void write_rows(const AttentionParams& p, const Routines& routines, const Task& task,
+                const Partial& partial) {
+  const Sequence& s = task.sequence;
+  for (int index = 0; index < task.total_rows(); ++index) {
+    const Row row = task_row(p, task, index);
+    const RowEnd end =
+        end_row<NaturalMath>(p, s, row.head, row.kv_head, partial.max[index], partial.sum[index]);
+    routines.write_out(partial.values + index * row_stride(p.head_dim_v), end.factor, p.head_dim_v,
+                       p.out.data, row_offset(p.out, s, row));
+    if (p.lse) p.lse[int64_t{row.head} * p.total_q + s.q_start + row.query] = end.lse;
+  }
+}
+
+struct Job {
+  size_t block;
+  int split;
+  size_t partials;  // where the block's splits keep their results, in floats of scratch
+};
+
+}  // namespace
+
+void attend(const AttentionParams& p, LaunchContext& context, const Routines& routines,
+            KeySplitting splitting) {
+  const Schedule schedule = make_schedule(p, routines, context.threads, splitting);
+  if (schedule.blocks.empty()) return;
+
+  const size_t worker_floats = Workspace::floats(p) + Partial::floats(p, kMaxTaskRows);
+  size_t floats = schedule.threads * worker_floats;
+  std::vector<Job> jobs;
+  for (size_t index = 0; index < schedule.blocks.size(); ++index) {
+    const Block& block = schedule.blocks[index];
+    for (int split = 0; split < block.splits; ++split) jobs.push_back({index, split, floats});
+    if (block.splits > 1) floats += block.splits * Partial::floats(p, block.whole.total_rows());
+  }
+  float* const scratch = static_cast<float*>(context.scratch(floats * sizeof(float)));
+  std::vector<std::atomic<int>> finished_splits(schedule.blocks.size());
+
+  parallel_for(jobs.size(), schedule.threads, [&](size_t index, int worker) {
+    const Job& job = jobs[index];
+    const Block& block = schedule.blocks[job.block];
+    const int rows = block.whole.total_rows();
+    float* const own = scratch + worker * worker_floats;
+    float* const partials = block.splits > 1 ? scratch + job.partials : own + Workspace::floats(p);
+    const auto partial = [&](int split) {
+      return Partial(rows, partials + split * Partial::floats(p, rows));
+    };
+    run_task(p, routines, block.split(job.split), Workspace(p, own), partial(job.split));
+    // Whichever split ends last merges them all, in an order that timing does not change.
+    if (++finished_splits[job.block] < block.splits) return;
+    for (int split = 1; split < block.splits; ++split) merge(p, rows, partial(split), partial(0));
+    write_rows(p, routines, block.whole, partial(0));
+  });
+}
+
+}  // namespace kernelcut::cpu

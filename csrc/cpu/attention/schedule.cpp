@@ -1,0 +1,110 @@
+#include "cpu/attention/schedule.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "common/sparse.h"
+
+namespace kernelcut::cpu {
+namespace {
+
+// Work counts pairs of a row and a key. Reading a key costs about as much as this many rows.
+constexpr int kRowsPerKeyRead = 4;
+// Less work than this is done sooner than another thread is woken.
+constexpr double kMinTaskWork = 2048;
+// Several tasks a thread, so that all finish together.
+constexpr int kTasksPerThread = 4;
+constexpr int kMinSplitKeys = 4 * kTileKeys;
+
+double work(int kv_heads, int64_t rows, KeyRange keys) {
+  return static_cast<double>(kv_heads) * (rows + kRowsPerKeyRead) * (keys.end - keys.begin + 1);
+}
+
+double work(const Task& task) { return work(task.kv_heads, task.rows, task.keys); }
+
+int tile_count(KeyRange keys) { return ceil_div(keys.end, kTileKeys) - keys.begin / kTileKeys; }
+
+int split_count(const AttentionParams& p, const Task& task, double task_work) {
+  if (p.num_splits > 0) return clamp_to(tile_count(task.keys), 1, p.num_splits);
+  const double most = (task.keys.end - task.keys.begin) / kMinSplitKeys;
+  return std::max(1.0, std::min(most, std::ceil(work(task) / task_work)));
+}
+
+// How many of `limit` pieces, each of `piece_work`, go into one task.
+int pieces_per_task(double piece_work, double task_work, int limit) {
+  return std::clamp<double>(task_work / piece_work, 1, limit);
+}
+
+void add_blocks(const AttentionParams& p, const Sequence& s, bool wide, double task_work,
+                KeySplitting splitting, std::vector<Block>& blocks) {
+  const int64_t rows = int64_t{s.q_len} * p.group();
+  const KeyRange keys = s.used_keys(p);
+  const bool may_split = splitting == KeySplitting::kAllowed;
+  int task_heads = 1, task_rows = kRowGranule;
+  if (wide) {
+    task_rows *= pieces_per_task(work(1, kRowGranule, keys), task_work, kMaxTaskRows / kRowGranule);
+  } else {
+    // A token's heads are usually neighbours in memory, so cut the keys before the heads.
+    const bool cuts_keys = may_split && p.num_splits == 0 && keys.end - keys.begin > kMinSplitKeys;
+    task_heads = pieces_per_task(work(1, rows, cuts_keys ? KeyRange{0, kMinSplitKeys} : keys),
+                                 task_work, kMaxTaskRows / rows);
+  }
+  for (int head = 0; head < p.kv_heads; head += task_heads) {
+    for (int64_t row = 0; row < rows; row += task_rows) {
+      const int count = std::min<int64_t>(task_rows, rows - row);
+      const Task task{s,   head,  std::min(task_heads, p.kv_heads - head),
+                      row, count, s.visible(p, row / p.group(), (row + count - 1) / p.group())};
+      blocks.push_back({task, may_split ? split_count(p, task, task_work) : 1});
+    }
+  }
+}
+
+// Its keys are only the indices that are not skipped, so that no tile has holes.
+Sequence sparse_token(const AttentionParams& p, int token) {
+  const Sequence owner = sequence_of_token(p, token);
+  Sequence s = token_as_sequence(p, token);
+  for (int column = 0; column < p.indices.count; ++column) {
+    s.k_len -= !names_key(owner, key_index(p, token, column));
+  }
+  return s;
+}
+
+}  // namespace
+
+Task Block::split(int index) const {
+  const int64_t tiles = tile_count(whole.keys);
+  const auto boundary = [&](int split) {
+    const int tile = whole.keys.begin / kTileKeys + tiles * split / splits;
+    return clamp_to(tile * kTileKeys, whole.keys.begin, whole.keys.end);
+  };
+  Task task = whole;
+  task.keys = {boundary(index), boundary(index + 1)};
+  return task;
+}
+
+Schedule make_schedule(const AttentionParams& p, const Routines& routines, int threads,
+                       KeySplitting splitting) {
+  std::vector<Sequence> sequences;
+  double total_work = 0;
+  const bool sparse = p.indices.data;
+  for (int index = 0; index < (sparse ? p.total_q : p.batch); ++index) {
+    const Sequence s = sparse ? sparse_token(p, index) : load_sequence(p, index);
+    if (!s.served_by(p)) continue;
+    sequences.push_back(s);
+    total_work += work(p.kv_heads, int64_t{s.q_len} * p.group(), s.used_keys(p));
+  }
+  // All threads or one: OpenMP ends the threads that a smaller team leaves out.
+  Schedule schedule{{}, total_work < 2 * kMinTaskWork ? 1 : std::max(threads, 1)};
+  const double task_work = schedule.threads == 1
+                               ? total_work
+                               : std::max(kMinTaskWork, total_work / (threads * kTasksPerThread));
+  for (const Sequence& s : sequences) {
+    add_blocks(p, s, is_wide(p, routines, s), task_work, splitting, schedule.blocks);
+  }
+  std::sort(schedule.blocks.begin(), schedule.blocks.end(), [](const Block& a, const Block& b) {
+    return work(a.whole) * b.splits > work(b.whole) * a.splits;
+  });
+  return schedule;
+}
+
+}  // namespace kernelcut::cpu

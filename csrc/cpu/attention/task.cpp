@@ -1,0 +1,25 @@
+#include "cpu/attention/task.h"
+
+#include <algorithm>
+
+#include "common/softmax.h"
+#include "cpu/attention/tile.h"
+
+#define KC_ISA_SOURCE "cpu/attention/vector/kernels.h"
+#include "cpu/common/for_each_isa.h"
+
+namespace kernelcut::cpu {
+
+bool is_wide(const AttentionParams& p, const Routines& routines, const Sequence& s) {
+  return !routines.bundles || p.value_form == ValueForm::kScored ||
+         int64_t{s.q_len} * p.group() >= KC_FOR_ACTIVE_ISA(kMinWideRows);
+}
+
+void run_task(const AttentionParams& p, const Routines& routines, const Task& task,
+              const Workspace& workspace, const Partial& result) {
+  const auto kernel = is_wide(p, routines, task.sequence) ? KC_FOR_ACTIVE_ISA(run_wide)
+                                                          : KC_FOR_ACTIVE_ISA(run_narrow);
+  kernel(p, routines, task, workspace, result);
+}
+
+}  // namespace kernelcut::cpu

@@ -1,0 +1,132 @@
+// Finds the rows of q, and those of a tile of K and V in any layout.
+#pragma once
+
+#include <algorithm>
+
+#include "common/latent.h"
+#include "common/sparse.h"
+#include "cpu/attention/task.h"
+
+namespace kernelcut::cpu {
+
+KC_INLINE KeyRange intersect(KeyRange a, KeyRange b) {
+  const int begin = std::max(a.begin, b.begin);
+  return {begin, std::max(begin, std::min(a.end, b.end))};
+}
+
+// The rows of one tile in K or in V.
+struct TileRows {
+  const TensorView* tensor;
+  int dim, count;
+  int64_t offsets[kTileKeys];  // of KV head 0
+
+  RowList list(const Routines& routines, int kv_head, int skipped, int taken) const {
+    return {head_data(routines, kv_head), offsets + skipped, taken, dim};
+  }
+  void read(const Routines& routines, int kv_head, float* to) const {
+    routines.read_kv(list(routines, kv_head, 0, count), to);
+  }
+  Prefetcher prefetcher(const Routines& routines, int kv_head) const {
+    return {head_data(routines, kv_head), offsets, count, dim, routines.kv_element_bytes};
+  }
+
+ private:
+  const char* head_data(const Routines& routines, int kv_head) const {
+    return static_cast<const char*>(tensor->data) +
+           kv_head * tensor->head_stride * routines.kv_element_bytes;
+  }
+};
+
+// Descales the latent dims that have been widened from a ScaledRow, and appends the others.
+inline void finish_scaled_row(const void* stored, float* to) {
+  const ScaledRow& row = *static_cast<const ScaledRow*>(stored);
+  for (const float descale : row.descales) {
+    for (int d = 0; d < ScaledRow::kGroupDims; ++d) *to++ *= descale;
+  }
+  for (const BF16 value : row.rope) *to++ = to_float(value);
+}
+
+struct Tile {
+  KeyRange keys;
+  TileRows k, v;
+
+  // Moves to the task's keys from `first` to the end of their tile: none, after the last.
+  void locate(const AttentionParams& p, const Task& task, int first) {
+    keys = intersect(task.keys, {first, (first / kTileKeys + 1) * kTileKeys});
+    k.tensor = &p.k, k.dim = p.head_dim_qk;
+    v.tensor = &p.v, v.dim = p.head_dim_v;
+    k.count = v.count = keys.end - keys.begin;
+    if (p.indices.data) return locate_indexed(p, task.sequence.q_start);
+    const Sequence& s = task.sequence;
+    for (int index = 0; index < k.count;) {
+      const int key = keys.begin + index;
+      const int page = p.block_table ? table_page(p, s, key / p.page_size) : own_page(p, s);
+      int token = p.block_table ? key % p.page_size : s.k_start + key;
+      for (; index < k.count && token < p.page_size; ++index, ++token) place(index, {page, token});
+    }
+  }
+
+  // Widens the rows that scores are made from: with q_v, each is V's row and then K's.
+  void read_scored(const AttentionParams& p, const Routines& routines, int kv_head,
+                   float* to) const {
+    if (p.value_form != ValueForm::kScored) return k.read(routines, kv_head, to);
+    for (int index = 0; index < k.count; ++index, to += row_stride(p.score_dims())) {
+      const RowList latent = v.list(routines, kv_head, index, 1);
+      routines.read_kv(latent, to);
+      if (p.scaled_rows) {
+        finish_scaled_row(static_cast<const char*>(latent.data) + *latent.offsets, to);
+      } else {
+        routines.read_kv(k.list(routines, kv_head, index, 1), to + v.dim);
+      }
+    }
+  }
+
+ private:
+  void place(int index, KeyPlace at) {
+    k.offsets[index] = at.page * k.tensor->page_stride + at.slot * k.tensor->token_stride;
+    v.offsets[index] = at.page * v.tensor->page_stride + at.slot * v.tensor->token_stride;
+  }
+
+  // A tile only moves forward, so it goes on from the column at which it stopped.
+  void locate_indexed(const AttentionParams& p, int token) {
+    const Sequence owner = sequence_of_token(p, token);
+    for (; named_ < keys.end && column_ < p.indices.count; ++column_) {
+      const int index = key_index(p, token, column_);
+      if (!names_key(owner, index)) continue;
+      if (named_ >= keys.begin) place(named_ - keys.begin, indexed_place(p, owner, index));
+      ++named_;
+    }
+  }
+
+  int column_ = 0, named_ = 0;  // how many keys the columns before column_ name
+};
+
+// Widens one term of a row's query, times the descale of the keys that it meets.
+inline void read_term(const Routines& routines, const TensorView& q, int dims,
+                      const HeadScalars& key_descale, const Sequence& s, const Row& row,
+                      float* to) {
+  const int64_t offset = row_offset(q, s, row);
+  routines.read_q({q.data, &offset, 1, dims}, to);
+  const float descale = key_descale.at(s.index, row.kv_head, 1);
+  for (int d = 0; d < dims; ++d) to[d] *= descale;
+}
+
+// Widens `count` of a task's rows of q, from row `first`, to match Tile::read_scored().
+inline void read_queries(const AttentionParams& p, const Routines& routines, const Task& task,
+                         int first, int count, float* to) {
+  if (p.value_form == ValueForm::kScored) {
+    for (int index = 0; index < count; ++index, to += row_stride(p.score_dims())) {
+      const Row row = task_row(p, task, first + index);
+      read_term(routines, p.q_v, p.head_dim_v, p.v_descale, task.sequence, row, to);
+      read_term(routines, p.q, p.head_dim_qk, p.k_descale, task.sequence, row, to + p.head_dim_v);
+    }
+    return;
+  }
+  int64_t offsets[kMaxTaskRows];
+  for (int index = 0; index < count; ++index) {
+    offsets[index] = row_offset(p.q, task.sequence, task_row(p, task, first + index));
+  }
+  routines.read_q({p.q.data, offsets, count, p.head_dim_qk}, to);
+}
+
+}  // namespace kernelcut::cpu

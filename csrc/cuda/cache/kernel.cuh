@@ -1,0 +1,24 @@
+// Writes new K and V to a paged cache. A block takes a token.
+#pragma once
+
+#include "common/cache_token.h"
+#include "cuda/common/runtime.h"
+
+namespace kernelcut::cuda {
+
+inline constexpr int kCacheThreads = 128;
+
+template <class Config, int kWidth>
+__global__ void __launch_bounds__(kCacheThreads)
+    cache_kernel(const __grid_constant__ CacheParams p) {
+  cache_token<kWidth>(p, blockIdx.x, threadIdx.x, kCacheThreads);
+}
+
+template <class Config>
+void cache(const CacheParams& p, LaunchContext& context) {
+  static Kernel wide(cache_kernel<Config, kPacketWidth>, kCacheThreads, 0);
+  static Kernel narrow(cache_kernel<Config, 1>, kCacheThreads, 0);
+  (p.wide_packets ? wide : narrow).launch(context, p.tokens, Start::kInOrder, p);
+}
+
+}  // namespace kernelcut::cuda

@@ -1,0 +1,44 @@
+// Copies runs of K and V rows into shared memory with cp.async, for the mma.sync kernels.
+#pragma once
+
+#include "cuda/common/params.cuh"
+#include "cuda/common/tile.cuh"
+
+namespace kernelcut::cuda {
+
+// One warp's run of kCount keys. Making it reads the block table, so make it early.
+template <int kCount>
+class KeyRun {
+ public:
+  KC_DEVICE KeyRun(const KernelParams& p, const HeadGroup& group, int first_key, KeyRange in_use)
+      : first_key_(first_key), entry_(group.table_entry(p, lane_key(), in_use)) {}
+
+  KC_DEVICE int first_key() const { return first_key_; }
+
+  // Keys outside `in_use` become zeros.
+  template <class Tile, Reuse kReuse>
+  KC_DEVICE void copy(const KernelParams& p, const HeadGroup& group, KeyRange in_use,
+                      const TensorView& tensor, int dims, uint32_t target) const {
+    using T = typename Tile::Element;
+    const T* row = group.key_row<T>(tensor, group.place(p, lane_key(), entry_));
+    if (kCount % 16 == 0 &&
+        __builtin_expect(p.runs_of_16 && in_use.covers(first_key_, kCount), 1)) {
+#pragma unroll
+      for (int first = 0; first < kCount; first += 16) {
+        copy_16_rows<Tile, kReuse>(target + first * 128, shuffle_pointer(row, first),
+                                   tensor.token_stride, dims, lane_index());
+      }
+    } else {
+      gather_rows<Tile, kCount>(target, in_use.contains(lane_key()) ? row : nullptr, dims,
+                                p.narrow_kv, fresh_lane_index());
+    }
+  }
+
+ private:
+  KC_DEVICE int lane_key() const { return first_key_ + lane_index() % kCount; }
+
+  int first_key_;
+  uint32_t entry_;
+};
+
+}  // namespace kernelcut::cuda

@@ -1,0 +1,132 @@
+// From accumulators to `out` and the LSE.
+#pragma once
+
+#include "cuda/common/repair.cuh"
+
+namespace kernelcut::cuda {
+
+struct Base2Math {
+  static constexpr float kPerNat = kLog2E;
+  KC_DEVICE static float exp(float x) { return exp2_fast(x); }
+  KC_DEVICE static float log(float x) { return __log2f(x); }
+  KC_DEVICE static float reciprocal(float x) { return reciprocal_fast(x); }
+};
+
+// Adds the row's sink, writes its LSE if asked to, and returns what to multiply its values by.
+KC_DEVICE float finish_row(const KernelParams& p, const HeadGroup& group, int row, float max,
+                           float sum, bool write_lse) {
+  const int head = group.head(p, row);
+  const RowEnd end = end_row<Base2Math>(p, group.sequence, head, group.kv_head, max, sum);
+  if (write_lse && p.lse) p.lse[int64_t{head} * p.total_q + group.token(p, row)] = end.lse;
+  return end.factor;
+}
+
+// A warp's weighted sums of V for 16 rows. When mma.sync reads FP8 values they are interleaved:
+// one 8-column tile holds the even dims of 16, and the next the odd ones.
+template <int kDims, bool kInterleavedDims>
+struct Accumulator {
+  static constexpr bool kInterleaved = kInterleavedDims;
+  static constexpr int kPairs = kDims / 8;  // of adjacent dims, for each thread and row
+  float values[kDims / 2] = {};
+
+  KC_DEVICE static int pair_dim(int pair, int lane) {
+    const int t = lane % 4;
+    return kInterleaved ? pair / 2 * 16 + 4 * t + pair % 2 * 2 : 8 * pair + 2 * t;
+  }
+
+  KC_DEVICE float2 pair(int index, int r) const {
+    const int i = (kInterleaved ? index / 2 * 8 + index % 2 : 4 * index) + 2 * r;
+    return {values[i], values[i + (kInterleaved ? 4 : 1)]};
+  }
+};
+
+// Transposes four words among a row's four lanes, which gives each of them 16 adjacent bytes.
+struct ShuffleTranspose {
+  KC_DEVICE uint4 operator()(uint4 x, int lane) const {
+    const auto exchange = [lane](uint32_t& low, uint32_t& high, int bit) {
+      const uint32_t received = __shfl_xor_sync(kAllLanes, lane & bit ? low : high, bit);
+      low = lane & bit ? received : low;
+      high = lane & bit ? high : received;
+    };
+    exchange(x.x, x.y, 1), exchange(x.z, x.w, 1);
+    exchange(x.x, x.z, 2), exchange(x.y, x.w, 2);
+    return x;
+  }
+};
+
+// A warp's 16 rows once they have seen all their keys. It is made from the softmax alone, so the
+// last product with V can still be running.
+template <class Config>
+class FinishedRows {
+ public:
+  template <class Softmax>
+  KC_DEVICE FinishedRows(const KernelParams& p, const HeadGroup& group, int first_row,
+                         Softmax& softmax)
+      : lane_(fresh_lane_index()) {
+    softmax.reduce_sums();
+#pragma unroll
+    for (int r = 0; r < 2; ++r) {
+      const int row = first_row + lane_ / 4 + 8 * r;
+      out_[r] = group.row_of<O>(p, p.out, row);
+      factor_[r] = finish_row(p, group, row, softmax.max[r], softmax.sum[r],
+                              out_[r] && lane_ % 4 == 0 && HeadPart<Config>::first_dim() == 0);
+    }
+  }
+
+  template <class Accumulator, class Transpose = ShuffleTranspose>
+  KC_DEVICE void store(const KernelParams& p, const Accumulator& accumulator,
+                       Transpose transpose = {}) const {
+#pragma unroll
+    for (int r = 0; r < 2; ++r) {
+      const int first_dim =
+          HeadPart<Config>::first_dim() + (Accumulator::kInterleaved ? 4 : 8) * (lane_ % 4);
+      const int dims = out_[r] ? p.head_dim_v - first_dim : 0;
+      O* row = out_[r] + first_dim;
+#pragma unroll
+      for (int dim = 0; dim < Config::kHeadDimV; dim += 32) {
+        const auto packed = [&](int i) {
+          const float2 two = accumulator.pair(dim / 8 + i, r);
+          return pack<O>(factor_[r] * two.x, factor_[r] * two.y);
+        };
+        const uint4 x = {packed(0), packed(1), packed(2), packed(3)};
+        if constexpr (Accumulator::kInterleaved) {
+          if (dim < dims) *reinterpret_cast<uint2*>(row + dim) = {x.x, x.y};
+          if (dim + 16 < dims) *reinterpret_cast<uint2*>(row + dim + 16) = {x.z, x.w};
+        } else {
+          const uint4 adjacent = transpose(x, lane_);
+          if (dim < dims) *reinterpret_cast<uint4*>(row + dim) = adjacent;
+        }
+      }
+    }
+  }
+
+  // Follows store() if the accumulator was poisoned.
+  template <class Softmax>
+  KC_DEVICE void repair(const KernelParams& p, const HeadGroup& group, int first_row,
+                        const Softmax& softmax) const {
+    const float gain[2] = {softmax.sum[0] * factor_[0], softmax.sum[1] * factor_[1]};
+    repair_rows<Config>(p, group, first_row, {0, kUnbounded}, softmax.max, gain,
+                        [&](int row, int dim, float value) {
+                          group.row_of<O>(p, p.out, row)[dim].bits = pack<O>(value, 0.0f);
+                        });
+  }
+
+ private:
+  using O = typename Config::O;
+
+  int lane_;
+  O* out_[2];
+  float factor_[2];
+};
+
+// Both steps, for kernels with nothing to do in between.
+template <class Config, class Accumulator, class Softmax>
+KC_DEVICE void store_output(const KernelParams& p, const HeadGroup& group, int first_row,
+                            const Accumulator& accumulator, Softmax& softmax) {
+  const FinishedRows<Config> rows(p, group, first_row, softmax);
+  const bool poisoned = is_poisoned(accumulator.values);
+  rows.store(p, accumulator);
+  if (__builtin_expect(poisoned, 0)) rows.repair(p, group, first_row, softmax);
+}
+
+}  // namespace kernelcut::cuda

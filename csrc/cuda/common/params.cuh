@@ -1,0 +1,112 @@
+// AttentionParams with what the host can work out for the kernels, and addressing built on it.
+#pragma once
+
+#include "common/sequence.h"
+#include "cuda/common/ptx.cuh"
+
+namespace kernelcut::cuda {
+
+// Division of a non-negative int by a multiplication and a shift.
+class Divisor {
+ public:
+  explicit Divisor(int value) : value_(value > 0 ? value : 1) {
+    while ((uint64_t{1} << shift_) < value_) ++shift_;
+    magic_ = (((uint64_t{1} << shift_) - value_) << 32) / value_ + 1;
+  }
+
+  KC_DEVICE int value() const { return value_; }
+  KC_DEVICE int quotient(int n) const { return (__umulhi(n, magic_) + n) >> shift_; }
+  KC_DEVICE int remainder(int n) const { return n - quotient(n) * value_; }
+
+ private:
+  uint32_t value_, magic_, shift_ = 0;
+};
+
+struct KernelParams : AttentionParams {
+  Divisor by_group, by_page_size;
+  bool narrow_q, narrow_kv;  // FP8 rows may be aligned to 8 bytes only
+  bool runs_of_16;           // keys 16i to 16i + 15 are evenly spaced, and not narrow
+  uint32_t opaque_zero = 0;  // which the compiler cannot fold away
+
+  template <class Config>
+  static KernelParams of(const AttentionParams& p) {
+    using KV = typename Config::KV;
+    const bool narrow_kv = narrow<KV>(p.k, p.head_dim_qk) || narrow<KV>(p.v, p.head_dim_v);
+    return {p,
+            Divisor(p.group()),
+            Divisor(p.page_size),
+            narrow<typename Config::Q>(p.q, p.head_dim_qk),
+            narrow_kv,
+            !narrow_kv && (!p.block_table || p.page_size % 16 == 0)};
+  }
+
+ private:
+  template <class T>
+  static bool narrow(const TensorView& t, int head_dim) {
+    const int64_t steps = t.page_stride | t.token_stride | t.head_stride | head_dim;
+    return (reinterpret_cast<uintptr_t>(t.data) | steps * sizeof(T)) % 16 != 0;
+  }
+};
+
+// The queries of one sequence that share a KV head, packed as rows so that they share its reads:
+// row r is query r / group of the group's head r % group.
+struct HeadGroup {
+  Sequence sequence;
+  int kv_head;
+
+  KC_DEVICE int rows(const KernelParams& p) const { return sequence.q_len * p.by_group.value(); }
+
+  KC_DEVICE int token(const KernelParams& p, int row) const {
+    return sequence.q_start + p.by_group.quotient(row);
+  }
+
+  KC_DEVICE int head(const KernelParams& p, int row) const {
+    return kv_head * p.by_group.value() + p.by_group.remainder(row);
+  }
+
+  // Rows past the end stand in for the last one.
+  KC_DEVICE int query(const KernelParams& p, int row) const {
+    return min(p.by_group.quotient(row), sequence.q_len - 1);
+  }
+
+  // The keys that any of `count` rows sees.
+  KC_DEVICE KeyRange visible(const KernelParams& p, int first_row, int count) const {
+    return sequence.visible(p, query(p, first_row), query(p, first_row + count - 1));
+  }
+
+  // Null past the end.
+  template <class T>
+  KC_DEVICE T* row_of(const KernelParams& p, const TensorView& tensor, int row) const {
+    return row < rows(p) ? tensor.row<T>(0, token(p, row), head(p, row)) : nullptr;
+  }
+
+  // Finding a key takes two steps, so that the table's latency can be hidden between them.
+  KC_DEVICE uint32_t table_entry(const KernelParams& p, int key) const {
+    return p.block_table ? raw_table_entry(p, sequence, p.by_page_size.quotient(key))
+                         : own_page(p, sequence);
+  }
+
+  // The table is not read for keys that are not in use.
+  KC_DEVICE uint32_t table_entry(const KernelParams& p, int key, KeyRange in_use) const {
+    return in_use.contains(key) ? table_entry(p, key) : 0;
+  }
+
+  KC_DEVICE KeyPlace place(const KernelParams& p, int key, uint32_t entry) const {
+    return {page_in_cache(p, entry),
+            p.block_table ? p.by_page_size.remainder(key) : sequence.k_start + key};
+  }
+
+  template <class T>
+  KC_DEVICE const T* key_row(const TensorView& kv, KeyPlace place) const {
+    return kv.row<const T>(place.page, place.slot, kv_head);
+  }
+};
+
+// The tiles of kKeys keys that a range touches. An empty range gets one, wholly masked, so that
+// rows without keys need no path of their own.
+template <int kKeys>
+KC_DEVICE int key_tiles(KeyRange keys) {
+  return max(1, ceil_div(keys.end, kKeys) - keys.begin / kKeys);
+}
+
+}  // namespace kernelcut::cuda

@@ -1,0 +1,133 @@
+// Decode: attention for sequences with few queries, which is bound by reading K and V.
+//
+// Each warp streams its keys through a pipeline of its own, with no block-wide barrier. When a KV
+// head has more than 16 packed rows, a team of warps takes turns to load and all read every tile.
+// With kHopper, the kernel starts early and runs beside the prefill kernel of a mixed batch.
+#pragma once
+
+#include "cuda/common/key_loads.cuh"
+#include "cuda/common/runtime.h"
+#include "cuda/common/warp_products.cuh"
+#include "cuda/decode/partials.cuh"
+
+namespace kernelcut::cuda {
+
+template <class Config>
+struct DecodeWarp {
+  using Products = WarpProducts<Config, typename Config::KV>;
+  using KeyTile = typename Products::KeyTile;
+  using ValueTile = typename Products::ValueTile;
+  using Queries = typename Products::Queries;
+
+  static constexpr int kKeys = Config::kBlockKeys, kStages = Config::kStages;
+  static constexpr int kStageBytes = KeyTile::kBytes + ValueTile::kBytes;
+  static constexpr int kQueriesAt = kStages * Config::kWarps * kStageBytes;
+  static constexpr int kSharedBytes = kQueriesAt + Config::kWarps * sizeof(Queries);
+  static_assert(kSharedBytes <= (Config::kHopper ? 227 : 99) * 1024);
+
+  int team, member, leader;  // the team's size, this warp's place in it, and its first warp
+  char* shared;
+
+  KC_DEVICE uint32_t buffer(int stage, int of_member) const {
+    return shared_address(shared) + (stage * Config::kWarps + leader + of_member) * kStageBytes;
+  }
+
+  KC_DEVICE void sync_team() const {
+    if (team > 1) barrier_sync(leader / 2, 32 * team);
+    __syncwarp();
+  }
+
+  KC_DEVICE void attend(const KernelParams& p, const Segment& segment,
+                        WarpScratch<Config::kHeadDimV>& scratch) const {
+    const HeadGroup& group = segment.group;
+    const int first_row = segment.first_row, first_key = segment.first_tile * kKeys;
+    const int end_key = first_key + segment.tiles * kKeys;
+    const KeyRange used = group.sequence.used_keys(p);
+    const KeyRange keys = {max(used.begin, first_key), min(used.end, end_key)};
+    const bool has_rows = first_row < group.rows(p);
+
+    KeyRun<kKeys> run(p, group, first_key + member * kKeys, keys);
+    const auto load_next = [&](int stage) {
+      if (run.first_key() < end_key) {
+        const KeyRun<kKeys> next(p, group, run.first_key() + team * kKeys, keys);
+        const uint32_t target = buffer(stage, member);
+        run.template copy<KeyTile, Reuse::kNone>(p, group, keys, p.k, p.head_dim_qk, target);
+        run.template copy<ValueTile, Reuse::kNone>(p, group, keys, p.v, p.head_dim_v,
+                                                   target + KeyTile::kBytes);
+        run = next;
+      }
+      commit_copies();
+    };
+
+    // The queries are asked for first, and looked at only once the keys are on their way.
+    typename Queries::Rows rows;
+    Queries::fetch(rows, p, group, first_row);
+#pragma unroll 1
+    for (int stage = 0; stage < kStages; ++stage) load_next(stage);
+    Queries* queries = reinterpret_cast<Queries*>(shared + kQueriesAt) + leader + member;
+    typename Products::RowSoftmax softmax(p, group, first_row, queries->keep(rows));
+    typename Products::Output output[1];
+
+#pragma unroll 1
+    for (int key = first_key, stage = 0; key < end_key;
+         stage = stage + 1 == kStages ? 0 : stage + 1) {
+      wait_copies<kStages - 1>();
+      sync_team();
+#pragma unroll 1
+      for (int i = 0; i < team && key < end_key; ++i, key += kKeys) {
+        if (!has_rows) continue;
+        typename Products::Scores s[1];
+        typename Products::Weights weights[1];
+        Products::score(s, queries, buffer(stage, i));
+        softmax.weigh_for(output[0].values, p, group, first_row, key, s[0], weights[0]);
+        Products::accumulate(output, weights, buffer(stage, i) + KeyTile::kBytes);
+      }
+      sync_team();
+      load_next(stage);
+    }
+
+    if (!has_rows) return;
+    if (segment.tiles_before == 0 && segment.tiles_after == 0) {
+      store_output<Config>(p, group, first_row, output[0], softmax);
+    } else {
+      store_partial<Config>(p, group, first_row, keys, output[0], softmax,
+                            segment.tiles_before ? scratch.continued : scratch.started);
+    }
+  }
+};
+
+template <class Config>
+__global__ void __maxnreg__(Config::kRegisters)
+    decode_kernel(const __grid_constant__ KernelParams p, WarpScratch<Config::kHeadDimV>* scratch) {
+  extern __shared__ __align__(128) char shared[];
+  // The prefill kernel of this call has waited for the inputs, and writes other rows.
+  const bool beside_prefill = DecodeSchedule<Config>::beside_prefill(p);
+  if (!beside_prefill) wait_previous_kernel();
+  release_next_kernel();
+
+  const DecodeSchedule<Config> schedule(p);
+  const int member = schedule.member(), leader = schedule.warp % Config::kWarps - member;
+  const DecodeWarp<Config> worker = {schedule.team, member, leader, shared};
+  schedule.for_each_segment(
+      p, [&](const Segment& segment) { worker.attend(p, segment, scratch[schedule.warp]); });
+  // Whatever waits for this kernel must find the prefill finished too.
+  if (beside_prefill && schedule.warp == 0) wait_previous_kernel();
+}
+
+template <class Config>
+void decode(const AttentionParams& call, LaunchContext& context) {
+  constexpr int kThreads = 32 * Config::kWarps;
+  static Kernel attend(decode_kernel<Config>, kThreads, DecodeWarp<Config>::kSharedBytes);
+  static Kernel combine(combine_kernel<Config>, kThreads, 0);
+
+  const KernelParams p = KernelParams::of<Config>(call);
+  const int blocks = attend.resident_blocks(context);
+  const bool splits = p.num_splits != 1;
+  const size_t bytes = sizeof(WarpScratch<Config::kHeadDimV>) * blocks * Config::kWarps;
+  void* scratch = splits ? context.scratch(bytes) : nullptr;
+  const Start start = Config::kHopper ? Start::kEarly : Start::kInOrder;
+  attend.launch(context, blocks, start, p, scratch);
+  if (splits) combine.launch(context, blocks, start, p, scratch);
+}
+
+}  // namespace kernelcut::cuda

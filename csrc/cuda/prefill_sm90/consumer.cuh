@@ -1,0 +1,185 @@
+// A warpgroup that computes 64 rows of each work item.
+//
+// The warpgroups take turns to start their products, so the tensor cores work for one while the
+// others are in their softmax. With kOverlap, a warpgroup's softmax also runs beside its own
+// product with the V before, at the price of a second set of registers for the weights.
+#pragma once
+
+#include "cuda/common/output.cuh"
+#include "cuda/prefill_sm90/shared_memory.cuh"
+
+namespace kernelcut::sm90 {
+
+// As ShuffleTranspose, in far fewer instructions, through 512 bytes of shared memory.
+struct MatrixTranspose {
+  uint32_t buffer;
+
+  KC_DEVICE uint4 operator()(uint4 x, int lane) const {
+    const auto at = [&](int matrix, int row) {
+      return buffer + matrix * 128 + (row + 2 * matrix) % 8 * 16;
+    };
+    __syncwarp();
+    store_matrices(at(lane / 8, lane % 8), x);
+    __syncwarp();
+    return load_shared<uint4>(at(lane % 4, lane / 4));
+  }
+};
+
+template <class Config>
+class Consumer {
+ public:
+  using Shared = SharedMemory<Config>;
+
+  // `warp` counts among the consumers' warps.
+  KC_DEVICE Consumer(const KernelParams& p, const Shared& shared, int warp)
+      : p_(p), shared_(shared), warp_(warp) {}
+
+  KC_DEVICE void run() {
+    if (warp_ / 4 == Config::kConsumers - 1) pass_turn();
+    shared_.for_each_work([this](const Work& work, int tiles) { attend(work, tiles); });
+  }
+
+ private:
+  using Weight = typename Shared::Values::Tile::Element;
+  using QueryTile = typename Shared::Queries::Tile;
+  static constexpr int kKeys = Config::kBlockKeys, kQuerySteps = QueryTile::kChunks / 2;
+  static constexpr int kFirstTurnBarrier = 1;  // 0 is __syncthreads()
+  using RowSoftmax = Softmax<Weight, kKeys>;
+  using Scores = typename RowSoftmax::Scores;
+  using Weights = typename RowSoftmax::Weights;
+  using Output = Accumulator<Config::kHeadDimV, false>;
+
+  KC_DEVICE void attend(const Work& work, int tiles) {
+    const HeadGroup& group = work.group;
+    const int first_row = uniform(work.first_row) + 16 * warp_;
+    int key = uniform(work.last_key_tile);
+    Scores s;
+    Weights weights;
+    float correction[2];
+
+    shared_.queries.wait_full(q_at_);
+    shared_.keys.wait_full(k_at_);
+    start_scores(s);
+    RowSoftmax softmax(p_, group, first_row);
+    Output output;
+    finish_scores<0>(s, tiles == 1);
+    softmax.weigh(p_, group, first_row, key, s, weights, correction);
+
+#pragma unroll 1
+    for (int left = tiles - 1; left > 0; --left) {
+      key -= kKeys;
+      if constexpr (Config::kOverlap) {
+        shared_.keys.wait_full(k_at_);
+        wait_turn();
+        start_scores(s);
+        shared_.values.wait_full(v_at_);
+        start_values(output, weights);
+        pass_turn();
+        finish_scores<1>(s, left == 1);
+        Weights next;
+        if (__builtin_expect(!softmax.try_weigh(key, s, next), 0)) {
+          softmax.weigh(p_, group, first_row, key, s, next, correction);
+          wait_products<0>();
+          pin(output.values);
+          scale_rows(output.values, correction);
+        }
+        finish_values<0>(output);
+        copy_weights(weights, next);
+      } else {
+        shared_.values.wait_full(v_at_);
+        wait_turn();
+        start_values(output, weights);
+        shared_.keys.wait_full(k_at_);
+        start_scores(s);
+        pass_turn();
+        finish_values<1>(output);
+        finish_scores<0>(s, left == 1);
+        softmax.weigh_for(output.values, p_, group, first_row, key, s, weights);
+      }
+    }
+
+    shared_.values.wait_full(v_at_);
+    start_values(output, weights);
+    const FinishedRows<Config> rows(p_, group, first_row, softmax);
+    finish_values<0>(output);
+    const bool poisoned = is_poisoned(output.values);
+    if constexpr (Shared::kHasTransposers) {
+      rows.store(p_, output,
+                 MatrixTranspose{shared_.transposers + warp_ * Shared::kTransposerBytes});
+    } else {
+      rows.store(p_, output);
+    }
+    if (__builtin_expect(poisoned, 0)) rows.repair(p_, group, first_row, softmax);
+    q_at_.advance();
+  }
+
+  // Given a plain copy, ptxas puts both sets in the same registers and serialises the products.
+  KC_DEVICE void copy_weights(Weights& to, const Weights& from) const {
+    const uint32_t zero = p_.opaque_zero;
+#pragma unroll
+    for (int i = 0; i < kKeys / 16; ++i) {
+      to[i] = {from[i].x ^ zero, from[i].y ^ zero, from[i].z ^ zero, from[i].w ^ zero};
+    }
+  }
+
+  KC_DEVICE void start_scores(Scores& s) const {
+    using Product = Wgmma<typename Config::Q, kKeys, false>;
+    const Operand<QueryTile> q(shared_.queries.tile(q_at_) + warp_ / 4 * 64 * 128);
+    const Operand<typename Shared::Keys::Tile> k(shared_.keys.tile(k_at_));
+    begin_products();
+#pragma unroll
+    for (int i = 0; i < kQuerySteps; ++i) {
+      Product::run(s, q.columns(i), k.columns(i), i > 0);
+    }
+    commit_products();
+  }
+
+  template <int kStillInFlight>
+  KC_DEVICE void finish_scores(Scores& s, bool last) {
+    wait_products<kStillInFlight>();
+    pin(s);
+    shared_.keys.empty(k_at_).arrive();
+    shared_.queries.empty(q_at_).arrive(last);
+    k_at_.advance();
+  }
+
+  KC_DEVICE void start_values(Output& output, Weights& weights) const {
+    constexpr int kColumns = Config::kHeadDimV / Config::kValueParts;
+    const Operand<typename Shared::Values::Tile> v(shared_.values.tile(v_at_));
+    pin(output.values);
+    pin(weights);
+    begin_products();
+#pragma unroll
+    for (int first = 0; first < Config::kHeadDimV; first += kColumns) {
+      auto& part = reinterpret_cast<float (&)[kColumns / 2]>(output.values[first / 2]);
+#pragma unroll
+      for (int i = 0; i < kKeys / 16; ++i) {
+        Wgmma<Weight, kColumns, true>::run(part, weights[i], v.rows(i, first), true);
+      }
+    }
+    commit_products();
+  }
+
+  template <int kStillInFlight>
+  KC_DEVICE void finish_values(Output& output) {
+    wait_products<kStillInFlight>();
+    pin(output.values);
+    shared_.values.empty(v_at_).arrive();
+    v_at_.advance();
+  }
+
+  KC_DEVICE void wait_turn() const { barrier_sync(kFirstTurnBarrier + warp_ / 4, 256); }
+
+  KC_DEVICE void pass_turn() const {
+    const int next = warp_ / 4 + 1 == Config::kConsumers ? 0 : warp_ / 4 + 1;
+    barrier_arrive(kFirstTurnBarrier + next, 256);
+  }
+
+  const KernelParams& p_;
+  const Shared& shared_;
+  int warp_;
+  typename Shared::Queries::At q_at_;
+  Cursor<Config::kStages> k_at_, v_at_;
+};
+
+}  // namespace kernelcut::sm90

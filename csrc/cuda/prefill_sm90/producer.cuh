@@ -1,0 +1,80 @@
+// The warpgroup that takes work from the queue and fills shared memory for it. Each warp has one
+// job, so that none waits behind another's.
+#pragma once
+
+#include "cuda/prefill_sm90/tile_loader.cuh"
+
+namespace kernelcut::sm90 {
+
+template <class Config>
+class Producer {
+ public:
+  using Shared = SharedMemory<Config>;
+
+  KC_DEVICE Producer(const KernelParams& p, const TensorMaps& maps, const Shared& shared)
+      : p_(p), maps_(maps), shared_(shared) {}
+
+  KC_DEVICE void run(int warp, Queue* queue) const {
+    if (warp < Shared::kQueryWarps) {
+      schedule_and_load_queries(warp, queue);
+    } else if (warp == Shared::kQueryWarps) {
+      load_tiles<true>(shared_.stored_keys, shared_.keys);
+    } else {
+      load_tiles<false>(shared_.stored_values, shared_.values);
+    }
+  }
+
+ private:
+  // What is to be widened lands in a ring of its own.
+  template <bool kIsKeys, class Stored, class Ready>
+  KC_DEVICE void load_tiles(Stored stored, Ready ready) const {
+    if constexpr (Stored::kTileBytes > 0) {
+      TileLoader<Config, Stored, kIsKeys>(p_, maps_, stored).run(shared_);
+    } else {
+      TileLoader<Config, Ready, kIsKeys>(p_, maps_, ready).run(shared_);
+    }
+  }
+
+  KC_DEVICE void schedule_and_load_queries(int warp, Queue* queue) const {
+    uint32_t item = 0;
+    int rank = 0;
+    const auto publish = [&](int number) {
+      const Work work = find_work<Config>(p_, queue, number, maps_.box_keys, rank);
+      shared_.work_done(item).wait(item / Shared::kWorkSlots % 2 ^ 1);
+      if (fresh_lane_index() == 0) shared_.work(item) = work;
+      shared_.work_ready(item).arrive();
+    };
+    for (typename Shared::Queries::At at;; at.advance(), ++item) {
+      if (warp == 0) {
+        int number = blockIdx.x;
+        if (item > 0) {
+          shared_.work_wanted().wait((item - 1) % 2);
+          if (fresh_lane_index() == 0) number = atomicAdd(&queue->next_item, 1);
+        }
+        publish(uniform(number));
+      }
+      shared_.work_ready(item).wait(item / Shared::kWorkSlots % 2);
+      const Work& work = shared_.work(item);
+      if (uniform(work.tiles) == 0) return;
+
+      shared_.queries.wait_empty(at);
+#pragma unroll 1
+      for (int row = 32 * warp; row < Shared::kRows; row += 32 * Shared::kQueryWarps) {
+        const int lane = fresh_lane_index();
+        const auto* q =
+            work.group.row_of<const typename Config::Q>(p_, p_.q, work.first_row + row + lane);
+        gather_rows<typename Shared::Queries::Tile, 32>(shared_.queries.tile(at) + row * 128, q,
+                                                        p_.head_dim_qk, p_.narrow_q, lane);
+      }
+      commit_copies();
+      announce_copies<0>(shared_.queries.full(at));
+      shared_.work_done(item).arrive();
+    }
+  }
+
+  const KernelParams& p_;
+  const TensorMaps& maps_;
+  const Shared& shared_;
+};
+
+}  // namespace kernelcut::sm90

@@ -1,0 +1,142 @@
+// What the warps of the prefill kernel share.
+#pragma once
+
+#include "cuda/common/convert.cuh"
+#include "cuda/common/hopper_ptx.cuh"
+#include "cuda/common/tile.cuh"
+#include "cuda/prefill_sm90/schedule.cuh"
+
+namespace kernelcut::sm90 {
+
+// Whose turn it is in a ring of kStages buffers.
+template <int kStages>
+struct Cursor {
+  uint32_t stage = 0, parity = 0;
+
+  KC_DEVICE void advance() {
+    if (++stage == kStages) stage = 0, parity ^= 1;
+  }
+};
+
+// A ring of buffers, each with a barrier for "full" and one for "empty".
+template <class TileType, int kStages, class BarrierType = Barrier>
+struct Ring {
+  using Tile = TileType;
+  using Barrier = BarrierType;
+  using At = Cursor<kStages>;
+  static constexpr int kTileBytes = kStages * Tile::kBytes, kBarrierBytes = 16 * kStages;
+  uint32_t tiles, barriers;
+
+  KC_DEVICE uint32_t tile(At at) const { return tiles + at.stage * Tile::kBytes; }
+  KC_DEVICE Barrier full(At at) const { return {barriers + at.stage * 16}; }
+  KC_DEVICE Barrier empty(At at) const { return {barriers + at.stage * 16 + 8}; }
+  KC_DEVICE void wait_full(At at) const { full(at).wait(at.parity); }
+  KC_DEVICE void wait_empty(At at) const { empty(at).wait(at.parity ^ 1); }
+  KC_DEVICE bool is_empty(At at) const { return empty(at).has_passed(at.parity ^ 1); }
+
+  KC_DEVICE void init(int filling_warps, int emptying_warps) const {
+    for (int stage = 0; stage < kStages; ++stage) {
+      full({uint32_t(stage)}).init(filling_warps);
+      empty({uint32_t(stage)}).init(emptying_warps);
+    }
+  }
+};
+
+// Keys meet the queries in the queries' type, so FP8 queries use the FP8 tensor cores. FP8 values
+// are always widened: those cores would round the weights to 3 bits of mantissa, and their sums
+// keep too few bits for a long sequence. What is to be widened lands in a ring of its own first.
+template <class Config>
+struct SharedMemory {
+  using Q = typename Config::Q;
+  using KV = typename Config::KV;
+  static constexpr int kRows = 64 * Config::kConsumers, kKeys = Config::kBlockKeys;
+  static constexpr bool kWidensKeys = sizeof(Q) != sizeof(KV), kWidensValues = kIsFp8<KV>;
+  static constexpr int kQueryWarps = 2, kConsumerWarps = 4 * Config::kConsumers;
+
+  using Queries = Ring<Tile<Q, kRows, Config::kHeadDimQK>, Config::kQueryStages>;
+  using Keys = Ring<Tile<Q, kKeys, Config::kHeadDimQK>, Config::kStages>;
+  using Values = Ring<Tile<Widened<KV>, kKeys, Config::kHeadDimV>, Config::kStages>;
+  using StoredKeys = Ring<Tile<KV, kKeys, Config::kHeadDimQK>, kWidensKeys ? 2 : 0, LaneBarrier>;
+  using StoredValues = Ring<Tile<KV, kKeys, Config::kHeadDimV>, kWidensValues ? 2 : 0, LaneBarrier>;
+
+  static constexpr int kWorkSlots = 4;  // more than the scheduler can get ahead
+
+  struct Control {
+    uint64_t work_ready[kWorkSlots], work_done[kWorkSlots], work_wanted;
+    Work work[kWorkSlots];
+  };
+
+  template <class... Rings>
+  static constexpr int kTilesOf = (Rings::kTileBytes + ...);
+  static constexpr int kBarriersAt = kTilesOf<Queries, Keys, Values, StoredKeys, StoredValues>;
+  static constexpr int kControlAt = kBarriersAt + 256, kTransposersAt = kBarriersAt + 512;
+  static_assert(16 * (2 * Config::kStages + 6) <= 256 && sizeof(Control) <= 256);
+
+  static constexpr int kLimit = 227 * 1024, kTransposerBytes = 512;
+  static constexpr int kFullBytes = kTransposersAt + kConsumerWarps * kTransposerBytes;
+  static constexpr bool kHasTransposers = kFullBytes <= kLimit;
+  static constexpr int kBytes = kHasTransposers ? kFullBytes : kTransposersAt;
+  static_assert(kBytes <= kLimit);
+
+  Queries queries;
+  Keys keys;
+  Values values;
+  StoredKeys stored_keys;
+  StoredValues stored_values;
+  uint32_t transposers;
+
+  KC_DEVICE explicit SharedMemory(char* memory)
+      : control_(reinterpret_cast<Control*>(memory + kControlAt)) {
+    uint32_t tiles = shared_address(memory);
+    // Or the compiler derives the address anew, slowly, at each use.
+    asm("" : "+r"(tiles));
+    uint32_t barriers = tiles + kBarriersAt;
+    transposers = tiles + kTransposersAt;
+    const auto place = [&](auto& ring) {
+      ring = {tiles, barriers};
+      tiles += ring.kTileBytes, barriers += ring.kBarrierBytes;
+    };
+    place(queries), place(keys), place(values), place(stored_keys), place(stored_values);
+  }
+
+  KC_DEVICE void init(int warps) const {
+    queries.init(kQueryWarps, kConsumerWarps);
+    keys.init(kWidensKeys ? 4 : 1, kConsumerWarps);
+    values.init(kWidensValues ? 4 : 1, kConsumerWarps);
+    stored_keys.init(1, 4);
+    stored_values.init(1, 4);
+    for (int slot = 0; slot < kWorkSlots; ++slot) {
+      work_ready(slot).init(1);
+      work_done(slot).init(warps);
+    }
+    work_wanted().init(1);
+    fence_async_proxy();
+  }
+
+  KC_DEVICE Work& work(uint32_t item) const { return control_->work[item % kWorkSlots]; }
+  KC_DEVICE Barrier work_wanted() const { return {shared_address(&control_->work_wanted)}; }
+  KC_DEVICE Barrier work_ready(uint32_t item) const {
+    return {shared_address(&control_->work_ready[item % kWorkSlots])};
+  }
+
+  KC_DEVICE LaneBarrier work_done(uint32_t item) const {
+    return {shared_address(&control_->work_done[item % kWorkSlots])};
+  }
+
+  // Calls visit(work, tiles) for each item that this block takes.
+  template <class Visit>
+  KC_DEVICE void for_each_work(Visit visit) const {
+    for (uint32_t item = 0;; ++item) {
+      work_ready(item).wait(item / kWorkSlots % 2);
+      const int tiles = uniform(work(item).tiles);
+      if (tiles == 0) return;
+      visit(work(item), tiles);
+      work_done(item).arrive();
+    }
+  }
+
+ private:
+  Control* control_;
+};
+
+}  // namespace kernelcut::sm90

@@ -1,0 +1,27 @@
+// Writes new K and V to a paged cache. A work-group takes a token.
+#pragma once
+
+#include "common/cache_token.h"
+#include "sycl/common/work_item.h"
+
+namespace kernelcut::xpu {
+
+inline constexpr int kCacheSubGroups = 4;
+
+template <class Config, int kWidth>
+void submit_cache(const CacheParams& p, sycl::queue& queue) {
+  queue.parallel_for(grid(sycl::range<3>(1, 1, p.tokens), kCacheSubGroups),
+                     [=](sycl::nd_item<3> item) KC_SUB_GROUPS {
+                       cache_token<kWidth>(p, item.get_group(2), item.get_local_id(2),
+                                           kCacheSubGroups * kLanes);
+                     });
+}
+
+template <class Config>
+void cache(const CacheParams& p, LaunchContext& context) {
+  with_queue(context, [&](sycl::queue& queue) {
+    (p.wide_packets ? submit_cache<Config, kPacketWidth> : submit_cache<Config, 1>)(p, queue);
+  });
+}
+
+}  // namespace kernelcut::xpu

@@ -1,0 +1,76 @@
+#include "sycl/common/runtime.h"
+
+#include <unistd.h>
+
+#include <mutex>
+#include <stdexcept>
+#include <string>
+#include <sycl/exception_list.hpp>
+#include <sycl/properties/queue_properties.hpp>
+
+namespace kernelcut::xpu {
+namespace {
+
+void rethrow_first(const sycl::exception_list& errors) {
+  for (const std::exception_ptr& error : errors) std::rethrow_exception(error);
+}
+
+struct CpuDevice {
+  sycl::queue queue{sycl::cpu_selector_v, rethrow_first, sycl::property::queue::in_order{}};
+  // One call at a time, so that an error reaches the thread that caused it. A kernel takes every
+  // core anyway.
+  std::mutex turn;
+  pid_t process = getpid();
+};
+
+CpuDevice& cpu_device() {
+  // Never freed, because the SYCL runtime may shut down before statics do.
+  static CpuDevice* const device = new CpuDevice;
+  return *device;
+}
+
+void run_on_cpu_device(const std::function<void(sycl::queue&)>& submit) {
+  CpuDevice& device = cpu_device();
+  if (device.process != getpid()) {
+    throw std::runtime_error(
+        "the SYCL runtime does not survive fork: start this process with the 'spawn' method");
+  }
+  const std::lock_guard<std::mutex> lock(device.turn);
+  try {
+    submit(device.queue);
+  } catch (...) {
+    device.queue.wait();  // earlier kernels still use the call's memory
+    throw;
+  }
+  device.queue.wait_and_throw();
+}
+
+}  // namespace
+
+void with_queue(const LaunchContext& context, const std::function<void(sycl::queue&)>& submit) {
+  try {
+    context.stream ? submit(*static_cast<sycl::queue*>(context.stream)) : run_on_cpu_device(submit);
+  } catch (const sycl::exception& error) {
+    throw std::runtime_error(std::string("SYCL error: ") + error.what());
+  }
+}
+
+int busy_sub_groups(const sycl::queue& queue) {
+  // A compute unit is a GPU's vector engine with its 8 threads, or a CPU's core, where several
+  // work-groups each even out the load.
+  const sycl::device device = queue.get_device();
+  return device.get_info<sycl::info::device::max_compute_units>() * (device.is_cpu() ? 16 : 8);
+}
+
+}  // namespace kernelcut::xpu
+
+// For kernelcut._runtime.sycl: the CPU device's name, or null if there is none.
+extern "C" __attribute__((visibility("default"))) const char* kernelcut_sycl_cpu_device() {
+  try {
+    static const std::string name =
+        kernelcut::xpu::cpu_device().queue.get_device().get_info<sycl::info::device::name>();
+    return name.c_str();
+  } catch (const std::exception&) {
+    return nullptr;
+  }
+}

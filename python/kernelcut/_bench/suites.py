@@ -1,0 +1,20 @@
+"""Every op's workloads, by id."""
+
+from functools import cache
+
+from kernelcut._bench.workload import Workload
+from kernelcut._ops.attention.workloads import dense, sycl, wide
+from kernelcut._ops.cache import workloads as cache_writes
+from kernelcut._ops.indexer import workloads as indexer
+from kernelcut._ops.merge import workloads as merge
+from kernelcut._ops.sparse.workloads import rows as latent
+
+
+@cache
+def workloads() -> dict[str, Workload]:
+    found: dict[str, Workload] = {}
+    for module in (dense, cache_writes, indexer, merge, latent, sycl, wide):
+        for workload in module.WORKLOADS:
+            if found.setdefault(workload.name, workload) is not workload:
+                raise RuntimeError(f"{module.__name__} takes the id {workload.name} a second time")
+    return found

@@ -1,0 +1,183 @@
+"""The attention call, with vLLM's signature. The extension validates and allocates."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from kernelcut._ops import attention
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+_FA_VERSIONS = (2, 3)
+
+
+def flash_attn_varlen_func(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    max_seqlen_q: int,
+    cu_seqlens_q: Tensor,
+    max_seqlen_k: int,
+    cu_seqlens_k: Tensor | None = None,
+    seqused_k: Tensor | None = None,
+    q_v: Tensor | None = None,
+    dropout_p: float = 0.0,
+    softmax_scale: float | None = None,
+    causal: bool = False,
+    window_size: Sequence[int] | None = None,
+    softcap: float | None = 0.0,
+    alibi_slopes: Tensor | None = None,
+    deterministic: bool = False,
+    return_attn_probs: bool = False,
+    block_table: Tensor | None = None,
+    return_softmax_lse: bool = False,
+    out: Tensor | None = None,
+    scheduler_metadata: Tensor | None = None,
+    q_descale: Tensor | None = None,
+    k_descale: Tensor | None = None,
+    v_descale: Tensor | None = None,
+    num_splits: int = 0,
+    *,
+    fa_version: int = 2,
+    s_aux: Tensor | None = None,
+    lse_base: str = "e",
+    num_splits_kv: int | None = None,
+    is_mix_batch: bool = True,
+    host_kv_lens: object = None,
+    output_scale: object = None,
+    cp_world_size: int = 1,
+    cp_rank: int = 0,
+    cp_tot_seqused_k: object = None,
+    mask_mod: object = None,
+    block_sparse_tensors: object = None,
+    aux_tensors: object = None,
+    aux_tensor_leading_dims: object = None,
+    dynamic_causal: object = None,
+) -> Any:
+    """Attention over a batch of sequences of different lengths.
+
+    ``q`` is [tokens, heads, dim], cut into sequences by ``cu_seqlens_q``. ``k`` and ``v`` are
+
+    - packed: [tokens, KV heads, dim], with ``cu_seqlens_k``;
+    - padded: [batch, capacity, KV heads, dim], with ``seqused_k``; or
+    - paged: [pages, page size, KV heads, dim], with ``seqused_k`` and ``block_table``.
+
+    For MLA, ``v`` may be a view of ``k``'s leading columns, and is then read once. With ``q_v``
+    [tokens, heads, v's dim], a score is ``q . k + q_v . v``, and the default scale counts the dims
+    of both.
+
+    Masks align bottom-right, and a row that sees no key gives 0 with an LSE of -inf. An FP8
+    operand needs its descale. ``s_aux`` holds each head's sink logit. ``num_splits=1`` makes a
+    sequence's result independent of its batch. ``deterministic``, ``scheduler_metadata`` and
+    ``is_mix_batch`` are hints that the kernels have no need of.
+
+    Returns ``out`` [tokens, heads, v's dim], or with ``return_softmax_lse`` the pair of it and
+    the fp32 log-sum-exp [heads, tokens] in base ``lse_base``.
+    """
+    # One test on the usual path, and the search for the culprit only when it fails.
+    if (
+        dropout_p
+        or return_attn_probs
+        or cp_rank
+        or cp_world_size != 1
+        or not (
+            None is host_kv_lens is output_scale is cp_tot_seqused_k is mask_mod
+            and None is block_sparse_tensors is aux_tensors is aux_tensor_leading_dims
+            and None is dynamic_causal
+        )
+    ):
+        _refuse_unimplemented(locals())
+    if fa_version not in _FA_VERSIONS:
+        raise ValueError(fa_version_unsupported_reason(fa_version))
+    if num_splits_kv is not None:
+        if num_splits not in (0, num_splits_kv):
+            raise ValueError(
+                f"num_splits_kv must be None or equal num_splits, {num_splits}; got {num_splits_kv}"
+            )
+        num_splits = num_splits_kv
+    # The package loads this, and so torch, at the first call. An import here would slow each one.
+    return attention.op.attend(
+        q,
+        k,
+        v,
+        max_seqlen_q,
+        cu_seqlens_q,
+        max_seqlen_k,
+        cu_seqlens_k,
+        seqused_k,
+        softmax_scale,
+        causal,
+        window_size,
+        softcap,
+        alibi_slopes,
+        block_table,
+        return_softmax_lse,
+        out,
+        q_descale,
+        k_descale,
+        v_descale,
+        num_splits,
+        s_aux,
+        lse_base,
+        q_v,
+        None,
+    )
+
+
+# Arguments of the signature whose feature no kernel has, and the one value that each may take.
+_UNIMPLEMENTED: dict[str, tuple[object, str]] = {
+    "dropout_p": (0.0, "dropout"),
+    "return_attn_probs": (False, "returning the attention weights"),
+    "host_kv_lens": (None, "lengths on the host (pass seqused_k)"),
+    "output_scale": (None, "quantised output"),
+    "cp_world_size": (1, "context parallelism"),
+    "cp_rank": (0, "context parallelism"),
+    "cp_tot_seqused_k": (None, "context parallelism"),
+    "mask_mod": (None, "custom masks"),
+    "block_sparse_tensors": (None, "block sparsity"),
+    "aux_tensors": (None, "custom masks"),
+    "aux_tensor_leading_dims": (None, "custom masks"),
+    "dynamic_causal": (None, "causality by sequence"),
+}
+
+
+def _refuse_unimplemented(arguments: dict[str, object]) -> None:
+    for name, (allowed, feature) in _UNIMPLEMENTED.items():
+        value = arguments[name]
+        if value is not None and (allowed is None or value != allowed):
+            got = repr(value) if isinstance(value, int | float) else f"a {type(value).__name__}"
+            raise ValueError(
+                f"{name} must be {allowed}, because kernelcut does not implement {feature}; "
+                f"got {got}"
+            )
+
+
+def is_fa_version_supported(fa_version: int, device: object = None) -> bool:
+    """Versions 2 and 3 name the same kernels here, with every feature, on every device."""
+    return fa_version in _FA_VERSIONS
+
+
+def fa_version_unsupported_reason(fa_version: int, device: object = None) -> str | None:
+    """Why ``fa_version`` is refused, or None when it is accepted."""
+    if is_fa_version_supported(fa_version, device):
+        return None
+    return f"fa_version must be 2 or 3; got {fa_version!r}"
+
+
+def get_scheduler_metadata(
+    batch_size: int,
+    max_seqlen_q: int,
+    max_seqlen_k: int,
+    num_heads_q: int,
+    num_heads_kv: int,
+    headdim: int,
+    cache_seqlens: Tensor,
+    *hints: object,
+    **named_hints: object,
+) -> Tensor:
+    """An empty int32 tensor: the kernels schedule themselves on the device, and need no plan."""
+    import torch
+
+    return torch.empty(0, dtype=torch.int32, device=cache_seqlens.device)

@@ -1,0 +1,70 @@
+"""Prefill, decode and mixed batches. All are causal."""
+
+import random
+from dataclasses import replace
+
+from kernelcut._bench.workload import like
+from kernelcut._ops.attention.workloads.workload import AttentionWorkload
+
+
+def _prefill(name: str, batch: int, length: int) -> AttentionWorkload:
+    title, lengths = f"prefill {batch} x {length}", (length,) * batch
+    return AttentionWorkload(name=name, title=title, bound="compute", queries=lengths, keys=lengths)
+
+
+def _decode(name: str, batch: int, length: int) -> AttentionWorkload:
+    title, queries, keys = f"decode {batch} x {length}", (1,) * batch, (length,) * batch
+    return AttentionWorkload(
+        name=name, title=title, bound="memory", queries=queries, keys=keys, page=16
+    )
+
+
+def _mixed(name: str, chunk: int, decodes: int, length: int) -> AttentionWorkload:
+    return replace(
+        _decode(name, decodes + 1, length),
+        title=f"a {chunk}-query chunk and {decodes} decodes over {length}",
+        bound="compute",
+        queries=(chunk,) + (1,) * decodes,
+    )
+
+
+def _host_cost(small: AttentionWorkload) -> AttentionWorkload:
+    return replace(small, title=f"host cost: {small.title}", bound="host")
+
+
+_P1, _P2 = _prefill("P1", 4, 4096), _prefill("P2", 1, 16384)
+_P8 = replace(
+    _prefill("P8", 8, 8192), title="paged chunks 8 x 512 over 8192", queries=(512,) * 8, page=16
+)
+_D1, _D2 = _decode("D1", 64, 4096), _decode("D2", 1, 32768)
+_RAGGED = tuple(random.Random(0).choices(range(128, 8193), k=256))
+_D4 = replace(_decode("D4", 256, 8192), title="decode 256 x 128..8192", keys=_RAGGED)
+
+WORKLOADS = (
+    _P1,
+    _P2,
+    _prefill("P3", 32, 512),
+    like(_P1, "P4", "head dim 64", head_dim=(64, 64)),
+    like(_P1, "P5", "head dim 256, 16/8 heads", head_dim=(256, 256), heads=16),
+    like(_P1, "P6", "head dim 192/128, 32/32 heads", head_dim=(192, 128), kv_heads=32),
+    like(_P2, "P7", "e4m3 Q, K and V", q="e4m3", kv="e4m3"),
+    _P8,
+    _mixed("X1", 2048, 63, 4096),
+    _D1,
+    _D2,
+    _decode("D3", 8, 1024),
+    _D4,
+    like(_D1, "F1", "e4m3 KV", kv="e4m3"),
+    like(_D2, "F2", "e4m3 KV", kv="e4m3"),
+    like(_D4, "F4", "e4m3 KV", kv="e4m3"),
+    # These are read against the rows that they vary.
+    like(_P8, "V1", "e4m3 KV", kv="e4m3", peers=()),
+    like(_P8, "V2", "pages of one key", page=1, peers=()),
+    like(_D1, "V3", "4 queries each", queries=(4,) * 64, peers=()),
+    like(_D1, "V4", "8 queries each", queries=(8,) * 64, peers=()),
+    _host_cost(_decode("H1", 8, 256)),
+    _host_cost(_prefill("H2", 1, 128)),
+    _host_cost(_mixed("H3", 128, 7, 256)),
+    replace(_prefill("C1", 1, 1024), device="cpu"),
+    replace(_decode("C2", 8, 2048), device="cpu"),
+)

@@ -1,0 +1,132 @@
+"""The checks of an indexer kernel."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+
+import torch
+from torch import Tensor
+
+import kernelcut
+from kernelcut._ops.indexer.calls import Draws, Inputs, top_k_in_ranges, wrong_with_top_k
+from kernelcut._ops.indexer.ops import any_head_dim
+from kernelcut._ops.indexer.reference import Scores
+from kernelcut._verify.coverage import Check
+from kernelcut.codegen.families.attention import Point
+from kernelcut.codegen.families.indexer import FAMILY
+from kernelcut.codegen.inventory import Built
+
+_TOP_K = 48
+
+# Each runs with few enough heads for the narrow kernel, and with more.
+_LAYOUTS: dict[str, Callable[[Draws], Inputs]] = {
+    "causal": lambda draws: draws.contiguous(600, [0] * 37, range(564, 601)),
+    "ragged ranges": lambda draws: draws.contiguous(
+        777, [0, 0, 5, 300, 300, 301, 777, 13, 700], [1, 0, 70, 777, 348, 350, 777, 531, 777]
+    ),
+    "decode": lambda draws: draws.paged([700, 0, 1, 64, 129]),
+    "next_n 3, padded pages": lambda draws: draws.paged([2, 333, 50], 3, page=32, padding=48),
+    "a length for each row": lambda draws: draws.paged([[9, 200, 0, 77, 201]] * 2, 5, page=48),
+}
+
+# Enough that every block of a large GPU gets several pieces, and each ring goes round.
+_GPU_LAYOUTS: dict[str, Callable[[Draws], Inputs]] = {
+    "long prefill": lambda draws: draws.contiguous(5000, [3] * 3001, range(2000, 5001)),
+    "long decode": lambda draws: draws.paged([150_001, 7, 90_000, 40_000], 2),
+}
+
+# From normal draws to scores that a selection by the bits, or by sampling, could get wrong.
+DISTRIBUTIONS: dict[str, Callable[[Tensor], Tensor]] = {
+    "normal": lambda x: x,
+    "few values, and zeros of both signs": torch.round,
+    "all equal": torch.ones_like,
+    "all -inf": lambda x: torch.full_like(x, -torch.inf),
+    "mostly -inf": lambda x: x.where(x > 2.5, -torch.inf),
+    "infinities": lambda x: x.where(x.abs() < 0.5, x * torch.inf),
+    "NaN of both signs": lambda x: x.where(x.abs() < 2, x.new_tensor(torch.nan).copysign(x)),
+    "clustered in the last bits": lambda x: 1000 + x / 512,
+    "subnormal": lambda x: x * 1e-42,
+    "ascending": lambda x: x.sort().values,
+}
+
+# On sm90, the fewer rows a call has, the more blocks share each long one: here 8, 4, 2 and 1.
+_GPU_ROW_COUNTS = (10, 20, 50, 140)
+
+
+def checks(kernel: Built, selected: Sequence[Point], device: str) -> Iterator[Check]:
+    dim = kernel.point.head_dim[0]
+    layouts = _LAYOUTS if device == "cpu" else {**_LAYOUTS, **_GPU_LAYOUTS}
+    for seed, (name, layout) in enumerate(layouts.items()):
+        for heads, exact in ((64, False), (40, True), (32, False), (5, True)):
+            label = f"{name} ({heads} heads, {'integers' if exact else 'normal values'})"
+            yield Check(label, partial(_wrong_with_calls, layout, heads, dim, device, seed, exact))
+    yield Check("max_seqlen_k", partial(_wrong_from_start, dim, device))
+    for point in selected:
+        layout = partial(_short_inputs, point)
+        yield Check(f"page {point.page}", partial(_wrong_with_calls, layout, 32, dim, device))
+    # Top-k has no head dim, and runs on the kernel of the greatest.
+    if dim == any_head_dim():
+        for name in DISTRIBUTIONS:
+            yield Check(f"top-k of {name} scores", partial(_wrong_with_selection, name, device))
+
+
+def sample_points() -> Iterator[Point]:
+    return FAMILY.points(page=None)
+
+
+def call(point: Point, device: str) -> None:
+    _short_inputs(point, Draws(32, point.head_dim[0], device)).logits()
+
+
+def _short_inputs(point: Point, draws: Draws) -> Inputs:
+    if point.page:
+        return draws.paged([point.page + 70, 3], page=point.page)
+    return draws.contiguous(70, [0, 1], [69, 70])
+
+
+def _wrong_with_calls(
+    layout: Callable[[Draws], Inputs],
+    heads: int,
+    dim: int,
+    device: str,
+    seed: int = 0,
+    exact: bool = False,
+) -> list[str]:
+    inputs = layout(Draws(heads, dim, device, seed, exact))
+    uncleaned = inputs.logits(clean=False)
+    return [
+        *inputs.wrong_with_logits(inputs.logits()),
+        *inputs.wrong_with_logits(uncleaned, clean=False),
+        *inputs.wrong_with_indices(inputs.top_k_of(uncleaned, _TOP_K)),
+        *inputs.wrong_with_indices(inputs.indexer_topk(_TOP_K)),
+    ]
+
+
+def _wrong_from_start(dim: int, device: str) -> list[str]:
+    inputs = Draws(64, dim, device, exact=True).contiguous(900, [0, 7, 601], [300, 8, 900])
+    logits = kernelcut.fp8_mqa_logits(*inputs.arguments, False, 300)
+    expected = inputs.expected().from_start(300)
+    if torch.equal(expected._replace(logits=logits.double()).cleaned(), expected.cleaned()):
+        return []
+    return ["the logits differ from the reference"]
+
+
+def _wrong_with_selection(distribution: str, device: str) -> list[str]:
+    width = 5000 if device == "cpu" else 40_000
+    starts = torch.tensor([0, 1, 2, 3, 77, 100, 100, 9, 3, 6], dtype=torch.int32)
+    ends = starts.new_tensor(
+        [width, width - 1, 2052, 2051, 2126, 101, 100, 4105, width // 2, width // 3]
+    )
+    normal = torch.randn(len(starts), width, generator=torch.Generator().manual_seed(0))
+    scores = Scores(DISTRIBUTIONS[distribution](normal), starts, ends)
+    logits = scores.logits.where(scores.valid(), torch.nan)
+    logits, starts, ends = logits.to(device), starts.to(device), ends.to(device)
+    problems = []
+    for k in (1, 2048, width // 3):
+        expected = scores.top_k(k)
+        for count in (len(starts),) if device == "cpu" else _GPU_ROW_COUNTS:
+            rows = torch.arange(count) % len(starts)
+            indices = top_k_in_ranges(logits[rows], starts[rows], ends[rows], k)
+            problems += wrong_with_top_k(indices.cpu(), expected[rows])
+    return problems

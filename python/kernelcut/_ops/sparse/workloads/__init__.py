@@ -1,0 +1,1 @@
+"""The benchmarks of latent attention, sparse and dense."""

@@ -1,0 +1,225 @@
+"""Which kernel serves a call. The extension and supports() both ask here, so they cannot differ."""
+
+from __future__ import annotations
+
+import sys
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
+from typing import Any
+
+from kernelcut._runtime.devices import KINDS, Device
+from kernelcut._runtime.errors import KernelNotBuiltError
+from kernelcut._runtime.manifest import inventory
+from kernelcut._runtime.switches import Switches, backend_name
+from kernelcut.codegen import UserError, archs
+from kernelcut.codegen.families import LIBRARY
+from kernelcut.codegen.inventory import Built
+
+_NO_KERNEL = -1
+
+
+@dataclass(frozen=True)
+class Decision:
+    kernel: Built | None
+    passed_over: Mapping[str, str]  # why each better kernel does not serve, by name
+
+
+class Router(dict[bytes, int]):
+    """The key of a call, as dispatch.h packs it, to a table's row. A call pays one look-up."""
+
+    def __init__(
+        self,
+        backend: str | None = None,
+        implementation: str | None = None,
+        switches: Switches | None = None,
+    ) -> None:
+        self._backend, self._implementation, self._switches = backend, implementation, switches
+
+    def __missing__(self, key: bytes) -> int:
+        family_index, required, device_type, index, bits, *codes = memoryview(key).cast("i")
+        family = LIBRARY.families[family_index]
+        point = family.decode(codes)
+        features = frozenset(f.name for at, f in enumerate(family.features) if bits >> at & 1)
+        device = self.device(KINDS[device_type], index)
+        decision = self.decide(point, features, device)
+        if decision.kernel:
+            device.prepare()
+        elif required:
+            self._miss(point, features, device, decision)
+        if self.switches.log and (decision.kernel or required):
+            _say_once(_describe(point, features, device, decision))
+        if self.switches.record and not family.always and not family.refusal(point, device.backend):
+            from kernelcut._runtime.recording import record
+
+            arch = str(device.arch) if device.arch else None
+            record(self.switches.record, family.selector([point]), device.backend, arch)
+        row = self[key] = decision.kernel.row if decision.kernel else _NO_KERNEL
+        return row
+
+    @property
+    def switches(self) -> Switches:
+        """Read at the first decision, so that all decisions agree."""
+        self._switches = self._switches or Switches.from_environment()
+        return self._switches
+
+    @property
+    def backend(self) -> str | None:
+        return self._backend or self.switches.backend
+
+    @cached_property
+    def disabled(self) -> frozenset[str]:
+        if not self.switches.disable.strip("; "):
+            return frozenset()
+        try:
+            names = frozenset(k.name for k in inventory().matching(self.switches.disable))
+        except UserError as error:
+            raise ValueError(f"KERNELCUT_DISABLE: {error}") from None
+        if not names:
+            _warn_once(f"KERNELCUT_DISABLE={self.switches.disable!r} matches no built kernel")
+        return names
+
+    def device(self, kind: str, index: int | None) -> Device:
+        device = Device.of(kind, index, self.backend)
+        if self.backend not in (None, device.backend):
+            source = "use_backend()" if self._backend else "KERNELCUT_BACKEND"
+            raise ValueError(f"{source} asks for the {self.backend} backend, but q is on {kind}")
+        return device
+
+    def decide(self, point: Any, features: frozenset[str], device: Device) -> Decision:
+        """The best built kernel that runs on the device and serves all of a call."""
+        family = LIBRARY.family_of(point)
+        passed_over: dict[str, str] = {}
+        if family.refusal(point, device.backend):
+            return Decision(None, passed_over)
+        for name in inventory().implementations(device.backend, device.arch):
+            kernel = inventory().kernel(point, name)
+            if kernel is None or self._implementation not in (None, name):
+                continue
+            if kernel.name in self.disabled:
+                passed_over[kernel.name] = "KERNELCUT_DISABLE turns it off"
+            elif limit := family.limit(point, name, features):
+                passed_over[kernel.name] = f"{limit.reason} (rule {limit.name})"
+            else:
+                return Decision(kernel, passed_over)
+        return Decision(None, passed_over)
+
+    def error(
+        self,
+        points: Sequence[Any],
+        features: frozenset[str],
+        device: Device,
+        passed_over: Mapping[str, str],
+    ) -> KernelNotBuiltError | ValueError:
+        """What to raise for points that no kernel serves: ValueError if no build could."""
+        built, family = inventory(), LIBRARY.family_of(points[0])
+        miss = built.miss(points, device.backend, device.arch)
+        if isinstance(miss, ValueError):
+            return miss
+        what = LIBRARY.selector(points)
+        limits = {
+            each: family.limit(points[0], each.name, features)
+            for each in family.implementations
+            if each.backend == device.backend
+            and (device.arch is None or each.arch in (None, device.arch))
+        }
+        if all(limits.values()):
+            rule = next(filter(None, limits.values()))
+            return ValueError(f"no build serves {what}: {rule.reason} (rule {rule.name})")
+        spare = [i for i, limit in limits.items() if not (limit or built.kernel(points[0], i.name))]
+        cause = f"no other kernel serves {what} on {device}{why_not(passed_over)}"
+        if passed_over and not spare:
+            return KernelNotBuiltError(cause, miss.select)
+        if device.arch and (passed_over or any(limits.values())):
+            # This arch's own implementation is no use, so the portable one must be added.
+            return built.not_built(cause, miss.select, device.backend, archs.OLDEST)
+        return miss
+
+    def _miss(
+        self, point: Any, features: frozenset[str], device: Device, decision: Decision
+    ) -> None:
+        """Raises, unless the reference may serve."""
+        error = self.error([point], features, device, decision.passed_over)
+        if isinstance(error, ValueError):
+            raise ValueError(f"{_as_arguments(point)}{error}")
+        if self.switches.fallback:
+            _warn_once(f"the slow reference serves this call: {error}")
+            return
+        # A caller who lacks a family's other ops will need them too, and should build only once.
+        others = (replace(point, op=op) for op in LIBRARY.family_of(point).ops if op != point.op)
+        missing = [
+            other
+            for other in others
+            if not self.decide(other, features, device).kernel
+            and not LIBRARY.family_of(other).refusal(other, device.backend)
+        ]
+        raise self.error([point, *missing], features, device, decision.passed_over)
+
+
+def why_not(passed_over: Mapping[str, str]) -> str:
+    return "".join(f"; {name} is passed over, as {why}" for name, why in passed_over.items())
+
+
+def _as_arguments(point: Any) -> str:
+    """A point in the words of the attention call."""
+    if LIBRARY.family_of(point) is not LIBRARY.families[0]:
+        return ""
+    qk, v = point.head_dim
+    return (
+        f"q is {point.q} with head dim {qk}, k and v are {point.kv} with v's head dim {v}, "
+        f"and out is {point.o}; "
+    )
+
+
+def _describe(point: Any, features: frozenset[str], device: Device, decision: Decision) -> str:
+    call = LIBRARY.selector([point]) + (f" with {', '.join(sorted(features))}" if features else "")
+    kernel = decision.kernel.name if decision.kernel else "the reference"
+    return f"kernelcut: {call} on {device} runs {kernel}{why_not(decision.passed_over)}"
+
+
+@cache
+def _say_once(line: str) -> None:
+    print(line, file=sys.stderr, flush=True)
+
+
+@cache
+def _warn_once(message: str) -> None:
+    warnings.warn(f"kernelcut: {message}", RuntimeWarning, stacklevel=2)
+
+
+current_router = ContextVar("kernelcut_router", default=Router())  # noqa: B039 (a shared cache)
+
+_shared_router = cache(Router)
+
+
+@contextmanager
+def routed(router: Router) -> Iterator[None]:
+    token = current_router.set(router)
+    try:
+        yield
+    finally:
+        current_router.reset(token)
+
+
+def use_backend(name: str) -> AbstractContextManager[None]:
+    """Within this context, this thread's calls run on the named backend or raise.
+
+    It overrides ``KERNELCUT_BACKEND``. With neither, the tensors' device picks the backend.
+    """
+    backend = backend_name("the backend", name)
+    if backend not in inventory().manifest["options"]["backends"]:
+        cause = f"this install was built without the {backend} backend"
+        raise inventory().not_built(cause, "", backend)
+    return routed(_shared_router(backend, None, Switches.from_environment()))
+
+
+def use_implementation(name: str) -> AbstractContextManager[None]:
+    """Reaches kernels that a faster implementation or a switch would hide."""
+    built = {kernel.implementation for kernel in inventory().kernels.values()}
+    backends = {each.name: each.backend for each in LIBRARY.implementations if each in built}
+    if name not in backends:
+        raise ValueError(f"the implementation must be one of {', '.join(backends)}; got {name!r}")
+    return routed(_shared_router(backends[name], name, Switches()))
