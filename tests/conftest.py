@@ -7,11 +7,14 @@ kernel that is not built is skipped with its selector, or fails under KERNELCUT_
 import os
 import re
 from functools import cache
+from pathlib import Path
 
 import pytest
 
 # Threads that spin between the reference's many small ops crawl when the cores are shared.
 os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+
+_SLOW_FOLDERS = [Path(__file__).with_name(name) for name in ("build", "packaging")]
 
 # For tests that go through every op. tests/sycl checks these refusals themselves.
 _BARRED_ON_SYCL = re.compile("rule (sycl-head-dim|sycl-q-v|no-sycl-sparse|no-sycl-indexer)")
@@ -22,6 +25,19 @@ def _devices():
     from kernelcut._runtime.devices import local_implementations
 
     return local_implementations()
+
+
+def pytest_itemcollected(item):
+    if item.path.parent in _SLOW_FOLDERS:
+        item.add_marker(pytest.mark.slow)
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_make_scheduler(config, log):
+    """Keeps each file on one worker, so that the builds that its tests share are made once."""
+    from xdist.scheduler import LoadFileScheduling
+
+    return LoadFileScheduling(config, log)
 
 
 def pytest_generate_tests(metafunc):

@@ -10,6 +10,8 @@ from pathlib import Path
 
 import pytest
 
+pytestmark = pytest.mark.slow
+
 ROOT = Path(__file__).parents[2]
 EXAMPLE = ROOT / "examples/rmsnorm"
 BACKENDS = "cpu,cuda" if shutil.which("nvcc") else "cpu"

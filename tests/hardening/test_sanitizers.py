@@ -2,6 +2,7 @@
 
 import subprocess
 
+import pytest
 from installs import ROOT, Install
 
 FLAGS = "-fsanitize=address,undefined -fno-sanitize-recover=all -g1"
@@ -20,6 +21,7 @@ kernelcut.merge_states(v, s, lse_base="e")
 """
 
 
+@pytest.mark.slow
 def test_no_sanitizer_has_anything_to_report(tmp_path):
     install = Install(tmp_path)
     install.build(select=SELECT, backends="cpu", env={"CXXFLAGS": FLAGS})
@@ -37,5 +39,5 @@ def test_no_sanitizer_has_anything_to_report(tmp_path):
     assert "ERROR: AddressSanitizer" in report and "READ of size" in report
 
     install.verify()
-    pytest = [install.python, "-m", "pytest", "-qx", "--capture=sys", "-pno:cacheprovider"]
-    install.run(*pytest, *(ROOT / "tests" / name for name in TESTS))
+    runner = [install.python, "-m", "pytest", "-qx", "--capture=sys", "-pno:cacheprovider"]
+    install.run(*runner, *(ROOT / "tests" / name for name in TESTS))

@@ -116,6 +116,7 @@ def test_the_shell_reads_the_pip_command_as_words(tmp_path, monkeypatch, text):
     assert not (tmp_path / "ran").exists()
 
 
+@pytest.mark.slow
 def test_a_real_build_keeps_such_a_path_as_text(tmp_path):
     install = Install(tmp_path)
     sources = sources_that_hold(" ".join(TEXTS.values()).replace("\n", " "), tmp_path)

@@ -4,6 +4,7 @@ import json
 import shutil
 from pathlib import Path
 
+import pytest
 import torch
 from installs import Install
 
@@ -11,6 +12,7 @@ HERE = Path(__file__).parent
 CONFIG = HERE / "glm5_shaped.json"
 
 
+@pytest.mark.slow
 def test_a_glm5_build_runs_indexer_top_k_and_sparse_mla_as_float64_does(tmp_path):
     on_gpu = torch.cuda.is_available() and shutil.which("nvcc") is not None
     install = Install(tmp_path)

@@ -252,6 +252,7 @@ def test_llama_8b_attention_shape(gpu):
         assert_as_close_as("sdpa", model, logits_by_steps(ids, mask.long(), 690))
 
 
+@pytest.mark.slow
 def test_smollm2_generates_a_left_padded_batch(device):
     """Downloads the model."""
     name = "HuggingFaceTB/SmolLM2-135M-Instruct"
