@@ -1,16 +1,20 @@
-"""The pip command that adds kernels to an install."""
+"""The command that builds an install again with more kernels, for the installer that made it."""
 
 from __future__ import annotations
 
 import json
+import re
 import shlex
 import site
 import sys
 from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from .backends import BACKENDS
+
+_FIRST_PIP_WITH_SHORT_SETTINGS = (23, 1)
 
 
 def pip_command(
@@ -23,7 +27,7 @@ def pip_command(
     """A shell line that builds what a manifest holds, plus a selector, a backend and an arch.
 
     It spells out the built points, so it needs no model file, and no default or old exclusion
-    can change its meaning.
+    can change its meaning. A wheel does not record its source, so ``path/to/LIBRARY`` stands in.
     """
     options = manifest["options"]
     settings = {
@@ -34,36 +38,79 @@ def pip_command(
         "config": "none" if options.get("config") else "",
         "fp8": "auto" if options.get("fp8") == "off" else "",
     }
-    # pip caches a wheel by its source alone, whatever the options.
-    pip = [sys.executable, "-m", "pip", "install", "--force-reinstall", "--no-deps"]
-    flags = [f"-C{library}.{name}={shlex.quote(text)}" for name, text in settings.items() if text]
+    settings = {name: shlex.quote(text) for name, text in settings.items() if text}
     needs = BACKENDS[backend].requires if backend and backend not in options["backends"] else ()
-    return " ".join([shlex.join([*pip, "--no-cache-dir", *_as_installed(library), *needs]), *flags])
+    install = Installation.of(library)
+    source = install.source or [f"path/to/{library}"]
+    command = shlex.join([*install.installer, *install.destination, *source, *needs])
+    if not install.takes_settings:
+        variables = (f"{library.upper()}_{name.upper()}={text}" for name, text in settings.items())
+        return " ".join(["env", *variables, command])
+    flag = install.settings_flag
+    return " ".join([command, *(f"{flag}{library}.{n}={text}" for n, text in settings.items())])
 
 
 def _joined(separator: str, *parts: str | None) -> str:
     return separator.join(dict.fromkeys(filter(None, parts)))
 
 
-def _as_installed(library: str) -> list[str]:
-    """pip's arguments for the source and the destination of this install."""
-    # Imported here, as it takes longer than all else that planning needs.
-    from importlib import metadata
+@dataclass(frozen=True)
+class Installation:
+    """What the installer recorded of a library."""
 
-    installed = next(iter(metadata.distributions(name=library)), None)
-    if installed is None:
-        return ["."]
-    origin = json.loads(installed.read_text("direct_url.json") or "{}")
-    folder = Path(str(installed.locate_file(""))).resolve()
-    usual = [Path(path).resolve() for path in (*site.getsitepackages(), site.getusersitepackages())]
-    destination = [] if folder in usual else ["--upgrade", "--target", str(folder)]
-    return [*destination, *_source(origin)]
+    by_uv: bool = False
+    takes_settings: bool = True  # of pip's -C, which only scikit-build-core hands on to CMake
+    origin: Mapping[str, Any] = field(default_factory=dict)
+    folder: Path | None = None
 
+    @classmethod
+    def of(cls, library: str) -> Installation:
+        # Imported here, as it takes longer than all else that planning needs.
+        from importlib import metadata
 
-def _source(origin: Mapping[str, Any]) -> list[str]:
-    url = origin.get("url")
-    if url is None or url.endswith(".whl"):
-        return ["."]  # a wheel does not record its source, so this must run in a checkout
-    if vcs := origin.get("vcs_info"):
-        return [f"{vcs['vcs']}+{url}@{vcs['commit_id']}"]
-    return ["--editable", url] if origin.get("dir_info", {}).get("editable") else [url]
+        record = next(iter(metadata.distributions(name=library)), None)
+        if record is None:
+            return cls()
+        builder = re.search(r"^Generator: (\S+)", record.read_text("WHEEL") or "", re.MULTILINE)
+        return cls(
+            (record.read_text("INSTALLER") or "").strip() == "uv",
+            builder is None or builder[1] == "scikit-build-core",
+            json.loads(record.read_text("direct_url.json") or "{}"),
+            Path(str(record.locate_file(""))).resolve(),
+        )
+
+    @property
+    def installer(self) -> list[str]:
+        """pip caches a wheel by its source alone, whatever the options, so the cache is off."""
+        again = ["--force-reinstall", "--no-deps"]
+        if self.by_uv:
+            return ["uv", "pip", "install", "--python", sys.executable, *again, "--no-cache"]
+        return [sys.executable, "-m", "pip", "install", *again, "--no-cache-dir"]
+
+    @property
+    def settings_flag(self) -> str:
+        from importlib import metadata
+
+        pip = None if self.by_uv else next(iter(metadata.distributions(name="pip")), None)
+        release = pip and tuple(map(int, re.findall(r"[0-9]+", pip.version)))
+        is_old = release and release < _FIRST_PIP_WITH_SHORT_SETTINGS
+        return "--config-settings=" if is_old else "-C"
+
+    @property
+    def destination(self) -> list[str]:
+        usual = [
+            Path(each).resolve() for each in (*site.getsitepackages(), site.getusersitepackages())
+        ]
+        return [] if self.folder in (None, *usual) else ["--upgrade", "--target", str(self.folder)]
+
+    @property
+    def source(self) -> list[str]:
+        """The installer's arguments for the source, or none if that is unknown."""
+        url = self.origin.get("url")
+        if url is None or url.endswith(".whl"):
+            return []
+        if vcs := self.origin.get("vcs_info"):
+            url = f"{vcs['vcs']}+{url}@{vcs['commit_id']}"
+        if subdirectory := self.origin.get("subdirectory"):
+            url += f"#subdirectory={subdirectory}"
+        return ["--editable", url] if self.origin.get("dir_info", {}).get("editable") else [url]

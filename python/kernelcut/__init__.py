@@ -58,10 +58,14 @@ if TYPE_CHECKING:
     from kernelcut._runtime.manifest import manifest as manifest
     from kernelcut._runtime.routing import use_backend as use_backend
     from kernelcut._runtime.supports import supports as supports
+
+    __version__: str
 else:
     __all__ = sorted(_MODULE_OF)
 
     def __getattr__(name: str) -> object:
+        if name == "__version__":
+            return import_module("importlib.metadata").version(__name__)
         if name == "_C":
             return import_module(f"{__name__}._runtime.sycl").import_extension()
         if name in _SUBMODULES:

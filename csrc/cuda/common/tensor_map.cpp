@@ -12,9 +12,13 @@ namespace {
 // Looked up at run time, so that the extension imports on a host with no driver.
 auto find_encoder() {
   void* function = nullptr;
-  cuda::check(cudaGetDriverEntryPointByVersion("cuTensorMapEncodeTiled", &function, 12000,
-                                               cudaEnableDefault),
-              "find cuTensorMapEncodeTiled");
+  constexpr char kName[] = "cuTensorMapEncodeTiled";
+#if CUDART_VERSION >= 12050  // CUDA 13 has only this form, and 12.4 only the other
+  const auto status = cudaGetDriverEntryPointByVersion(kName, &function, 12000, cudaEnableDefault);
+#else
+  const auto status = cudaGetDriverEntryPoint(kName, &function, cudaEnableDefault);
+#endif
+  cuda::check(status, "find cuTensorMapEncodeTiled");
   if (!function) throw std::runtime_error("the CUDA driver lacks cuTensorMapEncodeTiled");
   return reinterpret_cast<decltype(&cuTensorMapEncodeTiled)>(function);
 }

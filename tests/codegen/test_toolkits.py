@@ -1,0 +1,65 @@
+"""Which nvcc a build takes, and what it says where CUDA cannot be built."""
+
+import pytest
+
+from codegen import toolchain
+
+ARCHS_OF_12_4 = "compute_75 compute_80 compute_86 compute_87 compute_89 compute_90"
+
+
+@pytest.fixture
+def toolkit(tmp_path):
+    """Puts a stand-in for nvcc in a folder's bin/. That of "." replaces the one on the PATH."""
+
+    def install(home, version, archs=ARCHS_OF_12_4):
+        nvcc = tmp_path / home / "bin/nvcc"
+        nvcc.parent.mkdir(parents=True, exist_ok=True)
+        nvcc.write_text(f"#!/bin/sh\n[ $1 = --version ] && echo V{version} || echo {archs}\n")
+        nvcc.chmod(0o755)
+        return str(nvcc)
+
+    return install
+
+
+@pytest.fixture
+def no_nvcc_on_path(tmp_path):
+    (tmp_path / "bin/nvcc").unlink()
+
+
+@pytest.fixture
+def gpu_of(program):
+    def install(arch, driver="13.0"):
+        program("nvidia-smi", f'[ -n "$1" ] && echo {arch} || echo "| CUDA Version: {driver} |"')
+
+    return install
+
+
+@pytest.mark.usefixtures("no_nvcc_on_path")
+def test_a_toolkit_in_its_usual_place_is_found_off_the_path(plan, toolkit):
+    toolkit("usr/local/cuda-12.4", "12.4.131")
+    newest = toolkit("usr/local/cuda-12.10", "12.10.1")
+    assert toolchain.find_nvcc().path == newest
+    assert plan()["options"]["backends"] == ["cpu", "cuda"]
+
+
+@pytest.mark.usefixtures("no_nvcc_on_path")
+def test_pypis_toolkit_is_found_from_an_isolated_build(toolkit, monkeypatch, tmp_path):
+    nvcc = toolkit("my [env]/lib/python3.12/site-packages/nvidia/cu13", "13.0.88")
+    monkeypatch.setenv("VIRTUAL_ENV", str(tmp_path / "my [env]"))
+    assert toolchain.find_nvcc().path == nvcc
+
+
+def test_an_old_nvcc_is_refused_with_the_oldest_and_a_newer_one(plan, refusal, toolkit):
+    toolkit(".", "12.2.140")
+    newer = toolkit("usr/local/cuda", "12.8.93")
+    message = refusal()
+    assert "nvcc 12.2.140, and the oldest that builds the kernels is 12.4" in message
+    assert f"set CUDACXX to {newer}" in message
+    assert plan(backends="cpu")["options"]["backends"] == ["cpu"]
+
+
+def test_a_driver_runs_the_toolkits_of_its_own_major_release_and_older(gpu_of):
+    assert toolchain.driver_problem("13.0.88") is None
+    gpu_of("9.0", driver="12.4")
+    assert toolchain.driver_problem("12.8.93") is None
+    assert "stops at CUDA 12.4: update the driver" in toolchain.driver_problem("13.0.88")
