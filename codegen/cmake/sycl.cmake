@@ -6,6 +6,18 @@ if(NOT CMAKE_CXX_COMPILER_LAUNCHER)
   set(CMAKE_CXX_COMPILER_LAUNCHER $ENV{CMAKE_CXX_COMPILER_LAUNCHER})
 endif()
 
+# What the project gives the target, now or later, reaches these units as it does the others.
+set(kc_target_flags)
+foreach(kc_pair INCLUDE_DIRECTORIES:-I COMPILE_DEFINITIONS:-D)
+  string(REPLACE ":" ";" kc_pair ${kc_pair})
+  list(POP_FRONT kc_pair kc_property kc_flag)
+  set(kc_values "$<TARGET_PROPERTY:${kc_target},${kc_property}>")
+  list(APPEND kc_target_flags
+       "$<$<BOOL:${kc_values}>:${kc_flag}$<JOIN:${kc_values},$<SEMICOLON>${kc_flag}>>")
+endforeach()
+list(APPEND kc_target_flags
+     "$<FILTER:$<TARGET_PROPERTY:${kc_target},COMPILE_OPTIONS>,EXCLUDE,^-O3$>")
+
 # Grids may pass 2^31 work-items, hence -fno-sycl-id-queries-fit-in-int.
 set(kc_objects)
 file(MAKE_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}/sycl")
@@ -15,12 +27,13 @@ foreach(kc_source IN LISTS kc_units kc_shared)
   add_custom_command(
     OUTPUT "${kc_object}"
     COMMAND ${CMAKE_CXX_COMPILER_LAUNCHER} ${kc_sycl} -std=c++${CMAKE_CXX_STANDARD} -DNDEBUG
-            -fvisibility=hidden -fno-sycl-id-queries-fit-in-int "-I${kc_SOURCE_DIR}"
+            -fvisibility=hidden -fno-sycl-id-queries-fit-in-int ${kc_target_flags}
             -MD -MF "${kc_object}.d" -c "${kc_source}" -o "${kc_object}"
     DEPENDS "${kc_source}"
     DEPFILE "${kc_object}.d"
     JOB_POOL ${CMAKE_JOB_POOL_COMPILE}
     COMMENT "Building SYCL object ${kc_object}"
+    COMMAND_EXPAND_LISTS
     VERBATIM)
   list(APPEND kc_objects "${kc_object}")
 endforeach()
@@ -41,10 +54,16 @@ add_custom_command(
   COMMENT "Linking SYCL device code"
   VERBATIM)
 add_custom_target(${kc_target}_sycl DEPENDS sycl/device-images.o)
-add_dependencies(${kc_target} ${kc_target}_sycl)
 
 list(APPEND kc_objects sycl/device-images.o)
 list(TRANSFORM kc_objects PREPEND "${CMAKE_CURRENT_BINARY_DIR}/")
-target_link_libraries(${kc_target} INTERFACE ${kc_objects} "${kc_libsycl}")
-# For targets made afterwards: the compiler's runtime, else PyPI's, as seen from site-packages/NAME.
-list(APPEND CMAKE_INSTALL_RPATH "${kc_lib}" "$ORIGIN/../../..")
+# The compiler's runtime, else PyPI's, as seen from site-packages/NAME.
+set(kc_rpath "${kc_lib}" "$ORIGIN/../../..")
+
+# A project may link them in its own way.
+include("${kc_SOURCE_DIR}/sycl/link.cmake" OPTIONAL RESULT_VARIABLE kc_linked)
+if(NOT kc_linked)
+  add_dependencies(${kc_target} ${kc_target}_sycl)
+  target_link_libraries(${kc_target} INTERFACE ${kc_objects} "${kc_libsycl}")
+  list(APPEND CMAKE_INSTALL_RPATH ${kc_rpath})  # for the targets that are made afterwards
+endif()

@@ -1,4 +1,5 @@
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -25,22 +26,37 @@ def sycl():
     except RuntimeError as error:
         _lacks(str(error))
     with kernelcut.use_backend("sycl"):
-        if not (answer := kernelcut.supports(q="bf16", head_dim=128)):
+        if not (answer := kernelcut.supports(q="bf16", head_dim=128, op="decode")):
             _lacks(answer.reason)
 
 
 @pytest.fixture(scope="session")
-def stand_ins(sycl, tmp_path_factory):
+def icpx():
+    from kernelcut.codegen.backends.sycl import BACKEND, find_icpx
+
+    return Path((find_icpx() or _lacks(BACKEND.missing)).path).resolve()
+
+
+@pytest.fixture(scope="session")
+def newer_runtime(tmp_path_factory):
+    """The libsycl of torch 2.13 for XPU, from the packages that it requires."""
+    prefix = tmp_path_factory.mktemp("runtime")
+    pip = [sys.executable, "-m", "pip", "install", "-q", "--ignore-installed", "--prefix", prefix]
+    if subprocess.run([*pip, "intel-sycl-rt==2026.0.0"], check=False).returncode:
+        _lacks("pip could not get intel-sycl-rt")
+    yield prefix / "lib/libsycl.so.9"
+    shutil.rmtree(prefix)
+
+
+@pytest.fixture(scope="session")
+def stand_ins(sycl, icpx, tmp_path_factory):
     """stand_ins.cpp, as a shared library."""
     import torch
 
-    from codegen.backends.sycl import BACKEND, find_icpx
-
-    compiler = find_icpx() or _lacks(BACKEND.missing)
     library = tmp_path_factory.mktemp("sycl") / "stand_ins.so"
     flags = ["-fsycl", "-no-intel-lib", "-shared", "-fPIC", "-Wl,--no-as-needed"]
-    flags += [f"-I{torch.__path__[0]}/include", f"-Wl,-rpath,{Path(compiler.path).parents[1]}/lib"]
-    subprocess.run([compiler.path, *flags, HERE / "stand_ins.cpp", "-o", library], check=True)
+    flags += [f"-I{torch.__path__[0]}/include", f"-Wl,-rpath,{icpx.parents[1]}/lib"]
+    subprocess.run([icpx, *flags, HERE / "stand_ins.cpp", "-o", library], check=True)
     return library
 
 

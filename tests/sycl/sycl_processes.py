@@ -5,6 +5,7 @@ import io
 import os
 import sys
 from contextlib import redirect_stdout
+from pathlib import Path
 from types import SimpleNamespace
 from unittest import mock
 
@@ -59,15 +60,50 @@ def without_a_device():
     assert_right(call, kernelcut.flash_attn_varlen_func(**call))
 
 
-def without_the_runtime(folder):
+def _only_sycl_fails(*words):
+    """Every way of asking says these words, no SYCL code is loaded, and the CPU backend works."""
     from kernelcut._cli import main
+    from kernelcut._runtime.devices import local_implementations
 
-    kernelcut.__path__.insert(0, folder)
-    with pytest.raises(ImportError, match=r"libsycl.*pip install intel-sycl-rt"):
-        kernelcut.manifest()
+    call = decode_call()
+    with kernelcut.use_backend("sycl"):
+        answer = kernelcut.supports(q="bf16", head_dim=128, op="decode")
+        with pytest.raises(RuntimeError) as raised:
+            kernelcut.flash_attn_varlen_func(**call)
+    on_xpu = kernelcut.supports(q="bf16", head_dim=128, op="decode", device="xpu")
     with redirect_stdout(io.StringIO()) as report:
         assert main(["doctor"]) == 1
-    assert "pip install intel-sycl-rt" in report.getvalue()
+    assert not answer and not on_xpu
+    for said in (str(raised.value), answer.reason, on_xpu.reason, report.getvalue()):
+        assert all(word in said for word in words), said
+    assert "sycl" not in local_implementations()
+    assert "libkernelcut_sycl" not in Path("/proc/self/maps").read_text()
+    assert_right(call, kernelcut.flash_attn_varlen_func(**call))
+
+
+def without_the_runtime(library):
+    with mock.patch("kernelcut._runtime.sycl.LIBRARY", library):
+        _only_sycl_fails("libsycl.so.0", "did not load", "pip install intel-sycl-rt==")
+
+
+def beside_another_runtime(theirs):
+    """kernelcut comes first, which must not keep the other runtime from loading."""
+    assert "sycl" in kernelcut.manifest()["options"]["backends"]
+    ctypes.CDLL(theirs, os.RTLD_NOW)
+    both = ("libsycl.so.8", "libsycl.so.9", theirs)
+    _only_sycl_fails(*both, "this process", "DPC++ 2026 ")
+    torch.version.xpu = "20260000"
+    _only_sycl_fails(*both, f"torch {torch.__version__}", "DPC++ 2026.0 ")
+
+
+def beside_the_same_runtime(theirs):
+    ctypes.CDLL(theirs)
+    torch.version.xpu = "20250101"
+    _only_sycl_fails("oneAPI 2025.3", "DPC++ 2025.1 ", "no newer compiler")
+    torch.version.xpu = "20250302"
+    call = decode_call()
+    with kernelcut.use_backend("sycl"):
+        assert_right(call, kernelcut.flash_attn_varlen_func(**call))
 
 
 def _pose_as_xpu(stand_ins):

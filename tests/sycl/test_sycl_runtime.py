@@ -13,6 +13,7 @@ from kernelcut import _C
 from kernelcut._bench import suites
 from kernelcut._bench.measure import measure
 from kernelcut._runtime.devices import local_implementations
+from kernelcut._runtime.sycl import LIBRARY
 
 
 def test_the_other_tests_run_on_sycl(sycl):
@@ -70,11 +71,19 @@ def test_a_missing_device_is_explained(new_process):
     new_process("without_a_device", ONEAPI_DEVICE_SELECTOR="!*:*")
 
 
-def test_a_missing_runtime_is_explained(new_process, tmp_path):
-    extension = Path(_C.__file__)
-    needs_another = extension.read_bytes().replace(b"libsycl.so.", b"libsycl.no.")
-    (tmp_path / extension.name).write_bytes(needs_another)
-    new_process("without_the_runtime", tmp_path)
+def test_a_missing_runtime_stops_only_sycl(new_process, tmp_path):
+    built = Path(_C.__file__).with_name(LIBRARY)
+    (tmp_path / LIBRARY).write_bytes(built.read_bytes().replace(b"libsycl.so.8", b"libsycl.so.0"))
+    new_process("without_the_runtime", tmp_path / LIBRARY)
+
+
+@pytest.mark.slow
+def test_another_runtime_stops_only_sycl(new_process, newer_runtime):
+    new_process("beside_another_runtime", newer_runtime)
+
+
+def test_torchs_runtime_serves_unless_it_is_older(new_process, icpx):
+    new_process("beside_the_same_runtime", icpx.parents[1] / "lib/libsycl.so.8")
 
 
 @pytest.mark.parametrize("name", ["Y1", "Y2"])

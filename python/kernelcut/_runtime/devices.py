@@ -42,8 +42,8 @@ class Device:
 
     def prepare(self) -> None:
         """Called before a kernel first runs here. Raises if the backend cannot start."""
-        if self.backend == "sycl" and not self.on_xpu:
-            sycl.cpu_device()
+        if self.backend == "sycl":
+            sycl.start(self.on_xpu)
 
 
 def locate(device: object, backend: str | None) -> tuple[str, int | None]:
