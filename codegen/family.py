@@ -54,6 +54,7 @@ class Limit(Rule, Generic[P]):
     kind = "limit"
     implementations: tuple[str, ...]
     applies: Callable[[P, frozenset[str]], bool]  # to a call's point and features
+    variant: str | None = None  # the one kernel of a point that it holds for, if not for all
 
 
 @dataclass(frozen=True)
@@ -81,6 +82,7 @@ class Kernel(Generic[P]):
     implementation: Implementation
     point: P  # folded
     requested: tuple[P, ...]  # the points that it is built for
+    variant: str = ""  # empty for the general kernel of its point
 
 
 @dataclass(frozen=True)
@@ -131,6 +133,25 @@ class Family(Generic[P]):
         name = "_".join([getattr(point, "op", self.name), implementation, *values])
         return re.sub(r"\W", "_", name, flags=re.ASCII)
 
+    @property
+    def accepted_features(self) -> Sequence[Feature]:
+        """Those that some kernel takes."""
+        return self.features
+
+    def variants(self, point: P, implementation: str) -> Sequence[str]:
+        """The kernels that an implementation has for a folded point, best first.
+
+        The general one is "". Any other serves only the calls that no limit bars it from.
+        """
+        return ("",)
+
+    def variant_name(self, point: P, implementation: str, variant: str) -> str:
+        return "_".join(filter(None, (self.kernel_name(point, implementation), variant)))
+
+    def headers(self) -> Mapping[str, Source]:
+        """Generated files that do not depend on the selection, by name."""
+        return {}
+
     def describe(self, kernel: Kernel[P]) -> dict[str, object]:
         """A kernel's entry in the manifest. It holds a point that the kernel serves."""
         return self.fields(kernel.point)
@@ -164,9 +185,15 @@ class Family(Generic[P]):
                 return rule
         return None
 
-    def limit(self, point: P, implementation: str, features: frozenset[str]) -> Rule | None:
-        """The rule by which an implementation cannot serve a call, if there is one."""
-        rules = (rule for rule in self.limits if implementation in rule.implementations)
+    def limit(
+        self, point: P, implementation: str, features: frozenset[str], variant: str = ""
+    ) -> Rule | None:
+        """The rule by which an implementation's kernel cannot serve a call, if there is one."""
+        rules = (
+            rule
+            for rule in self.limits
+            if implementation in rule.implementations and rule.variant in (None, variant)
+        )
         return next((rule for rule in rules if rule.applies(point, features)), None)
 
     def fold(self, point: P) -> P:

@@ -25,6 +25,11 @@ class Built:
     row: int  # in its family's table
     entry: Mapping[str, Any]  # in the manifest
 
+    @property
+    def variant(self) -> str:
+        general = self.family.kernel_name(self.point, self.implementation.name)
+        return self.name.removeprefix(general).removeprefix("_")
+
     def matches(self, term: selector.Term) -> bool:
         """Whether it serves a point of the term. An axis that is left out matches everything."""
         named = {name: v for name, v in term.named.items() if name not in term.wildcards}
@@ -59,9 +64,17 @@ class Inventory:
         return [self.library.point_of(entry) for entry in self.manifest["requested"]]
 
     def kernel(self, point: Any, implementation: str) -> Built | None:
-        """The kernel that a valid point folds into, if it is built."""
+        """The general kernel that a valid point folds into, if it is built."""
         family = self.library.family_of(point)
         return self.kernels.get(family.kernel_name(family.fold(point), implementation))
+
+    def candidates(self, point: Any, implementation: str) -> list[Built]:
+        """All the built kernels that a valid point folds into, best first."""
+        family = self.library.family_of(point)
+        folded = family.fold(point)
+        variants = family.variants(folded, implementation)
+        names = (family.variant_name(folded, implementation, each) for each in variants)
+        return [self.kernels[name] for name in names if name in self.kernels]
 
     def implementations(self, backend: str, arch: archs.Arch | None = None) -> list[str]:
         """Those that are built and run on a device. One made for this very arch comes first."""

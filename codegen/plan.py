@@ -84,10 +84,11 @@ def _kernels(
             else:
                 served[folded_point].append(point)
         kernels += (
-            Kernel(family.kernel_name(key, each.name), family, each, key, tuple(own))
+            Kernel(family.variant_name(key, each.name, v), family, each, key, tuple(own), v)
             for each in family.implementations
             if each.backend == backend and (backend != "cuda" or each.name in targets)
             for key, own in served.items()
+            for v in family.variants(key, each.name)
         )
     return kernels
 

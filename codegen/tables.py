@@ -26,6 +26,8 @@ def table_sources(
     ]
     body = {"library": library, "tables": tables, "manifest": manifest}
     return {
+        **{name: each for f in library.families for name, each in f.headers().items()},
+        f"{library.name}_enums.h": Source("enums.h.j2", header),
         f"{library.name}_tables.h": Source("tables.h.j2", header),
         f"{library.name}_tables.cpp": Source("tables.cpp.j2", body),
     }
@@ -43,6 +45,7 @@ def _table(
     keys = sorted(
         (implementations.index(kernel.implementation.name), *family.encode(point), row)
         for row, kernel in enumerate(kernels)
+        if not kernel.variant
         for point in {kernel.point, *kernel.requested}
     )
     names = [kernel.name for kernel in kernels]

@@ -73,7 +73,7 @@ macro(kernelcut_add_kernels name)
   # Apart from the binding, so that no Python path or selection flag is on a unit's command line.
   set(kc_target ${name}_kernels)
   add_library(${kc_target} OBJECT ${generated_tables})
-  target_include_directories(${kc_target} PUBLIC "${kc_SOURCE_DIR}" INTERFACE "${kc_generated}")
+  target_include_directories(${kc_target} PUBLIC "${kc_SOURCE_DIR}" "${kc_generated}")
   target_compile_options(${kc_target} PRIVATE -O3)
   foreach(kc_backend IN LISTS generated_backends)
     set(kc_units ${generated_${kc_backend}_units})

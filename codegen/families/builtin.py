@@ -2,41 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 from ..axis import Axis, camel
-from ..cost import Cost
-from ..family import Family, Kernel, Source
-from .implementations import CPU, SM80, SM90, SYCL
-
-# Each backend's C++ namespace, and the suffix of its headers.
-_SOURCES = {"cpu": ("cpu", "h"), "cuda": ("cuda", "cuh"), "sycl": ("xpu", "h")}
+from .arguments import Call
+from .records import Record, RecordedFamily
 
 
-class Builtin(Family[Any]):
-    """Its launcher is ``<namespace>::<name>``, in ``csrc/<backend>/<name>/``."""
-
+class Builtin(RecordedFamily[Any]):
     always = True
-    implementations = (CPU, SM80, SM90, SYCL)
-    template = "builtin_unit.j2"
 
-    def __init__(self, name: str, costs: dict[str, Cost]) -> None:
-        self.name, self._costs = name, costs
+    def __init__(self, name: str, calls: Sequence[Call], records: Sequence[Record[Any]]) -> None:
+        self.name, self.calls, self.records = name, calls, records
         self.axes = (Axis.of_names("op", [name]),)
-        self.header = f"common/{name}_params.h"
-        self.signature = f"void(const {camel(name)}Params&, LaunchContext&)"
+        self.header, self.params = f"common/{name}_params.h", f"{camel(name)}Params"
         super().__init__()
-
-    def cost(self, kernel: Kernel[Any]) -> Cost:
-        return self._costs[kernel.implementation.backend]
-
-    def unit(self, kernel: Kernel[Any]) -> Source:
-        backend = kernel.implementation.backend
-        namespace, suffix = _SOURCES[backend]
-        context = {
-            "name": kernel.name,
-            "header": f"{backend}/{self.name}/kernel.{suffix}",
-            "params": f"{camel(self.name)}Params",
-            "launcher": f"{namespace}::{self.name}",
-        }
-        return Source(self.template, context)

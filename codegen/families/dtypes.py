@@ -1,4 +1,4 @@
-"""The element types. A new one needs a line here and its struct in csrc/common/dtypes.h."""
+"""The element types. A new one needs a line here, and its conversions in csrc/."""
 
 from __future__ import annotations
 
@@ -15,14 +15,26 @@ class DType:
     bits: int
     torch: str
     aliases: tuple[str, ...] = ()
+    is_fp8: bool = False
 
     @property
     def cpp(self) -> str:
         return self.name.upper()
 
     @property
-    def is_fp8(self) -> bool:
-        return self.bits == 8
+    def is_quantised(self) -> bool:
+        """Whether its values mean nothing without a scale."""
+        return self.bits <= 8
+
+    @property
+    def output(self) -> str:
+        """What a query of this dtype gives, unless the caller passes ``out``."""
+        return "bf16" if self.is_quantised else self.name
+
+    @property
+    def storage(self) -> str:
+        """The member of its C++ struct."""
+        return "float value" if self.bits == 32 else f"uint{max(self.bits, 8)}_t bits"
 
 
 DTYPES = {
@@ -30,8 +42,14 @@ DTYPES = {
     for dtype in (
         DType("fp16", 16, "float16", ("half", "f16")),
         DType("bf16", 16, "bfloat16"),
-        DType("e4m3", 8, "float8_e4m3fn", ("e4m3fn", "fp8_e4m3", "fp8_e4m3fn", "float8_e4m3")),
-        DType("e5m2", 8, "float8_e5m2", ("fp8_e5m2",)),
+        DType(
+            "e4m3",
+            8,
+            "float8_e4m3fn",
+            ("e4m3fn", "fp8_e4m3", "fp8_e4m3fn", "float8_e4m3"),
+            is_fp8=True,
+        ),
+        DType("e5m2", 8, "float8_e5m2", ("fp8_e5m2",), is_fp8=True),
         DType("fp32", 32, "float32", ("float", "f32")),
     )
 }

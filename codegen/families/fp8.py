@@ -9,12 +9,13 @@ from ..errors import unknown
 from ..family import NotSelected
 from ..options import Option
 from ..selector import Term
+from . import words
 from .dtypes import FP8
 
 _MODES = {
     "auto": ("auto", ""),
-    "on": ("on", "1", "true", "yes"),
-    "off": ("off", "0", "false", "no"),
+    "on": words.ON,
+    "off": words.OFF,
 }
 
 

@@ -5,20 +5,18 @@
 #include <cstddef>
 
 #include "binding/dispatch.h"
+#include "binding/overlap.h"
 #include "binding/views.h"
 #include "common/latent.h"
 
 namespace kernelcut {
 namespace {
 
-// Head dims are whole groups of this many elements, and CUDA kernels move a group at a time.
-constexpr int kGroup = 8;
-
 constexpr DLDataType kInt32{kDLInt, 32, 1};
 
 int checked_head_dim(const Tensor& tensor) {
-  if (tensor.size(-1) == 0 || tensor.size(-1) % kGroup != 0) {
-    reject(tensor, "have a head dim that is a positive multiple of ", kGroup);
+  if (tensor.size(-1) == 0 || tensor.size(-1) % kHeadDimStep != 0) {
+    reject(tensor, "have a head dim that is a positive multiple of ", kHeadDimStep);
   }
   return checked_size(tensor, -1);
 }
@@ -28,10 +26,10 @@ TensorView rows_of(const Tensor& tensor) {
   require_dense_rows(tensor);
   const TensorView rows = view_of(tensor);
   if (tensor.on_cpu()) return rows;
-  if ((rows.page_stride | rows.token_stride | rows.head_stride) % kGroup != 0) {
-    reject(tensor, "have strides that are multiples of ", kGroup, " elements on a GPU");
+  if ((rows.page_stride | rows.token_stride | rows.head_stride) % kHeadDimStep != 0) {
+    reject(tensor, "have strides that are multiples of ", kHeadDimStep, " elements on a GPU");
   }
-  const int alignment = kGroup * tensor.view.dtype.bits / 8;
+  const int alignment = kHeadDimStep * tensor.view.dtype.bits / 8;
   if (reinterpret_cast<uintptr_t>(rows.data) % alignment != 0) {
     reject(tensor, "start at a multiple of ", alignment, " bytes on a GPU, not at ", rows.data);
   }
@@ -47,7 +45,7 @@ const int32_t* indices_of(const Tensor& tensor, const Tensor& q) {
 
 HeadScalars descale_of(const Tensor& descale, const Tensor& operand, const Tensor& q,
                        const AttentionParams& p) {
-  if (is_fp8(operand) && !descale) {
+  if (is_quantised(operand) && !descale) {
     fail(descale.name, " must be a tensor when ", operand.name, " is FP8 (", operand,
          "); got None");
   }
@@ -79,12 +77,12 @@ void check_operands(const AttentionArguments& a, AttentionParams& p) {
   p.total_q = checked_size(a.q, 0);
   p.heads = checked_size(a.q, 1);
   p.head_dim_qk = checked_head_dim(a.q);
-  p.head_dim_v = a.scaled_rows ? ScaledRow::kLatentDims : checked_head_dim(a.v);
+  p.head_dim_v = has_scaled_rows(a) ? ScaledRow::kLatentDims : checked_head_dim(a.v);
   p.pages = a.k.dims() == 4 ? checked_size(a.k, 0) : 1;
   p.page_size = checked_size(a.k, -3);
   p.kv_heads = checked_size(a.k, -2);
   if (p.heads == 0) reject(a.q, "have at least one head");
-  if (!a.scaled_rows && a.k.size(-1) != p.head_dim_qk) {
+  if (!has_scaled_rows(a) && a.k.size(-1) != p.head_dim_qk) {
     reject(a.k, "have the head dim of q, ", p.head_dim_qk);
   }
   if (p.kv_heads == 0 || p.heads % p.kv_heads != 0) {
@@ -146,7 +144,7 @@ void check_scaled_rows(const AttentionArguments& a, AttentionParams& p) {
 }
 
 void check_indices(const AttentionArguments& a, AttentionParams& p) {
-  if (is_fp8(a.q)) reject<TypeError>(a.q, "be fp16, bf16 or fp32 in sparse attention");
+  if (is_quantised(a.q)) reject<TypeError>(a.q, "be fp16, bf16 or fp32 in sparse attention");
   if (a.indices.dims() != 2 || a.indices.size(0) != p.total_q) {
     reject(a.indices, "have shape [", p.total_q, ", keys for each token]");
   }
@@ -179,7 +177,8 @@ void check_block_table(const AttentionArguments& a, AttentionParams& p) {
 }
 
 void check_layout(const AttentionArguments& a, AttentionParams& p) {
-  if (!a.cu_seqlens_q) return check_slot_layout(a, p);
+  if (!a.cu_seqlens_q && a.indices) return check_slot_layout(a, p);
+  if (!a.cu_seqlens_q) fail<TypeError>("cu_seqlens_q must be a torch.Tensor; got NoneType");
   if (a.cu_seqlens_q.dims() != 1 || a.cu_seqlens_q.empty()) {
     reject(a.cu_seqlens_q, "have shape [batch + 1]");
   }
@@ -221,36 +220,35 @@ int window_side(int64_t keys) {
 }
 
 void check_options(const AttentionArguments& a, AttentionParams& p) {
-  p.softmax_scale =
-      static_cast<float>(a.default_scale ? 1 / std::sqrt(p.score_dims()) : a.softmax_scale);
-  if (!std::isfinite(p.softmax_scale)) fail("softmax_scale must be finite; got ", a.softmax_scale);
-  p.softcap = static_cast<float>(a.softcap);
+  p.softmax_scale = static_cast<float>(a.softmax_scale.value_or(1 / std::sqrt(p.score_dims())));
+  if (!std::isfinite(p.softmax_scale)) fail("softmax_scale must be finite; got ", *a.softmax_scale);
+  p.softcap = static_cast<float>(a.softcap.value_or(0));
   if (!std::isfinite(p.softcap) || p.softcap < 0) {
-    fail("softcap must be finite and positive, or 0 for none; got ", a.softcap);
+    fail("softcap must be finite and positive, or 0 for none; got ", *a.softcap);
   }
-  if (a.window_left < -1 || a.window_right < -1) {
-    fail("window_size must hold two counts of keys, or -1 for no bound; got (", a.window_left, ", ",
-         a.window_right, ")");
+  if (a.window_size.left < -1 || a.window_size.right < -1) {
+    fail("window_size must hold two counts of keys, or -1 for no bound; got (", a.window_size.left,
+         ", ", a.window_size.right, ")");
   }
-  p.window_left = window_side(a.window_left);
-  p.window_right = a.causal ? 0 : window_side(a.window_right);
+  p.window_left = window_side(a.window_size.left);
+  p.window_right = a.causal ? 0 : window_side(a.window_size.right);
   if (a.num_splits < 0) fail("num_splits must be positive, or 0 for automatic; got ", a.num_splits);
   // No GPU has use for more, and kernels may multiply it by a size.
   p.num_splits = static_cast<int>(std::min<int64_t>(a.num_splits, 256));
-  p.lse_base2 = a.lse_base2;
+  p.lse_base2 = a.lse_base;
 
   p.q_descale = descale_of(a.q_descale, a.q, a.q, p);
-  if (!a.scaled_rows) {
+  if (!has_scaled_rows(a)) {
     p.k_descale = descale_of(a.k_descale, a.k, a.q, p);
     p.v_descale = descale_of(a.v_descale, a.v, a.q, p);
   }
-  for (const Tensor* per_head : {&a.alibi_slopes, &a.sinks}) {
+  for (const Tensor* per_head : {&a.alibi_slopes, &a.s_aux}) {
     if (*per_head && (per_head->dims() == 0 || per_head->size(-1) != p.heads)) {
       reject(*per_head, "have shape [", p.heads, "] or [", p.batch, ", ", p.heads, "]");
     }
   }
   p.alibi_slopes = scalars_of(a.alibi_slopes, a.q, p.batch, p.heads);
-  p.sinks = scalars_of(a.sinks, a.q, p.batch, p.heads);
+  p.sinks = scalars_of(a.s_aux, a.q, p.batch, p.heads);
 }
 
 }  // namespace
@@ -260,7 +258,7 @@ AttentionParams check_inputs(const AttentionArguments& arguments) {
   check_operands(arguments, p);
   check_value_form(arguments, p);
   if (arguments.indices) check_indices(arguments, p);
-  if (arguments.scaled_rows) check_scaled_rows(arguments, p);
+  if (has_scaled_rows(arguments)) check_scaled_rows(arguments, p);
   check_layout(arguments, p);
   check_options(arguments, p);
   if (checks_metadata(arguments.q)) check_metadata(arguments, p);
@@ -272,15 +270,11 @@ TensorView check_output(const AttentionArguments& a, const AttentionParams& p) {
   require_same_device(out, a.q);
   require_output_shape(out, p);
   const TensorView rows = rows_of(out);
-  if (out.empty()) return rows;
-  if ((p.total_q > 1 && rows.token_stride < p.head_dim_v) ||
-      (p.heads > 1 && rows.head_stride < p.head_dim_v)) {
-    reject(out, "not have rows that share memory");
-  }
-  if (rows.data == p.q.data || rows.data == p.k.data || rows.data == p.v.data) {
+  require_separate_rows(out);
+  if (overlap(out, a.q) || overlap(out, a.k) || overlap(out, a.v)) {
     reject(out, "not share memory with q, k or v");
   }
-  if (rows.data == p.q_v.data) reject(out, "not share memory with q_v");
+  require_apart(out, a.q_v);
   return rows;
 }
 

@@ -65,7 +65,7 @@ CacheWrite check_side(const Side& side, const Side& keys, CacheParams& p) {
   if (int64_t{p.heads} * head_dim >= kUnbounded) {
     reject(source, "have fewer than ", kUnbounded, " elements for each token");
   }
-  require_separate_rows(cache, 3, head_dim);
+  require_separate_rows(cache);
   CacheWrite write{checked_rows(source, key, p), checked_rows(cache, key, p), {}, head_dim};
   // Engines pass scales with unquantised caches too, where they mean nothing.
   if (is_fp8(p.cache_type) && !is_fp8(p.source_type)) {
@@ -102,9 +102,14 @@ py::object write(py::handle router, py::handle key, py::handle value, py::handle
   check_slot_mapping(slots, k.source, p);
   p.k = check_side(k, k, p);
   if (v.source) p.v = check_side(v, k, p);
-  if (p.v.cache.data && p.v.cache.data == p.k.cache.data) {
+  if (overlap(v.cache, k.cache)) {
     reject(v.cache,
            "not share memory with key_cache; pass None for values that are part of the keys");
+  }
+  for (const Tensor* cache : {&k.cache, &v.cache}) {
+    require_apart(*cache, k.source);
+    require_apart(*cache, v.source);
+    if (*cache) torch.mark_written(*cache);
   }
   if (checks_metadata(k.source)) check_slots_exist(slots, p);
 

@@ -58,7 +58,7 @@ bool checks_metadata(const Tensor& leader) {
   if (leader.on_cpu()) return true;
   const char* setting = std::getenv("KERNELCUT_CHECK");
   if (!setting) return false;
-  for (const char* off : {"", "0", "off", "false", "no", "none"}) {
+  for (const char* off : kOffWords) {
     if (strcasecmp(setting, off) == 0) return false;
   }
   return leader.view.device.device_type != kDLCUDA ||

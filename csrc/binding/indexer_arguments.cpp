@@ -8,18 +8,18 @@
 namespace kernelcut::indexer {
 namespace {
 
-struct ElementType {
+struct DType {
   DLDataType code;
   const char* name;
 };
 
-constexpr ElementType kE4M3{{kDLFloat8_e4m3fn, 8, 1}, "torch.float8_e4m3fn"};
-constexpr ElementType kFloat{{kDLFloat, 32, 1}, "torch.float32"};
-constexpr ElementType kIndex{{kDLInt, 32, 1}, "torch.int32"};
-constexpr ElementType kByte{{kDLUInt, 8, 1}, "torch.uint8"};
+constexpr DType kE4M3{{kDLFloat8_e4m3fn, 8, 1}, "torch.float8_e4m3fn"};
+constexpr DType kFloat{{kDLFloat, 32, 1}, "torch.float32"};
+constexpr DType kIndex{{kDLInt, 32, 1}, "torch.int32"};
+constexpr DType kByte{{kDLUInt, 8, 1}, "torch.uint8"};
 
 template <class T>
-T* data_of(const Tensor& tensor, ElementType type, const Tensor& leader) {
+T* data_of(const Tensor& tensor, DType type, const Tensor& leader) {
   if (!(tensor.view.dtype == type.code)) reject<TypeError>(tensor, "be ", type.name);
   require_same_device(tensor, leader);
   return static_cast<T*>(tensor.data());

@@ -1,7 +1,9 @@
 // The three calls that the merge kernel serves: two states, a stack, and one term of a stack.
 #include "binding/dispatch.h"
 #include "binding/element_rows.h"
-#include "binding/python_scalars.h"
+#include "correct_attn_out_call.h"
+#include "merge_attn_states_call.h"
+#include "merge_states_call.h"
 
 namespace py = pybind11;
 
@@ -26,7 +28,7 @@ class Call {
  public:
   MergeParams p{};
 
-  Call(const Tensor& leader, py::handle lse_base) : leader_(leader) {
+  Call(const Tensor& leader, bool lse_base2) : leader_(leader) {
     p.input_type = p.merged_type = element_type(leader);
     if (is_fp8(p.input_type)) {
       reject<TypeError>(leader, "be torch.float32, torch.float16 or torch.bfloat16");
@@ -36,7 +38,7 @@ class Call {
     p.head_dim = checked_size(leader, -1);
     if (p.head_dim == 0) reject(leader, "have a head dim of at least 1");
     p.sole_term = -1;
-    p.lse_base2 = is_base2("lse_base", lse_base);
+    p.lse_base2 = lse_base2;
     p.wide_packets = true;
   }
 
@@ -79,8 +81,8 @@ class Call {
     return lse;
   }
 
-  py::object run(py::handle router, py::object result) const {
-    const auto* kernel = route<MergeTable>(router, leader_, {MergeTable::Op::kMerge});
+  py::object run(py::handle router, py::object result, unsigned features = 0) const {
+    const auto* kernel = route<MergeTable>(router, leader_, {MergeTable::Op::kMerge}, features);
     if (!kernel) return use_reference();
     {
       Launches launches(leader_);
@@ -97,8 +99,8 @@ class Call {
 
 // A result may take an input's place, but only element for element.
 void require_apart_or_same(const Tensor& result, const Tensor& input) {
-  if (result.empty() || result.data() != input.data()) return;
-  bool same = result.view.dtype == input.view.dtype;
+  if (!overlap(result, input)) return;
+  bool same = result.data() == input.data() && result.view.dtype == input.view.dtype;
   for (int dim = 0; dim < result.dims(); ++dim) same &= result.stride(dim) == input.stride(dim);
   if (!same) reject(result, "be ", input.name, " itself, or share no memory with it");
 }
@@ -110,7 +112,7 @@ const float* output_scale_of(const Tensor& scale, const Tensor& output, const Te
     return nullptr;
   }
   if (!scale) fail(scale.name, " must be a tensor when output is FP8 (", output, "); got None");
-  if (element_type(scale) != ElementType::kFP32) reject<TypeError>(scale, "be torch.float32");
+  if (element_type(scale) != DType::kFP32) reject<TypeError>(scale, "be torch.float32");
   require_same_device(scale, output);
   for (int dim = 0; dim < scale.dims(); ++dim) {
     if (scale.size(dim) != 1) reject(scale, "have one element");
@@ -118,67 +120,58 @@ const float* output_scale_of(const Tensor& scale, const Tensor& output, const Te
   return static_cast<const float*>(scale.data());
 }
 
-py::object pair(py::handle router, py::handle output_object, py::handle prefix_output,
-                py::handle prefix_lse, py::handle suffix_output, py::handle suffix_lse,
-                py::handle output_lse, py::handle tokens_with_context, py::handle output_scale,
-                py::handle lse_base) {
-  const Torch& torch = Torch::get();
-  const Tensor output = torch.borrow("output", output_object);
-  const Tensor outs[] = {torch.borrow("prefix_output", prefix_output),
-                         torch.borrow("suffix_output", suffix_output)};
-  const Tensor lses[] = {torch.borrow("prefix_lse", prefix_lse),
-                         torch.borrow("suffix_lse", suffix_lse)};
+py::object pair(py::handle router, py::handle arguments) {
+  const MergeAttnStatesArguments a(arguments);
+  const Tensor& output = a.output;
+  const Tensor outs[] = {a.prefix_output, a.suffix_output}, lses[] = {a.prefix_lse, a.suffix_lse};
   if (outs[0].dims() != 3) reject(outs[0], "have shape [tokens, heads, head dim]");
-  Call call(outs[0], lse_base);
+  Call call(outs[0], a.lse_base);
   MergeParams& p = call.p;
   require_same_dtype(outs[1], outs[0]);
   p.states = 2;
   p.first = {call.outputs(outs[0]), call.lses(lses[0], kHeadMajor)};
   p.rest = {call.outputs(outs[1]), call.lses(lses[1], kHeadMajor)};
-  if (!tokens_with_context.is_none()) {
-    const int64_t count = count_of("prefill_tokens_with_context", tokens_with_context);
-    p.tokens_with_first = static_cast<int>(std::min<int64_t>(count, p.tokens));
-  }
+  p.tokens_with_first =
+      std::min<int64_t>(a.prefill_tokens_with_context.value_or(p.tokens), p.tokens);
 
   p.merged.out = call.outputs(output);
   p.merged_type = element_type(output);
-  p.merged_scale =
-      output_scale_of(torch.borrow_optional("output_scale", output_scale), output, outs[0]);
-  require_separate_rows(output, 2, p.head_dim);
+  p.merged_scale = output_scale_of(a.output_scale, output, outs[0]);
+  require_separate_rows(output);
   for (const Tensor& input : outs) require_apart_or_same(output, input);
-  if (const Tensor lse = torch.borrow_optional("output_lse", output_lse)) {
+  if (const Tensor& lse = a.output_lse) {
     p.merged.lse = call.lses(lse, kHeadMajor);
-    require_separate_rows(lse, 2, 1);
+    require_separate_rows(lse);
     for (const Tensor& input : lses) require_apart_or_same(lse, input);
   }
-  return call.run(router, py::none());
+  return call.run(router, py::none(), a.features<MergeTable>());
 }
 
-py::object stack(py::handle router, py::handle v, py::handle s, py::handle lse_base) {
+py::object stack(py::handle router, py::handle arguments) {
   const Torch& torch = Torch::get();
-  const Tensor outs = torch.borrow("v", v);
+  const MergeStatesArguments a(arguments);
+  const Tensor& outs = a.v;
   if (outs.dims() != 4) reject(outs, "have shape [tokens, states, heads, head dim]");
-  Call call(outs, lse_base);
+  Call call(outs, a.lse_base);
   MergeParams& p = call.p;
   p.states = checked_size(outs, 1);
-  call.set_stack({call.outputs(outs), call.lses(torch.borrow("s", s), kStacked)});
+  call.set_stack({call.outputs(outs), call.lses(a.s, kStacked)});
   const py::object out =
       torch.new_empty(outs, {p.tokens, p.heads, p.head_dim}, torch.dtype_of(outs));
   p.merged.out = call.outputs(torch.borrow("out", out));
   return call.run(router, py::make_tuple(out, call.new_lse()));
 }
 
-py::object term(py::handle router, py::handle out_object, py::handle lses_object,
-                py::handle cp_rank, py::handle lse_base) {
-  const Torch& torch = Torch::get();
-  const Tensor out = torch.borrow("out", out_object), lses = torch.borrow("lses", lses_object);
+py::object term(py::handle router, py::handle arguments) {
+  const CorrectAttnOutArguments a(arguments);
+  const Tensor &out = a.out, &lses = a.lses;
   if (out.dims() != 3) reject(out, "have shape [tokens, heads, head dim]");
-  Call call(out, lse_base);
+  Call call(out, a.lse_base);
   MergeParams& p = call.p;
   const StateStack states{call.outputs(out), call.lses(lses, kGathered)};
-  require_separate_rows(out, 2, p.head_dim);
+  require_separate_rows(out);
   p.states = checked_size(lses, 0);
-  const int64_t rank = count_of("cp_rank", cp_rank);
+  const int64_t rank = a.cp_rank;
   if (rank >= p.states) fail("cp_rank must be below the ", p.states, " ranks of lses; got ", rank);
   p.sole_term = static_cast<int>(rank);
   call.set_stack(states);
@@ -187,9 +180,9 @@ py::object term(py::handle router, py::handle out_object, py::handle lses_object
 }
 
 const Registration registration([](py::module_& module) {
-  module.def("merge_pair", pair);
-  module.def("merge_stack", stack);
-  module.def("merge_term", term);
+  module.def("merge_attn_states", pair);
+  module.def("merge_states", stack);
+  module.def("correct_attn_out", term);
 });
 
 }  // namespace

@@ -44,6 +44,7 @@ Torch::Torch()
   empty_like_ = torch.attr("empty_like");
   is_grad_enabled_ = torch.attr("is_grad_enabled");
   get_num_threads_ = torch.attr("get_num_threads");
+  increment_version_ = torch.attr("_C").attr("_increment_version");
 
   const py::object capsule = py::getattr(tensor_type_, "__dlpack_c_exchange_api__", py::none());
   if (!PyCapsule_IsValid(capsule.ptr(), "dlpack_exchange_api")) {
@@ -89,6 +90,10 @@ Tensor Torch::borrow(const char* name, py::handle object) const {
          "torch.no_grad() or torch.inference_mode(), or detach the tensor");
   }
   return tensor;
+}
+
+void Torch::mark_written(const Tensor& tensor) const {
+  increment_version_(py::make_tuple(py::handle(static_cast<PyObject*>(tensor.object))));
 }
 
 DType Torch::dtype_of(const Tensor& tensor) const {

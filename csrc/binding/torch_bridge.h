@@ -23,6 +23,9 @@ class Torch {
     return object.is_none() ? Tensor{name} : borrow(name, object);
   }
 
+  // Tells autograd, which refuses to use a tensor that has changed since it was saved.
+  void mark_written(const Tensor& tensor) const;
+
   DType dtype_of(const Tensor& tensor) const;
 
   pybind11::object new_empty(const Tensor& like, std::initializer_list<int64_t> shape,
@@ -35,7 +38,8 @@ class Torch {
   Torch();
 
   const DLPackExchangeAPI* api_;
-  pybind11::object tensor_type_, empty_like_, is_grad_enabled_, get_num_threads_;
+  pybind11::object tensor_type_, empty_like_, is_grad_enabled_, get_num_threads_,
+      increment_version_;
   pybind11::object requires_grad_name_, new_empty_name_, dtype_keyword_;
   std::array<pybind11::object, kDTypeCount> torch_dtypes_;
   std::array<DLDataType, kDTypeCount> dlpack_dtypes_;

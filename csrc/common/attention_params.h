@@ -62,6 +62,8 @@ struct AttentionParams {
   KeyIndices indices;  // for the sparse op: see common/sparse.h
   bool scaled_rows;    // a kScored sparse call whose v and k point into ScaledRows
 
+  int new_row_bytes;  // of an `out` that the call made, and else 0: see common/padding.h
+
   KC_INLINE int group() const { return heads / kv_heads; }
 
   // How many products a score adds up.
@@ -69,7 +71,5 @@ struct AttentionParams {
     return head_dim_qk + (value_form == ValueForm::kScored ? head_dim_v : 0);
   }
 };
-
-using AttentionLauncher = void (*)(const AttentionParams&, LaunchContext&);
 
 }  // namespace kernelcut

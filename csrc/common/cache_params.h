@@ -14,9 +14,11 @@ struct CacheWrite {
   int head_dim;       // 0 when there is nothing to write
 };
 
+struct AppendParams;
+
 struct CacheParams {
   CacheWrite k, v;
-  ElementType source_type, cache_type;  // an FP8 source has the cache's type
+  DType source_type, cache_type;  // an FP8 source has the cache's type
 
   const void* slots;  // one for each token: page * page_size + the position in that page
   int64_t slot_stride;
@@ -24,6 +26,8 @@ struct CacheParams {
 
   int tokens, heads, pages, page_size;  // all at least 1
   bool wide_packets;                    // every row is made of aligned packets of kPacketWidth
+
+  const AppendParams* append;  // if set, the kernel runs this, and the other members mean nothing
 
   KC_INLINE int64_t slot(int token) const {
     return slots_are_int64 ? static_cast<const int64_t*>(slots)[token * slot_stride]

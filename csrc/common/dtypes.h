@@ -1,35 +1,16 @@
-// Element types as plain storage, so that no backend pays for another's headers.
+// Scalar conversions of the element types. Those are plain storage, declared in
+// codegen/families/dtypes.py, so that no backend pays for another's headers.
 #pragma once
 
 #include <cstdint>
 #include <cstring>
 
-#ifdef __CUDACC__
-#define KC_INLINE __host__ __device__ __forceinline__
-#else
-#define KC_INLINE inline __attribute__((always_inline))
-#endif
+#include "kernelcut_declared.h"
 
 namespace kernelcut {
 
-struct FP32 {
-  float value;
-};
-struct FP16 {
-  uint16_t bits;
-};
-struct BF16 {
-  uint16_t bits;
-};
-struct E4M3 {
-  uint8_t bits;
-};
-struct E5M2 {
-  uint8_t bits;
-};
-
 template <class T>
-inline constexpr bool kIsFp8 = sizeof(T) == 1;
+inline constexpr bool kIsFp8 = is_fp8(T::kType);
 
 inline constexpr float kInfinity = __builtin_huge_valf();
 inline constexpr float kLog2E = 1.4426950408889634f;

@@ -8,14 +8,6 @@
 
 namespace kernelcut {
 
-enum class ElementType : int32_t { kFP32, kFP16, kBF16, kE4M3, kE5M2 };
-
-KC_INLINE bool is_fp8(ElementType type) { return type >= ElementType::kE4M3; }
-
-KC_INLINE int bytes_of(ElementType type) {
-  return type == ElementType::kFP32 ? 4 : is_fp8(type) ? 1 : 2;
-}
-
 // The elements of a wide packet. Rows whose length or address does not suit it go one at a time.
 inline constexpr int kPacketWidth = 8;
 
@@ -56,25 +48,25 @@ KC_INLINE Packet<T, kWidth> rounded(const Packet<float, kWidth>& floats) {
 
 // `type` is not FP8.
 template <int kWidth>
-KC_INLINE Packet<float, kWidth> load_floats(const TensorView& view, ElementType type, Place place) {
-  if (type == ElementType::kBF16) return widened(packet_at<BF16, kWidth>(view, place));
-  if (type == ElementType::kFP16) return widened(packet_at<FP16, kWidth>(view, place));
+KC_INLINE Packet<float, kWidth> load_floats(const TensorView& view, DType type, Place place) {
+  if (type == DType::kBF16) return widened(packet_at<BF16, kWidth>(view, place));
+  if (type == DType::kFP16) return widened(packet_at<FP16, kWidth>(view, place));
   return widened(packet_at<FP32, kWidth>(view, place));
 }
 
 // `scale` divides the values on their way to FP8, and only then.
 template <int kWidth>
-KC_INLINE void store_floats(const TensorView& view, ElementType type, Place place,
+KC_INLINE void store_floats(const TensorView& view, DType type, Place place,
                             Packet<float, kWidth> floats, float scale) {
-  if (type == ElementType::kBF16) {
+  if (type == DType::kBF16) {
     packet_at<BF16, kWidth>(view, place) = rounded<BF16>(floats);
-  } else if (type == ElementType::kFP16) {
+  } else if (type == DType::kFP16) {
     packet_at<FP16, kWidth>(view, place) = rounded<FP16>(floats);
-  } else if (type == ElementType::kFP32) {
+  } else if (type == DType::kFP32) {
     packet_at<FP32, kWidth>(view, place) = rounded<FP32>(floats);
   } else {
     for (float& value : floats.at) value /= scale;
-    if (type == ElementType::kE4M3) {
+    if (type == DType::kE4M3) {
       packet_at<E4M3, kWidth>(view, place) = rounded<E4M3>(floats);
     } else {
       packet_at<E5M2, kWidth>(view, place) = rounded<E5M2>(floats);

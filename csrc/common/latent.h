@@ -7,12 +7,22 @@ namespace kernelcut {
 
 // A cache row that carries its own descales, one for each group of the latent dims.
 struct ScaledRow {
-  static constexpr int kLatentDims = 512, kRopeDims = 64, kGroupDims = 128;
+  static constexpr int kLatentDims = kernelcut::kLatentDims, kRopeDims = kernelcut::kRopeDims;
+  static constexpr int kGroupDims = 128;
 
   E4M3 latent[kLatentDims];
   float descales[kLatentDims / kGroupDims];
   BF16 rope[kRopeDims];
 };
+
+// Whether a call may hold more tiles of 64 rows by 64 keys than an int counts, with three to spare
+// for each 64 rows.
+inline bool is_vast(const AttentionParams& p) {
+  const double keys = p.indices.data  ? p.indices.count
+                      : p.block_table ? double(p.table_width) * p.page_size
+                                      : p.page_size;
+  return double(p.total_q) * ((p.heads + 63) / 64) * (keys / 64 + 3) >= kUnbounded;
+}
 
 // The two terms of a score: q_main.k_main + q_rest.k_rest, each under its own descale of K.
 struct ScoreTerms {

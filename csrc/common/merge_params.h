@@ -17,8 +17,8 @@ struct MergeParams {
   StateStack first, rest;
   // It may be one of the inputs, element for element. Its LSE's data may be null.
   StateStack merged;
-  ElementType input_type, merged_type;  // they differ only if the merged one is FP8
-  const float* merged_scale;            // divides an FP8 result; null for the others
+  DType input_type, merged_type;  // they differ only if the merged one is FP8
+  const float* merged_scale;      // divides an FP8 result; null for the others
 
   int states, tokens, heads, head_dim;  // all but `states` are at least 1
   int tokens_with_first;                // later tokens take state 0 for empty

@@ -30,7 +30,10 @@ def test_the_same_selection_gives_the_same_bytes(tmp_path):
         subprocess.run(
             [sys.executable, "-m", "codegen", *command], cwd=ROOT, env=environment, check=True
         )
-    assert len(files(tmp_path / "1")) == 3 + 2 * 3 + 2 * 6 * (11 + 10 + 10)
+    units = [
+        path for path in (tmp_path / "1").iterdir() if path.name.startswith(("prefill", "decode"))
+    ]
+    assert len(units) == 2 * (6 * (11 + 10 + 10) + 10)
     assert files(tmp_path / "1") == files(tmp_path / "2")
 
 

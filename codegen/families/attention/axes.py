@@ -8,12 +8,13 @@ from dataclasses import dataclass
 
 from ...axis import Axis, Context
 from ...errors import UserError, unknown
-from ..dtypes import FP8, HALVES, dtype_axis, dtype_name
+from ..dims import HEAD_DIM_STEP, LATENT_DIMS, ROPE_DIMS
+from ..dtypes import DTYPES, FP8, HALVES, dtype_axis, dtype_name
 from ..fp8 import adds_fp8
 
 OPS = ("prefill", "decode")
-HEAD_DIM_STEP = 8
-WIDE_TILE = (576, 512)  # the largest, which serves every head dim above 256
+# The largest, which serves every head dim above 256.
+WIDE_TILE = (LATENT_DIMS + ROPE_DIMS, LATENT_DIMS)
 
 HeadDim = tuple[int, int]
 
@@ -48,7 +49,7 @@ def make_point(
         _parse_op(str(op).lower()),
         query,
         query if kv is None else dtype_name(kv),
-        _usual_output(query) if o is None else dtype_name(o),
+        DTYPES[query].output if o is None else dtype_name(o),
         _parse_head_dim(dims),
         _parse_page(str(page).lower()),
     )
@@ -94,10 +95,6 @@ def _parse_page(word: str) -> int | None:
     return int(word)
 
 
-def _usual_output(q: str) -> str:
-    return "bf16" if q in FP8 else q
-
-
 def _default_q(context: Context) -> Sequence[str]:
     return HALVES + FP8 if adds_fp8(context.settings) else HALVES
 
@@ -110,7 +107,7 @@ def _default_kv(context: Context) -> Sequence[str]:
 def _default_o(context: Context) -> Sequence[str]:
     q = context.chosen["q"]
     added_by_fp8_on = q in FP8 and q not in context.term.named.get("q", ())
-    return HALVES if added_by_fp8_on and adds_fp8(context.settings) else (_usual_output(q),)
+    return HALVES if added_by_fp8_on and adds_fp8(context.settings) else (DTYPES[q].output,)
 
 
 AXES = (
@@ -121,7 +118,7 @@ AXES = (
     Axis(
         "head_dim",
         _parse_selectable_head_dim,
-        ((64, 64), (96, 96), (128, 128), (192, 128), (256, 256), (512, 512), (576, 512)),
+        ((64, 64), (96, 96), (128, 128), (192, 128), (256, 256), (512, 512), WIDE_TILE),
         lambda _: ((64, 64), (128, 128)),
         format_head_dim,
     ),

@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import replace
 
-from ...family import Feature, Fold, Limit, Unsupported
+from ...family import Fold, Limit, Unsupported
+from ..dims import HEAD_DIM_STEP, ROPE_DIMS
 from ..dtypes import FP8, HALVES
 from ..implementations import SM80, SM90, SYCL
-from .axes import HEAD_DIM_STEP, WIDE_TILE, HeadDim, Point, format_head_dim
+from .axes import WIDE_TILE, HeadDim, Point, format_head_dim
 from .sycl_tiles import SYCL_MAX_HEAD_DIM
 
 # Smallest first.
 TILE_DIMS = ((64, 64), (96, 96), (128, 128), (192, 128), (192, 192), (256, 256), WIDE_TILE)
 MAX_HEAD_DIM = WIDE_TILE[1]
-_MAX_ROPE_DIM = WIDE_TILE[0] - WIDE_TILE[1]
 
 
 def tile_dims(head_dim: HeadDim) -> HeadDim:
@@ -25,10 +24,6 @@ def tile_dims(head_dim: HeadDim) -> HeadDim:
 
 def is_wide(point: Point) -> bool:
     return tile_dims(point.head_dim) == WIDE_TILE
-
-
-def _is_window(size: Sequence[int] | bool | None) -> bool:
-    return max(size) >= 0 if isinstance(size, Sequence) else bool(size)
 
 
 UNSUPPORTED: tuple[Unsupported[Point], ...] = (
@@ -65,28 +60,24 @@ SYCL_HEAD_DIM: Unsupported[Point] = Unsupported(
     lambda p, backend: backend == "sycl" and max(p.head_dim) > SYCL_MAX_HEAD_DIM,
 )
 
-# Named after the arguments of the call, as supports() takes them.
-FEATURES = (
-    Feature("causal", bool),
-    Feature("window_size", _is_window),
-    Feature("softcap", bool),
-    Feature("alibi_slopes"),
-    Feature("s_aux"),
-    Feature("return_softmax_lse", bool),
-    Feature("seqused_k"),
-    Feature("q_v"),
-    Feature("num_splits", lambda splits: splits == 1),
-)
-
 ROPE_LIMIT: Limit[Point] = Limit(
     "q-v-rope-dim",
-    f"with q_v, a CUDA kernel takes a head dim of at most {_MAX_ROPE_DIM} for q and k",
+    f"with q_v, a CUDA kernel takes a head dim of at most {ROPE_DIMS} for q and k",
     (SM80.name, SM90.name),
-    lambda p, features: "q_v" in features and p.head_dim[0] - p.head_dim[1] > _MAX_ROPE_DIM,
+    lambda p, features: "q_v" in features and p.head_dim[0] - p.head_dim[1] > ROPE_DIMS,
+)
+
+MLA_LIMIT: Limit[Point] = Limit(
+    "mla-head-dim",
+    f"the mla kernel takes head dim {format_head_dim(WIDE_TILE)} alone",
+    (SM90.name,),
+    lambda p, _: p.head_dim != WIDE_TILE,
+    variant="mla",
 )
 
 LIMITS: tuple[Limit[Point], ...] = (
     ROPE_LIMIT,
+    MLA_LIMIT,
     Limit(
         "q-v-wide-only",
         f"a CUDA kernel takes q_v only if it and q have over {TILE_DIMS[-2][0]} dims together",

@@ -17,7 +17,7 @@ class SyclTile:
 
 
 def sycl_tile(op: str, head_dim: HeadDim) -> SyclTile:
-    """Wider heads get smaller tiles, to stay within the 64 KB that csrc/sycl/attention/tiles.h allows."""
+    """Wider heads get smaller tiles, to stay within 64 KB of local memory."""
     block_keys = 32 if max(head_dim) <= 128 else 16
     if op == "decode":
         return SyclTile(4, block_keys)

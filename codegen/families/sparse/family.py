@@ -12,10 +12,13 @@ from ..attention import rules
 from ..attention.axes import AXES, WIDE_TILE, Point, format_head_dim, make_point
 from ..attention.family import Attention
 from ..dtypes import FP8
-from ..implementations import CPU, SM80, SM90
+from ..implementations import SYCL
 
 _, *_DTYPE_AXES, _HEAD_DIM, _PAGE = AXES
-_MASKS_AND_BIASES = ("causal", "window_size", "softcap", "alibi_slopes")
+
+# The call has no mask and no bias: the indexer supplies causality.
+_TAKEN = {"seqused_k", "q_v", "s_aux", "num_splits", "return_softmax_lse"}
+_TAKEN |= {form.name for form in Attention.forms}
 
 
 class Sparse(Attention):
@@ -26,7 +29,11 @@ class Sparse(Attention):
         replace(_HEAD_DIM, wildcard=(WIDE_TILE,), default=lambda _: (WIDE_TILE,)),
         _PAGE,
     )
-    implementations = (CPU, SM80, SM90)
+    records = tuple(
+        replace(each, accepts=frozenset(each.accepts) & _TAKEN)
+        for each in Attention.records
+        if each.implementation != SYCL
+    )
     unsupported = (
         Unsupported(
             "sparse-query-dtype", "sparse attention takes no FP8 query", lambda p, _: p.q in FP8
@@ -49,8 +56,7 @@ class Sparse(Attention):
         ),
         rules.PAGE_FOLD,
     )
-    features = tuple(feature for feature in rules.FEATURES if feature.name not in _MASKS_AND_BIASES)
-    limits = (rules.ROPE_LIMIT,)
+    limits = (rules.ROPE_LIMIT, rules.MLA_LIMIT)
 
     def make_point(self, **values: Any) -> Point:
         usual = {"q": "bf16", "head_dim": WIDE_TILE}

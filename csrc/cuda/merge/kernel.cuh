@@ -134,9 +134,9 @@ void merge(const MergeParams& p, LaunchContext& context) {
   if (!p.wide_packets) return launch_merge(narrow, 1, p, context);
   const int most_in_warp = 32 * kLanePackets * sizeof(uint4) / bytes_of(p.input_type);
   if (p.states >= 2 && p.sole_term < 0 && p.head_dim <= most_in_warp) {
-    if (p.merged_type == ElementType::kFP16) return stream_merge<Config, FP16>(p, context);
-    if (p.merged_type == ElementType::kBF16) return stream_merge<Config, BF16>(p, context);
-    if (p.merged_type == ElementType::kFP32) return stream_merge<Config, FP32>(p, context);
+    if (p.merged_type == DType::kFP16) return stream_merge<Config, FP16>(p, context);
+    if (p.merged_type == DType::kBF16) return stream_merge<Config, BF16>(p, context);
+    if (p.merged_type == DType::kFP32) return stream_merge<Config, FP32>(p, context);
   }
   launch_merge(wide, kPacketWidth, p, context);
 }

@@ -10,15 +10,6 @@
 
 namespace kernelcut::mla {
 
-// Whether attend() can serve a call. The general kernel takes the others.
-template <class Config>
-bool serves(const AttentionParams& p) {
-  if (p.value_form == ValueForm::kApart || p.scaled_rows) return false;
-  const ScoreTerms terms = latent_terms<typename Config::Q, typename Config::KV>(p);
-  return terms.main_dims == kLatentDims && terms.rest_dims == kRopeDims && p.kv_heads == 1 &&
-         p.softcap == 0.0f && !p.alibi_slopes.data && fits_schedule(p);
-}
-
 inline constexpr int kThreads = 3 * 128;
 
 template <class Config>

@@ -10,7 +10,6 @@ namespace kernelcut::mla {
 
 using namespace cuda;
 
-inline constexpr int kLatentDims = 512, kRopeDims = 64;
 inline constexpr int kHalfDims = kLatentDims / 2;  // of the output, for each consumer
 inline constexpr int kRows = 64, kKeys = 64;       // of a row block, and of a tile
 inline constexpr int kWarpRows = 16;               // of either, for each warp of a warpgroup

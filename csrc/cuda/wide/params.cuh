@@ -8,7 +8,7 @@ namespace kernelcut::wide {
 
 using namespace cuda;
 
-inline constexpr int kMainDims = 512, kRestDims = 64;
+inline constexpr int kMainDims = kLatentDims, kRestDims = kRopeDims;
 
 // A config's twin for a cache of ScaledRows.
 template <class Config>

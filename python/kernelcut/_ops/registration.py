@@ -7,10 +7,54 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch._C import _is_torch_function_mode_enabled, _is_tracing, _len_torch_dispatch_stack
+from torch.compiler import is_compiling
+
+from kernelcut._runtime.dtypes import is_quantised
+from kernelcut.codegen.families.arguments import Call
+
+Arguments = dict[str, Any]
 
 _LIBRARY = torch.library.Library("kernelcut", "FRAGMENT")  # type: ignore[no-untyped-call]
 
 NAMES: list[str] = []
+
+
+def is_traced() -> bool:
+    """Whether a compiler, a tracer or a dispatch mode is watching, and must see an op."""
+    return bool(
+        is_compiling()
+        or _len_torch_dispatch_stack()
+        or _is_tracing()
+        or (
+            _is_torch_function_mode_enabled()
+            and torch._ops._len_torch_dispatch_stack_pre_dispatch()
+        )  # type: ignore[no-untyped-call]
+    )
+
+
+def with_defaults(call: Call, arguments: Arguments) -> Arguments:
+    """Every argument of a call, with None for the scales that an eager call would ignore."""
+    every = {each.name: arguments.get(each.name, each.kind.default) for each in call.arguments}
+    for each in call.arguments:
+        if each.scales and not (
+            every[each.scales] is not None and is_quantised(every[each.scales])
+        ):
+            every[each.name] = None
+    return every
+
+
+def define_call(
+    call: Call, run: Callable[[Arguments], Any], fake: Callable[[Arguments], Any] | None = None
+) -> Callable[[Arguments], Any]:
+    """The op of a declared call. It, ``run`` and ``fake`` all take the arguments as a dict."""
+    names = [each.name for each in call.arguments]
+
+    def by_position(function: Callable[[Arguments], Any]) -> Callable[..., Any]:
+        return lambda *values: function(dict(zip(names, values, strict=True)))
+
+    op = define(call.schema, by_position(run), by_position(fake) if fake else None)
+    return lambda arguments: op(*with_defaults(call, arguments).values())
 
 
 def define(

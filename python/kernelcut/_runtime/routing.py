@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import sys
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
@@ -36,7 +36,9 @@ class Router(dict[bytes, int]):
         backend: str | None = None,
         implementation: str | None = None,
         switches: Switches | None = None,
+        kernel: str | None = None,
     ) -> None:
+        self._kernel = kernel
         self._backend, self._implementation, self._switches = backend, implementation, switches
 
     def __missing__(self, key: bytes) -> int:
@@ -96,15 +98,17 @@ class Router(dict[bytes, int]):
         if family.refusal(point, device.backend):
             return Decision(None, passed_over)
         for name in inventory().implementations(device.backend, device.arch):
-            kernel = inventory().kernel(point, name)
-            if kernel is None or self._implementation not in (None, name):
+            if self._implementation not in (None, name):
                 continue
-            if kernel.name in self.disabled:
-                passed_over[kernel.name] = "KERNELCUT_DISABLE turns it off"
-            elif limit := family.limit(point, name, features):
-                passed_over[kernel.name] = f"{limit.reason} (rule {limit.name})"
-            else:
-                return Decision(kernel, passed_over)
+            for kernel in inventory().candidates(point, name):
+                if self._kernel and kernel.variant and kernel.name != self._kernel:
+                    continue
+                if kernel.name in self.disabled:
+                    passed_over[kernel.name] = "KERNELCUT_DISABLE turns it off"
+                elif limit := family.limit(point, name, features, kernel.variant):
+                    passed_over[kernel.name] = f"{limit.reason} (rule {limit.name})"
+                else:
+                    return Decision(kernel, passed_over)
         return Decision(None, passed_over)
 
     def error(
@@ -195,13 +199,22 @@ current_router = ContextVar("kernelcut_router", default=Router())  # noqa: B039 
 _shared_router = cache(Router)
 
 
-@contextmanager
-def routed(router: Router) -> Iterator[None]:
-    token = current_router.set(router)
-    try:
-        yield
-    finally:
-        current_router.reset(token)
+class routed(AbstractContextManager[None]):
+    """Sends calls to a router. One of these may be entered again, and by several threads."""
+
+    _outer: ContextVar[tuple[Router, ...]] = ContextVar("kernelcut_outer_routers", default=())
+
+    def __init__(self, router: Router) -> None:
+        self._router = router
+
+    def __enter__(self) -> None:
+        self._outer.set((*self._outer.get(), current_router.get()))
+        current_router.set(self._router)
+
+    def __exit__(self, *error: object) -> None:
+        *rest, previous = self._outer.get()
+        self._outer.set(tuple(rest))
+        current_router.set(previous)
 
 
 def use_backend(name: str) -> AbstractContextManager[None]:
@@ -216,10 +229,13 @@ def use_backend(name: str) -> AbstractContextManager[None]:
     return routed(_shared_router(backend, None, Switches.from_environment()))
 
 
-def use_implementation(name: str) -> AbstractContextManager[None]:
-    """Reaches kernels that a faster implementation or a switch would hide."""
+def use_implementation(name: str, kernel: str | None = None) -> AbstractContextManager[None]:
+    """Reaches kernels that a faster implementation or a switch would hide.
+
+    With ``kernel``, any other kernel that is preferred to a general one is left out.
+    """
     built = {kernel.implementation for kernel in inventory().kernels.values()}
     backends = {each.name: each.backend for each in LIBRARY.implementations if each in built}
     if name not in backends:
         raise ValueError(f"the implementation must be one of {', '.join(backends)}; got {name!r}")
-    return routed(_shared_router(backends[name], name, Switches()))
+    return routed(_shared_router(backends[name], name, Switches(), kernel))

@@ -93,7 +93,7 @@ def _with_q_v(point: Any) -> Any:
 
 
 def _used_features(family: Family[Any], given: Mapping[str, object]) -> frozenset[str]:
-    declared = {feature.name: feature for feature in family.features}
+    declared = {feature.name: feature for feature in family.accepted_features}
     for name in given.keys() - declared.keys():
         choices = ", ".join(declared) or "none"
         raise TypeError(f"{name} is not a feature of {family.name}, which has {choices}")

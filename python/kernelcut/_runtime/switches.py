@@ -6,9 +6,9 @@ import os
 from dataclasses import dataclass
 
 from kernelcut._runtime.devices import BACKENDS
+from kernelcut.codegen.families import words
 
-_OFF = ("", "0", "off", "false", "no", "none")
-_ON = ("1", "on", "true", "yes")
+_OFF = ("", *words.OFF)
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class Switches:
         )
         if fallback.lower() not in (*_OFF, "reference"):
             raise ValueError(f"KERNELCUT_FALLBACK must be reference or none; got {fallback!r}")
-        if record.lower() in _ON:
+        if record.lower() in words.ON:
             raise ValueError(f"KERNELCUT_RECORD must be a path, as kernels.toml is; got {record!r}")
         disable, record = ("" if text.lower() in _OFF else text for text in (disable, record))
         return cls(

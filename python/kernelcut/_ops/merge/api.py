@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-import torch
+from collections.abc import Callable
+
 from torch import Tensor
 
 from kernelcut import _C
-from kernelcut._ops import registration
 from kernelcut._ops.merge import reference
+from kernelcut._ops.registration import Arguments, define_call, is_traced
 from kernelcut._runtime.routing import current_router
+from kernelcut.codegen.families.merge.arguments import PAIR, STACK, TERM
 
 
 def merge_attn_states(
@@ -30,16 +32,18 @@ def merge_attn_states(
     ``prefill_tokens_with_context`` on take the suffix alone. An FP8 ``output`` is divided by
     ``output_scale``. The results may be written over one of the sides.
     """
-    (_pair_op if torch.compiler.is_compiling() else _pair)(
-        output,
-        prefix_output,
-        prefix_lse,
-        suffix_output,
-        suffix_lse,
-        output_lse,
-        prefill_tokens_with_context,
-        output_scale,
-        lse_base,
+    (_pair_op if is_traced() else _pair)(
+        {
+            "output": output,
+            "prefix_output": prefix_output,
+            "prefix_lse": prefix_lse,
+            "suffix_output": suffix_output,
+            "suffix_lse": suffix_lse,
+            "output_lse": output_lse,
+            "prefill_tokens_with_context": prefill_tokens_with_context,
+            "output_scale": output_scale,
+            "lse_base": lse_base,
+        }
     )
 
 
@@ -49,73 +53,55 @@ def merge_states(v: Tensor, s: Tensor, *, lse_base: str) -> tuple[Tensor, Tensor
     Returns the output [tokens, heads, dim] and its LSE [tokens, heads]. ``lse_base`` is "e" or "2".
     It has no default, because FlashInfer's function of this name takes 2 and the rest here take e.
     """
-    return (_stack_op if torch.compiler.is_compiling() else _stack)(v, s, lse_base)
+    return (_stack_op if is_traced() else _stack)({"v": v, "s": s, "lse_base": lse_base})
 
 
 def keep_term(out: Tensor, lses: Tensor, index: int, lse_base: str) -> Tensor:
     """Turns the output of state ``index`` into its term of the merged sum. Gives the merged LSE."""
-    return (_term_op if torch.compiler.is_compiling() else _term)(out, lses, index, lse_base)
+    call = {"out": out, "lses": lses, "cp_rank": index, "lse_base": lse_base}
+    return (_term_op if is_traced() else _term)(call)
 
 
-def _pair(
-    output: Tensor,
-    prefix_output: Tensor,
-    prefix_lse: Tensor,
-    suffix_output: Tensor,
-    suffix_lse: Tensor,
-    output_lse: Tensor | None,
-    tokens_with_prefix: int | None,
-    scale: Tensor | None,
-    base: str,
-) -> None:
-    sides = prefix_output, prefix_lse, suffix_output, suffix_lse
-    router = current_router.get()
-    result = _C.merge_pair(router, output, *sides, output_lse, tokens_with_prefix, scale, base)
-    if result is NotImplemented:
-        expected = reference.merge_pair(*sides, tokens_with_prefix, base)
-        output.copy_(expected.scaled(output.dtype, scale)[0])
-        if output_lse is not None:
-            output_lse.copy_(expected.lse.T)
+def _pair(call: Arguments) -> None:
+    if _C.merge_attn_states(current_router.get(), call) is not NotImplemented:
+        return
+    sides = call["prefix_output"], call["prefix_lse"], call["suffix_output"], call["suffix_lse"]
+    expected = reference.merge_pair(*sides, call["prefill_tokens_with_context"], call["lse_base"])
+    call["output"].copy_(expected.scaled(call["output"].dtype, call["output_scale"])[0])
+    if call["output_lse"] is not None:
+        call["output_lse"].copy_(expected.lse.T)
 
 
-def _stack(v: Tensor, s: Tensor, base: str) -> tuple[Tensor, Tensor]:
-    result: tuple[Tensor, Tensor] = _C.merge_stack(current_router.get(), v, s, base)
+def _stack(call: Arguments) -> tuple[Tensor, Tensor]:
+    result: tuple[Tensor, Tensor] = _C.merge_states(current_router.get(), call)
     if result is not NotImplemented:
         return result
-    expected = reference.merge(v.movedim(1, 0), s.movedim(1, 0), base)
-    out, lse = _new_stack_results(v, s, base)
+    expected = reference.merge(call["v"].movedim(1, 0), call["s"].movedim(1, 0), call["lse_base"])
+    out, lse = _new_stack_results(call)
     return out.copy_(expected.out), lse.copy_(expected.lse)
 
 
-def _term(out: Tensor, lses: Tensor, index: int, base: str) -> Tensor:
-    lse: Tensor = _C.merge_term(current_router.get(), out, lses, index, base)
+def _term(call: Arguments) -> Tensor:
+    lse: Tensor = _C.correct_attn_out(current_router.get(), call)
     if lse is not NotImplemented:
         return lse
-    expected = reference.term(out, lses, index, base)
-    out.copy_(expected.out)
-    return _new_term_lse(out, lses, index, base).copy_(expected.lse)
+    expected = reference.term(call["out"], call["lses"], call["cp_rank"], call["lse_base"])
+    call["out"].copy_(expected.out)
+    return _new_term_lse(call).copy_(expected.lse)
 
 
-def _new_stack_results(v: Tensor, s: Tensor, base: str) -> tuple[Tensor, Tensor]:
-    tokens, _, heads, dim = v.shape
-    return v.new_empty(tokens, heads, dim), s.new_empty(tokens, heads)
+def _new_stack_results(call: Arguments) -> tuple[Tensor, Tensor]:
+    tokens, _, heads, dim = call["v"].shape
+    return call["v"].new_empty(tokens, heads, dim), call["s"].new_empty(tokens, heads)
 
 
-def _new_term_lse(out: Tensor, lses: Tensor, index: int, base: str) -> Tensor:
-    return lses.new_empty(out.shape[:2])
+def _new_term_lse(call: Arguments) -> Tensor:
+    lse: Tensor = call["lses"].new_empty(call["out"].shape[:2])
+    return lse
 
 
-_pair_op = registration.define(
-    "merge_attn_states(Tensor(a!) output, Tensor prefix_output, Tensor prefix_lse, "
-    "Tensor suffix_output, Tensor suffix_lse, Tensor(b!)? output_lse, "
-    "SymInt? prefill_tokens_with_context, Tensor? output_scale, str lse_base) -> ()",
-    _pair,
+_pair_op = define_call(PAIR, _pair)
+_stack_op: Callable[[Arguments], tuple[Tensor, Tensor]] = define_call(
+    STACK, _stack, _new_stack_results
 )
-_stack_op = registration.define(
-    "merge_states(Tensor v, Tensor s, str lse_base) -> (Tensor, Tensor)", _stack, _new_stack_results
-)
-_term_op = registration.define(
-    "correct_attn_out(Tensor(a!) out, Tensor lses, SymInt cp_rank, str lse_base) -> Tensor",
-    _term,
-    _new_term_lse,
-)
+_term_op: Callable[[Arguments], Tensor] = define_call(TERM, _term, _new_term_lse)

@@ -46,31 +46,24 @@ def sparse_attention(
     if indices is None:
         raise TypeError("indices must be a torch.Tensor; got None")
 
-    max_seqlen = 0
-    causal, window_size, softcap, alibi_slopes, q_descale = False, None, None, None, None
     return attend(
-        q,
-        k,
-        v,
-        max_seqlen,
-        cu_seqlens_q,
-        max_seqlen,
-        cu_seqlens_k,
-        seqused_k,
-        softmax_scale,
-        causal,
-        window_size,
-        softcap,
-        alibi_slopes,
-        block_table,
-        return_softmax_lse,
-        out,
-        q_descale,
-        k_descale,
-        v_descale,
-        num_splits,
-        s_aux,
-        lse_base,
-        q_v,
-        indices,
+        {
+            "q": q,
+            "k": k,
+            "v": v,
+            "cu_seqlens_q": cu_seqlens_q,
+            "cu_seqlens_k": cu_seqlens_k,
+            "seqused_k": seqused_k,
+            "block_table": block_table,
+            "indices": indices,
+            "q_v": q_v,
+            "k_descale": k_descale,
+            "v_descale": v_descale,
+            "softmax_scale": softmax_scale,
+            "s_aux": s_aux,
+            "num_splits": num_splits,
+            "return_softmax_lse": return_softmax_lse,
+            "lse_base": lse_base,
+            "out": out,
+        }
     )

@@ -1,0 +1,60 @@
+"""The arguments of an attention call, dense or sparse."""
+
+from __future__ import annotations
+
+from ...family import Feature
+from ..arguments import (
+    COUNT,
+    FLAG,
+    INTEGER,
+    LSE_BASE,
+    NUMBER,
+    OPTIONAL_TENSOR,
+    OPTIONAL_WRITTEN,
+    TENSOR,
+    WINDOW,
+    Argument,
+    Call,
+    Use,
+    basic,
+)
+
+ATTENTION = Call(
+    "attention",
+    (
+        basic("q", TENSOR),
+        basic("k", TENSOR),
+        basic("v", TENSOR),
+        Argument("causal", FLAG),
+        Argument("window_size", WINDOW),
+        basic("max_seqlen_q", COUNT),
+        basic("cu_seqlens_q", OPTIONAL_TENSOR),
+        basic("max_seqlen_k", COUNT),
+        basic("cu_seqlens_k", OPTIONAL_TENSOR),
+        Argument("seqused_k", OPTIONAL_TENSOR),
+        basic("block_table", OPTIONAL_TENSOR),
+        basic("indices", OPTIONAL_TENSOR),  # makes the call sparse, and cu_seqlens_q optional
+        Argument("q_v", OPTIONAL_TENSOR),
+        basic("q_descale", OPTIONAL_TENSOR, scales="q"),
+        basic("k_descale", OPTIONAL_TENSOR, scales="k"),
+        basic("v_descale", OPTIONAL_TENSOR, scales="v"),
+        basic("softmax_scale", NUMBER),
+        Argument("softcap", NUMBER),
+        Argument("alibi_slopes", OPTIONAL_TENSOR),
+        Argument("s_aux", OPTIONAL_TENSOR),
+        Argument("num_splits", INTEGER, use=Use(lambda splits: splits == 1, "{0} == 1")),
+        Argument("return_softmax_lse", FLAG),
+        basic("lse_base", LSE_BASE),
+        basic("out", OPTIONAL_WRITTEN),
+        basic("out_is_new", FLAG),  # a graph allocated it, so its padding rows are to be cleared
+    ),
+    "Tensor",
+)
+
+# How a call at MLA's head dims can differ from MLA. At other head dims, no call has these.
+LATENT_FORMS = (
+    Feature("separate_v"),  # v is no view of k, and there is no q_v
+    Feature("scaled_rows"),  # the cache's rows hold their own descales
+    Feature("kv_heads", lambda heads: heads is not None and heads > 1),
+    Feature("vast"),  # about 2^42 pairs of a row and a key
+)

@@ -1,0 +1,208 @@
+"""A record for each attention kernel. The first that serves a point is its kernel."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from ...cost import Cost
+from ..dims import LATENT_DIMS
+from ..dtypes import DTYPES
+from ..implementations import CPU, SM80, SM90, SYCL
+from ..records import Record, Wgmma
+from .axes import Point
+from .rules import is_wide
+from .sycl_tiles import sycl_tile
+from .tiles import Sm90PrefillTile, Tile, tile_for
+
+_PLAIN = frozenset(
+    {"seqused_k", "causal", "window_size", "s_aux", "num_splits", "return_softmax_lse"}
+)
+_DENSE = _PLAIN | {"softcap", "alibi_slopes"}
+_WIDE = _DENSE | {"q_v", "separate_v", "scaled_rows", "kv_heads", "vast"}
+_MLA = _PLAIN | {"q_v"}
+
+
+def _step(point: Point) -> str:
+    """The op whose kernel a point runs on. Each token of a sparse call is a decode."""
+    return "decode" if point.op == "sparse" else point.op
+
+
+def _of(step: str, wide: bool | None = None) -> Callable[[Point], bool]:
+    return lambda point: _step(point) == step and wide in (None, is_wide(point))
+
+
+def _tiles(implementation: str) -> Callable[[Point], Tile]:
+    return lambda point: tile_for(
+        implementation, _step(point), DTYPES[point.q].bits, DTYPES[point.kv].bits, point.head_dim
+    )
+
+
+def _on_ampere(point: Point) -> dict[str, int]:
+    return {"hopper": False, "sparse": point.op == "sparse"}
+
+
+def _on_hopper(point: Point) -> dict[str, int]:
+    return {**_on_ampere(point), "hopper": True}
+
+
+def _widened(point: Point) -> str:
+    """What the tensor cores get V as."""
+    return "bf16" if point.kv == "bf16" else "fp16"
+
+
+def _prefill_products(point: Point) -> list[Wgmma]:
+    tile = _tiles("sm90")(point)
+    assert isinstance(tile, Sm90PrefillTile)
+    return [
+        Wgmma(point.q, tile.block_keys, from_registers=False),
+        Wgmma(_widened(point), point.head_dim[1] // tile.value_parts, from_registers=True),
+    ]
+
+
+def _mla_products(point: Point) -> list[Wgmma]:
+    """The scores of 64 keys, and half of V."""
+    return [
+        Wgmma(_widened(point), 64, from_registers=False),
+        Wgmma(_widened(point), LATENT_DIMS // 2, from_registers=True),
+    ]
+
+
+_CPU: tuple[Record[Point], ...] = (
+    Record(
+        CPU,
+        "cpu/attention/prefill.h",
+        "cpu::prefill",
+        Cost(0.15, 40, 0.002),
+        accepts=_WIDE,
+        serves=_of("prefill"),
+    ),
+    Record(
+        CPU,
+        "cpu/attention/decode.h",
+        "cpu::decode",
+        Cost(1.0, 65, 0.025),
+        accepts=_WIDE,
+        serves=_of("decode"),
+    ),
+)
+
+_AMPERE: tuple[Record[Point], ...] = (
+    Record(
+        SM80,
+        "cuda/prefill_sm80/kernel.cuh",
+        "sm80::prefill",
+        Cost(3.3, 190, 0.14),
+        accepts=_DENSE,
+        serves=_of("prefill", wide=False),
+        tile=_tiles("sm80"),
+        constants=_on_ampere,
+    ),
+    Record(
+        SM80,
+        "cuda/decode/kernel.cuh",
+        "cuda::decode",
+        Cost(3.0, 190, 0.12),
+        accepts=_DENSE,
+        serves=_of("decode", wide=False),
+        tile=_tiles("sm80"),
+        constants=_on_ampere,
+    ),
+    Record(
+        SM80,
+        "cuda/wide/prefill.cuh",
+        "wide::prefill",
+        Cost(2.2, 190, 0.1),
+        accepts=_WIDE,
+        serves=_of("prefill", wide=True),
+        tile=_tiles("sm80"),
+        constants=_on_ampere,
+    ),
+    Record(
+        SM80,
+        "cuda/wide/decode.cuh",
+        "wide::decode",
+        Cost(2.7, 190, 0.12),
+        accepts=_WIDE,
+        serves=_of("decode", wide=True),
+        tile=_tiles("sm80"),
+        constants=_on_ampere,
+    ),
+)
+
+_HOPPER: tuple[Record[Point], ...] = (
+    Record(
+        SM90,
+        "cuda/prefill_sm90/kernel.cuh",
+        "sm90::prefill",
+        Cost(3.0, 190, 0.13),
+        accepts=_DENSE,
+        serves=_of("prefill", wide=False),
+        tile=_tiles("sm90"),
+        constants=_on_hopper,
+        products=_prefill_products,
+    ),
+    Record(
+        SM90,
+        "cuda/decode/kernel.cuh",
+        "cuda::decode",
+        Cost(2.7, 190, 0.1),
+        accepts=_DENSE,
+        serves=_of("decode", wide=False),
+        tile=_tiles("sm90"),
+        constants=_on_hopper,
+    ),
+    Record(
+        SM90,
+        "cuda/wide/prefill.cuh",
+        "wide::prefill",
+        Cost(2.2, 190, 0.1),
+        accepts=_WIDE,
+        serves=_of("prefill", wide=True),
+        tile=_tiles("sm90"),
+        constants=_on_hopper,
+    ),
+    Record(
+        SM90,
+        "cuda/wide/decode.cuh",
+        "wide::decode",
+        Cost(2.7, 190, 0.12),
+        accepts=_WIDE,
+        serves=_of("decode", wide=True),
+        tile=_tiles("sm90"),
+        constants=_on_hopper,
+    ),
+    Record(
+        SM90,
+        "cuda/mla/attend.cuh",
+        "mla::attend",
+        Cost(4.0, 200, 0.1),
+        accepts=_MLA,
+        serves=is_wide,
+        constants=_on_hopper,
+        products=_mla_products,
+        variant="mla",
+    ),
+)
+
+_SYCL: tuple[Record[Point], ...] = (
+    Record(
+        SYCL,
+        "sycl/attention/prefill.h",
+        "xpu::prefill",
+        Cost(3.2, 215, 0.045),
+        accepts=_DENSE,
+        serves=_of("prefill"),
+        tile=lambda point: sycl_tile(point.op, point.head_dim),
+    ),
+    Record(
+        SYCL,
+        "sycl/attention/decode.h",
+        "xpu::decode",
+        Cost(3.3, 230, 0.065),
+        accepts=_DENSE,
+        serves=_of("decode"),
+        tile=lambda point: sycl_tile(point.op, point.head_dim),
+    ),
+)
+
+RECORDS = (*_CPU, *_AMPERE, *_HOPPER, *_SYCL)

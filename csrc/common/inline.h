@@ -1,0 +1,8 @@
+// Marks the small functions that the host and every device share.
+#pragma once
+
+#ifdef __CUDACC__
+#define KC_INLINE __host__ __device__ __forceinline__
+#else
+#define KC_INLINE inline __attribute__((always_inline))
+#endif
