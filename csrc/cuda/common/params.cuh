@@ -40,7 +40,6 @@ struct KernelParams : AttentionParams {
             !narrow_kv && (!p.block_table || p.page_size % 16 == 0)};
   }
 
- private:
   template <class T>
   static bool narrow(const TensorView& t, int head_dim) {
     const int64_t steps = t.page_stride | t.token_stride | t.head_stride | head_dim;

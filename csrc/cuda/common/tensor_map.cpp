@@ -46,11 +46,22 @@ bool encode_tensor_map(CUtensorMap& map, const AttentionParams& p, const TensorV
   static const auto encode = find_encoder();
   const cuuint32_t box[] = {cuuint32_t(128 / element_bytes), cuuint32_t(keys), 1, 1};
   const cuuint32_t dense[] = {1, 1, 1, 1};
-  const CUresult status = encode(
-      &map, element_bytes == 1 ? CU_TENSOR_MAP_DATA_TYPE_UINT8 : CU_TENSOR_MAP_DATA_TYPE_UINT16, 4,
-      tensor.data, sizes, strides, box, dense, CU_TENSOR_MAP_INTERLEAVE_NONE,
-      CU_TENSOR_MAP_SWIZZLE_128B, CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
-      CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+  const auto attempt = [&] {
+    return encode(
+        &map, element_bytes == 1 ? CU_TENSOR_MAP_DATA_TYPE_UINT8 : CU_TENSOR_MAP_DATA_TYPE_UINT16,
+        4, tensor.data, sizes, strides, box, dense, CU_TENSOR_MAP_INTERLEAVE_NONE,
+        CU_TENSOR_MAP_SWIZZLE_128B, CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
+        CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+  };
+  CUresult status = attempt();
+  if (status == CUDA_ERROR_INVALID_CONTEXT) {
+    // A thread that has launched nothing has no context. Any other must keep its own, which may be
+    // a green one.
+    int device = 0;
+    cuda::check(cudaGetDevice(&device), "find the current device");
+    cuda::check(cudaSetDevice(device), "select a device");
+    status = attempt();
+  }
   if (status == CUDA_SUCCESS) return true;
   throw std::runtime_error("CUDA failed to encode a tensor map: error " + std::to_string(status));
 }

@@ -12,7 +12,7 @@ namespace kernelcut::sm90 {
 int box_keys(const AttentionParams& p, int block_keys);
 
 // Maps K or V as (dim, slot, head, page), in boxes of 128 bytes by `keys`. Returns false if TMA
-// cannot address the tensor. The driver wants a context, which a thread gets at its first launch.
+// cannot address the tensor.
 bool encode_tensor_map(CUtensorMap& map, const AttentionParams& p, const TensorView& tensor,
                        int element_bytes, int dims, int keys);
 
