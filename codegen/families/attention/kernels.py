@@ -60,9 +60,10 @@ def _prefill_products(point: Point) -> list[Wgmma]:
 
 
 def _mla_products(point: Point) -> list[Wgmma]:
-    """The scores of 64 keys, and half of V."""
+    """Scores and weights by 16 or 64 rows, and half of V."""
+    dtypes = point.q, _widened(point)
     return [
-        Wgmma(_widened(point), 64, from_registers=False),
+        *(Wgmma(dtype, rows, from_registers=False) for dtype in dtypes for rows in (16, 64)),
         Wgmma(_widened(point), LATENT_DIMS // 2, from_registers=True),
     ]
 
