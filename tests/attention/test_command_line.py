@@ -1,5 +1,6 @@
 """The command line, and the package as an installed whole."""
 
+import functools
 import json
 import os
 import shutil
@@ -74,14 +75,14 @@ def test_verify_passes(capsys):
 
 def test_verify_reports_each_wrong_result_and_goes_on(capsys, monkeypatch):
     right = kernelcut.flash_attn_varlen_func
-    monkeypatch.setattr(
-        kernelcut, "flash_attn_varlen_func", lambda **call: right(**call | {"window_size": None})
-    )
+    wrong = functools.wraps(right)(lambda **call: right(**call | {"window_size": None}))
+    monkeypatch.setattr(kernelcut, "flash_attn_varlen_func", wrong)
     status, report = verified(capsys, *ONLY_ONE)
     assert (status, report["ok"]) == (1, False)
     problems = report["kernels"][0]["problems"]
-    assert [problem.split(" (")[0] for problem in problems] == ["window", "band", "every feature"]
-    assert all("out[sequence" in problem and "are wrong" in problem for problem in problems)
+    assert {"window", "band", "every feature"} <= {problem.split(" (")[0] for problem in problems}
+    assert all("window=" in problem for problem in problems)
+    assert "out[sequence" in problems[0] and "are wrong" in problems[0]
 
 
 def test_verify_never_passes_what_it_cannot_run(capsys, monkeypatch):

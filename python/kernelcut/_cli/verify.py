@@ -84,6 +84,8 @@ def _check_kernels(kernels: list[Built], devices: dict[str, str], verbose: bool)
         if kernel.implementation.name not in devices
     ]
     runnable = [kernel for kernel in kernels if kernel.implementation.name in devices]
+    # Kernels of one point come together, and so share their reference results.
+    runnable.sort(key=lambda kernel: (kernel.family.name, str(kernel.point)))
     interval = 0.1 if sys.stderr.isatty() else 10  # a log keeps every refresh
     for kernel in tqdm(runnable, desc="verify", unit="kernel", mininterval=interval):
         device = devices[kernel.implementation.name]
@@ -102,6 +104,8 @@ def _summary(outcomes: list[Outcome], misses: list[Outcome]) -> str:
     lines += [f"FAILED {miss.name}: {problem}" for miss in misses for problem in miss.problems]
     reasons = Counter(outcome.reason for outcome in outcomes if outcome.status == "not run")
     lines += [f"{count} kernels not run: {reason}" for reason, count in reasons.items()]
+    untried = Counter(reason for outcome in outcomes for reason in outcome.untried)
+    lines += [f"{count} kernels not tried in full: {reason}" for reason, count in untried.items()]
     lines.append(
         f"Kernels: {counts['passed']} passed, {counts['failed']} failed, {counts['not run']} not "
         f"run, in {sum(outcome.calls for outcome in outcomes)} calls. "

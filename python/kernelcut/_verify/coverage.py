@@ -2,8 +2,9 @@
 
 Each op's verify module gives
 
-- ``checks(kernel, selected points, device)``: the calls that prove one of its kernels; and unless
-  the family is in every build,
+- ``checks(kernel, selected points, device)``: the calls that prove one of its kernels;
+- ``apis(kernel)``: the public functions whose every argument those calls must try; and unless the
+  family is in every build,
 - ``sample_points()`` and ``call(point, device)``, with which its misses are tried.
 """
 
@@ -19,19 +20,16 @@ from typing import Any, Literal
 import torch
 
 from kernelcut import _C
+from kernelcut._runtime.devices import Device
 from kernelcut._runtime.errors import KernelNotBuiltError
 from kernelcut._runtime.manifest import inventory
-from kernelcut._runtime.routing import use_implementation
+from kernelcut._runtime.routing import Decision, Router, routed, use_implementation
+from kernelcut._runtime.switches import Switches
+from kernelcut._verify.witness import NotTried, Witness
 from kernelcut.codegen import Family
 from kernelcut.codegen.families import LIBRARY
 from kernelcut.codegen.inventory import Built
 from kernelcut.codegen.testing import wrong_with_hint
-
-
-@dataclass(frozen=True)
-class Check:
-    label: str
-    run: Callable[[], list[str]]  # makes a call, and gives what is wrong with its result
 
 
 @dataclass(frozen=True)
@@ -41,6 +39,27 @@ class Outcome:
     calls: int = 0
     problems: list[str] = field(default_factory=list)
     reason: str = ""  # why it was not run
+    untried: list[str] = field(default_factory=list)  # why some of its trials were left out
+
+
+class _NotAccepted(Exception):
+    """The kernel's record or a rule bars it from a call, so that it is never given one like it."""
+
+
+class _ToOneKernel(Router):
+    """Reaches a kernel that another would hide, and stops the calls that it does not accept."""
+
+    def __init__(self, kernel: Built) -> None:
+        own = kernel.implementation
+        super().__init__(own.backend, own.name, Switches(), kernel.name)
+        self._tried = kernel
+
+    def decide(self, point: Any, features: frozenset[str], device: Device) -> Decision:
+        kernel, family = self._tried, LIBRARY.family_of(point)
+        is_own = family is kernel.family and family.fold(point) == kernel.point
+        if is_own and family.limit(point, kernel.implementation.name, features, kernel.variant):
+            raise _NotAccepted
+        return super().decide(point, features, device)
 
 
 def choose_kernels(select: str = "", patterns: str = "", backend: str | None = None) -> list[Built]:
@@ -70,26 +89,34 @@ def check_kernel(
     kernel: Built, device: str, announce: Callable[[str], None] = lambda _: None
 ) -> Outcome:
     """The kernel is what its calls reach, it is right, and it serves its selected points."""
-    problems, calls = [], 0
+    problems, untried, calls = [], set(), 0
     backend, folded = kernel.implementation.backend, _selected().get(kernel.point, [])
     selected = [point for point in folded if not kernel.family.refusal(point, backend)]
-    for check in _checks_of(kernel.family).checks(kernel, selected, device):
-        announce(f"{kernel.name}: {check.label}")
-        calls += 1
+    op = _checks_of(kernel.family)
+    witness, router = Witness(op.apis(kernel)), _ToOneKernel(kernel)
+    for check in op.checks(kernel, selected, device):
+        announce(f"{kernel.name}: {check}")
         try:
-            with use_implementation(kernel.implementation.name):
-                found = check.run()
+            with routed(router):
+                found = witness.run(check)
+        except _NotAccepted:
+            continue
+        except NotTried as reason:
+            untried.add(str(reason))
+            continue
         except (RuntimeError, ValueError, TypeError) as error:
-            problems.append(f"{check.label}\n    {type(error).__name__}: {error}")
+            found = [f"{type(error).__name__}: {error}"]
+        else:
+            if kernel.name not in witness.launched or (found and len(witness.launched) > 1):
+                found.append(f"the call launched {' and '.join(witness.launched) or 'nothing'}")
+        calls += 1
+        if found:
+            problems.append("\n    ".join([str(check), *found]))
             if not device_is_usable(device):
                 break
-            continue
-        launched = _C.last_kernels()
-        if kernel.name not in launched or (found and len(launched) > 1):
-            found.append(f"the call launched {' and '.join(launched) or 'nothing'}")
-        if found:
-            problems.append("\n    ".join([check.label, *found]))
-    return Outcome(kernel.name, "failed" if problems else "passed", calls, problems)
+    problems = problems or witness.untried()
+    status: Literal["passed", "failed"] = "failed" if problems else "passed"
+    return Outcome(kernel.name, status, calls, problems, untried=sorted(untried))
 
 
 def check_misses(implementation: str, device: str) -> Outcome:

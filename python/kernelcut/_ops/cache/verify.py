@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import random
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import product
 
@@ -13,11 +13,14 @@ import torch
 from kernelcut import reshape_and_cache
 from kernelcut._ops.cache import reference
 from kernelcut._runtime.dtypes import TORCH_DTYPES
-from kernelcut._verify.coverage import Check
+from kernelcut._verify.forms import Api
 from kernelcut._verify.layouts import LAYOUTS, Layout, laid_out
+from kernelcut._verify.manners import in_every_manner
+from kernelcut._verify.witness import Check, watched
 
 _WIDE, _FP8 = ("fp16", "bf16", "fp32"), ("e4m3", "e5m2")
 _DTYPE_PAIRS = (*product(_WIDE, _WIDE + _FP8), *zip(_FP8, _FP8, strict=True))
+_BYTE_CACHES = {"fp8": "e4m3", "fp8_e4m3": "e4m3", "fp8_e5m2": "e5m2"}
 
 
 @dataclass(frozen=True)
@@ -30,6 +33,8 @@ class Case:
     layouts: tuple[Layout, ...]  # of the new tokens, and of the cache
     scale_shape: tuple[int, ...]
     seed: int = 0
+    scale_dtype: str | None = "fp32"  # None leaves the scales out
+    as_bytes: str = ""  # the kv_cache_dtype under which the caches are passed as uint8
 
 
 def random_case(
@@ -56,14 +61,17 @@ def faults(case: Case, device: str) -> list[str]:
     slots = torch.randperm(pages * case.page_size, generator=generator)[: case.tokens]
     slots[torch.rand(case.tokens, generator=generator) < 0.2] = -1
     slots = slots.to(device, torch.int64 if case.seed % 3 else torch.int32)
+    if case.seed % 2:
+        slots = torch.stack([slots, -slots], dim=1)[:, 0]
 
     sources, caches, scales, wanted = [], [], [], []
     for dim in case.head_dims:
         source = torch.randn(case.tokens + 1, case.heads, dim, generator=generator)
         sources.append(laid_out(source.to(device).to(source_type), case.layouts[0]))
         # The small ones saturate e4m3, and the large ones reach its subnormals.
+        scale = 10 ** (5 * torch.rand(case.scale_shape, generator=generator) - 3)
         scales.append(
-            (10 ** (5 * torch.rand(case.scale_shape, generator=generator) - 3)).to(device)
+            scale.to(device, TORCH_DTYPES[case.scale_dtype]) if case.scale_dtype else None
         )
         wanted.append(
             torch.full((pages, case.page_size, case.heads, dim), 7.0).to(device, cache_type)
@@ -71,10 +79,10 @@ def faults(case: Case, device: str) -> list[str]:
         caches.append(laid_out(wanted[-1], case.layouts[1]))
         reference.write(sources[-1], wanted[-1], slots, scales[-1])
 
-    value, value_cache = (sources[1], caches[1]) if len(sources) > 1 else (None, None)
-    reshape_and_cache(
-        sources[0], value, caches[0], value_cache, slots, "auto", scales[0], scales[-1]
-    )
+    passed = [cache.view(torch.uint8) if case.as_bytes else cache for cache in caches]
+    value, value_cache = (sources[1], passed[1]) if len(sources) > 1 else (None, None)
+    options = case.as_bytes or "auto", scales[0], scales[-1]
+    watched(reshape_and_cache, sources[0], value, passed[0], value_cache, slots, *options)
     return [
         f"{name} differs in {len(wrong)} elements, the first at {wrong[0].tolist()}"
         for name, got, right in zip(("key_cache", "value_cache"), caches, wanted, strict=False)
@@ -82,7 +90,31 @@ def faults(case: Case, device: str) -> list[str]:
     ]
 
 
+def apis(kernel: object) -> list[Api]:
+    scale_forms = ("0-D", "1-D", "2-D", "float32", "float16", "bfloat16")
+    forms = {
+        "value": ("absent",),
+        "slot_mapping": ("int32", "int64"),
+        "kv_cache_dtype": tuple(_BYTE_CACHES),
+        "k_scale": scale_forms,
+        "v_scale": scale_forms,
+    }
+    return [Api(reshape_and_cache, forms, written=("key_cache", "value_cache"))]
+
+
 def checks(kernel: object, selected: object, device: str) -> Iterator[Check]:
+    def check(case: Case) -> Check:
+        return Check(str(case), partial(faults, case, device))
+
     for seed, fixed in enumerate(product(_DTYPE_PAIRS, [(192, 128), (20, 3), (576,)])):
-        case = random_case(seed, *fixed)
-        yield Check(str(case), partial(faults, case, device))
+        yield check(random_case(seed, *fixed))
+    tokens, heads = 37, 3
+    usual = Case(("bf16", "e4m3"), tokens, heads, (128, 64), 16, ("dense",) * 2, (tokens, heads))
+    shapes = [(), (1,), (heads,), (1, heads), (tokens, 1), (tokens, heads)]
+    for seed, (shape, dtype) in enumerate(zip(shapes, _WIDE * 2, strict=True)):
+        yield check(replace(usual, scale_shape=shape, scale_dtype=dtype, seed=seed))
+    for name, dtype in _BYTE_CACHES.items():
+        yield check(replace(usual, dtypes=("fp16", dtype), as_bytes=name))
+    yield check(replace(usual, tokens=700, scale_shape=()))  # enough to be shared out
+    for case in (usual, replace(usual, dtypes=("bf16", "bf16"), scale_dtype=None, seed=1)):
+        yield from in_every_manner(check(case), device)

@@ -14,6 +14,7 @@ from torch import Tensor
 import kernelcut
 from kernelcut._ops.indexer import reference
 from kernelcut._ops.indexer.reference import Scores
+from kernelcut._verify.witness import watched
 
 E4M3 = torch.float8_e4m3fn
 _NAN_BYTE = 0xFF  # as a key, and four times as a scale
@@ -142,13 +143,13 @@ class Contiguous(Inputs):
         return self.q, (self.k, self.scale), self.weights, self.starts, self.ends
 
     def logits(self, clean: bool = True) -> Tensor:
-        return kernelcut.fp8_mqa_logits(*self.arguments, clean)
+        return watched(kernelcut.fp8_mqa_logits, *self.arguments, clean)
 
     def top_k_of(self, logits: Tensor, k: int) -> Tensor:
         return top_k_in_ranges(logits, self.starts, self.ends, k)
 
     def indexer_topk(self, k: int) -> Tensor:
-        return kernelcut.indexer_topk(*self.arguments, k)
+        return watched(kernelcut.indexer_topk, *self.arguments, k)
 
     def expected(self) -> Scores:
         q, (k, scale), *rest = self.arguments
@@ -170,18 +171,26 @@ class Paged(Inputs):
         return self.q, self.kv_cache, self.weights, self.lengths, self.block_table
 
     def logits(self, clean: bool = True) -> Tensor:
-        return kernelcut.fp8_paged_mqa_logits(*self.arguments, None, self.width, clean)
+        return watched(kernelcut.fp8_paged_mqa_logits, *self.arguments, None, self.width, clean)
 
     def top_k_of(self, logits: Tensor, k: int) -> Tensor:
         indices = _unwritten_indices(logits, k)
         sizes = (len(logits), logits.stride(0), logits.stride(1), k)
-        kernelcut.top_k_per_row_decode(logits, self.q.shape[1], self.lengths, indices, *sizes)
+        watched(
+            kernelcut.top_k_per_row_decode, logits, self.q.shape[1], self.lengths, indices, *sizes
+        )
         return indices
 
     def indexer_topk(self, k: int) -> Tensor:
         q, cache, weights, lengths, table = self.arguments
-        return kernelcut.indexer_topk(
-            q, cache, weights, topk=k, context_lens=lengths, block_table=table
+        return watched(
+            kernelcut.indexer_topk,
+            q,
+            cache,
+            weights,
+            topk=k,
+            context_lens=lengths,
+            block_table=table,
         )
 
     def expected(self) -> Scores:
@@ -196,7 +205,7 @@ class Paged(Inputs):
 def top_k_in_ranges(logits: Tensor, starts: Tensor, ends: Tensor, k: int) -> Tensor:
     indices = _unwritten_indices(logits, k)
     sizes = (len(logits), logits.stride(0), logits.stride(1), k)
-    kernelcut.top_k_per_row_prefill(logits, starts, ends, indices, *sizes)
+    watched(kernelcut.top_k_per_row_prefill, logits, starts, ends, indices, *sizes)
     return indices
 
 

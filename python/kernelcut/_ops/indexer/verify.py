@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor
 
 import kernelcut
-from kernelcut._ops.indexer.calls import Draws, Inputs, top_k_in_ranges, wrong_with_top_k
+from kernelcut._ops.indexer.calls import Draws, Inputs, Paged, top_k_in_ranges, wrong_with_top_k
 from kernelcut._ops.indexer.ops import any_head_dim
 from kernelcut._ops.indexer.reference import Scores
-from kernelcut._verify.coverage import Check
+from kernelcut._verify.forms import Api
+from kernelcut._verify.manners import in_a_graph, in_every_manner
+from kernelcut._verify.witness import Check, watched
 from kernelcut.codegen.families.attention import Point
 from kernelcut.codegen.families.indexer import FAMILY
 from kernelcut.codegen.inventory import Built
@@ -28,6 +32,11 @@ _LAYOUTS: dict[str, Callable[[Draws], Inputs]] = {
     "decode": lambda draws: draws.paged([700, 0, 1, 64, 129]),
     "next_n 3, padded pages": lambda draws: draws.paged([2, 333, 50], 3, page=32, padding=48),
     "a length for each row": lambda draws: draws.paged([[9, 200, 0, 77, 201]] * 2, 5, page=48),
+}
+
+_SMALL_LAYOUTS: dict[str, Callable[[Draws], Inputs]] = {
+    "a few ranges": lambda draws: draws.contiguous(200, [0, 64, 3], [128, 200, 20]),
+    "full last pages, some shared": lambda draws: _sharing(draws.paged([128, 64, 192, 65], 2)),
 }
 
 # Enough that every block of a large GPU gets several pieces, and each ring goes round.
@@ -54,6 +63,21 @@ DISTRIBUTIONS: dict[str, Callable[[Tensor], Tensor]] = {
 _GPU_ROW_COUNTS = (10, 20, 50, 140)
 
 
+def apis(kernel: Built) -> list[Api]:
+    by_sequence_and_by_row = ("1-D", "2-D")
+    paged_forms = {"context_lens": by_sequence_and_by_row}
+    hints = ("schedule_meta", "indices")
+    # The strides of the logits are arguments of their own, so the logits stay where they are.
+    top_k: dict[str, Any] = {"written": ("indices",), "pinned": ("logits",)}
+    return [
+        Api(kernelcut.fp8_mqa_logits),
+        Api(kernelcut.fp8_paged_mqa_logits, paged_forms, exempt=hints, rigid=("kv_cache",)),
+        Api(kernelcut.top_k_per_row_prefill, {"stride1": ("1", "2")}, **top_k),
+        Api(kernelcut.top_k_per_row_decode, {"seq_lens": by_sequence_and_by_row}, **top_k),
+        Api(kernelcut.indexer_topk, paged_forms, rigid=("kv",)),
+    ]
+
+
 def checks(kernel: Built, selected: Sequence[Point], device: str) -> Iterator[Check]:
     dim = kernel.point.head_dim[0]
     layouts = _LAYOUTS if device == "cpu" else {**_LAYOUTS, **_GPU_LAYOUTS}
@@ -61,7 +85,15 @@ def checks(kernel: Built, selected: Sequence[Point], device: str) -> Iterator[Ch
         for heads, exact in ((64, False), (40, True), (32, False), (5, True)):
             label = f"{name} ({heads} heads, {'integers' if exact else 'normal values'})"
             yield Check(label, partial(_wrong_with_calls, layout, heads, dim, device, seed, exact))
+    for name, layout in _SMALL_LAYOUTS.items():
+        check = Check(name, partial(_wrong_with_calls, layout, 32, dim, device, exact=True))
+        yield from in_every_manner(check, device)
+    if device != "cpu":
+        long_decode = partial(_wrong_with_calls, _GPU_LAYOUTS["long decode"], 64, dim, device)
+        yield from in_a_graph(Check("long decode", long_decode), device)
     yield Check("max_seqlen_k", partial(_wrong_from_start, dim, device))
+    yield Check("no ranges, and the default count", partial(_wrong_by_default, dim, device))
+    yield Check("strided columns", partial(_wrong_with_strided_columns, dim, device))
     for point in selected:
         layout = partial(_short_inputs, point)
         yield Check(f"page {point.page}", partial(_wrong_with_calls, layout, 32, dim, device))
@@ -85,6 +117,11 @@ def _short_inputs(point: Point, draws: Draws) -> Inputs:
     return draws.contiguous(70, [0, 1], [69, 70])
 
 
+def _sharing(inputs: Paged) -> Paged:
+    inputs.block_table[1:, 0] = inputs.block_table[0, 0]
+    return inputs
+
+
 def _wrong_with_calls(
     layout: Callable[[Draws], Inputs],
     heads: int,
@@ -105,11 +142,29 @@ def _wrong_with_calls(
 
 def _wrong_from_start(dim: int, device: str) -> list[str]:
     inputs = Draws(64, dim, device, exact=True).contiguous(900, [0, 7, 601], [300, 8, 900])
-    logits = kernelcut.fp8_mqa_logits(*inputs.arguments, False, 300)
+    logits = watched(kernelcut.fp8_mqa_logits, *inputs.arguments, False, 300)
+    indices = watched(kernelcut.indexer_topk, *inputs.arguments, _TOP_K, max_seqlen_k=300)
     expected = inputs.expected().from_start(300)
-    if torch.equal(expected._replace(logits=logits.double()).cleaned(), expected.cleaned()):
-        return []
-    return ["the logits differ from the reference"]
+    right = torch.equal(expected._replace(logits=logits.double()).cleaned(), expected.cleaned())
+    return inputs.wrong_with_indices(indices) if right else ["the logits differ from the reference"]
+
+
+def _wrong_by_default(dim: int, device: str) -> list[str]:
+    """Keys without ranges are one causal sequence."""
+    inputs = Draws(8, dim, device, exact=True).contiguous(2051, [0] * 6, range(2046, 2052))
+    return inputs.wrong_with_indices(watched(kernelcut.indexer_topk, *inputs.arguments[:3]))
+
+
+def _wrong_with_strided_columns(dim: int, device: str) -> list[str]:
+    def strided(tensor: Tensor) -> Tensor:
+        return torch.stack([tensor, torch.full_like(tensor, 7)], dim=-1)[..., 0]
+
+    dense = Draws(32, dim, device, exact=True).contiguous(300, [0, 9, 150], [300, 70, 299])
+    names = ("weights", "scale", "starts", "ends")
+    inputs = replace(dense, **{name: strided(getattr(dense, name)) for name in names})
+    logits = inputs.logits()
+    indices = inputs.top_k_of(strided(logits), _TOP_K)
+    return [*inputs.wrong_with_logits(logits), *inputs.wrong_with_indices(indices)]
 
 
 def _wrong_with_selection(distribution: str, device: str) -> list[str]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import random
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import product
 
@@ -15,8 +15,10 @@ from torch import Tensor
 from kernelcut import merge_attn_states, merge_states
 from kernelcut._ops.merge import reference
 from kernelcut._runtime.dtypes import TORCH_DTYPES
-from kernelcut._verify.coverage import Check
+from kernelcut._verify.forms import Api
 from kernelcut._verify.layouts import LAYOUTS, Layout, laid_out
+from kernelcut._verify.manners import in_every_manner
+from kernelcut._verify.witness import Check, watched
 from kernelcut.distributed import correct_attn_out
 
 _FORMS = ("pair", "stack", "term")
@@ -33,6 +35,8 @@ class Case:
     fp8: str | None = None
     tokens_with_context: int | None = None
     seed: int = 0
+    with_lse: bool = True
+    over: int | None = None  # the side that a pair's results are written over
 
 
 def random_case(
@@ -72,13 +76,16 @@ def _states(case: Case, device: str) -> tuple[Tensor, Tensor]:
 def _pair_fault(case: Case, outs: Tensor, lses: Tensor) -> str | None:
     prefix, suffix = laid_out(outs[0], case.layouts[0]), laid_out(outs[1], case.layouts[1])
     sides = prefix, lses[0].T.contiguous(), suffix, lses[1].T
-    blank = torch.full_like(outs[0], math.nan).to(TORCH_DTYPES[case.fp8 or case.dtype])
-    out, lse = laid_out(blank, case.layouts[2]), torch.full_like(sides[1], math.nan)
+    expected = reference.merge_pair(*sides, case.tokens_with_context, case.base)
+    if case.over is None:
+        blank = torch.full_like(outs[0], math.nan).to(TORCH_DTYPES[case.fp8 or case.dtype])
+        out, lse = laid_out(blank, case.layouts[2]), torch.full_like(sides[1], math.nan)
+    else:
+        out, lse = sides[2 * case.over], sides[2 * case.over + 1]
     scale = lses.new_tensor(0.005) if case.fp8 else None  # a few values saturate in e4m3
-    merge_attn_states(out, *sides, lse, case.tokens_with_context, scale, lse_base=case.base)
-    return reference.merge_pair(*sides, case.tokens_with_context, case.base).fault(
-        out, lse.T, scale
-    )
+    options = lse if case.with_lse else None, case.tokens_with_context, scale
+    watched(merge_attn_states, out, *sides, *options, lse_base=case.base)
+    return expected.fault(out, lse.T if case.with_lse else None, scale)
 
 
 def faults(case: Case, device: str) -> list[str]:
@@ -87,17 +94,45 @@ def faults(case: Case, device: str) -> list[str]:
         fault = _pair_fault(case, outs, lses)
     elif case.form == "stack":
         v = laid_out(outs.movedim(0, 1), case.layouts[0])
-        result = merge_states(v, lses.movedim(0, 1), lse_base=case.base)
+        result = watched(merge_states, v, lses.movedim(0, 1), lse_base=case.base)
         fault = reference.merge(outs, lses, case.base).fault(*result)
     else:
         rank = case.seed % len(lses)
         own = laid_out(outs[rank], case.layouts[0])
-        result = correct_attn_out(own, lses, rank, is_lse_base_on_e=case.base == "e")
+        result = watched(correct_attn_out, own, lses, rank, is_lse_base_on_e=case.base == "e")
         fault = reference.term(outs[rank], lses, rank, case.base).fault(*result)
     return [fault] if fault else []
 
 
+def apis(kernel: object) -> list[Api]:
+    pair_forms = {
+        "output": ("float16", "bfloat16", "float32", "float8_e4m3fn", "float8_e5m2"),
+        "prefill_tokens_with_context": ("0",),
+    }
+    return [
+        Api(merge_attn_states, pair_forms, written=("output", "output_lse")),
+        Api(merge_states, {"lse_base": ("e", "2")}),
+        Api(correct_attn_out, exempt=("ctx",), written=("out",)),
+    ]
+
+
 def checks(kernel: object, selected: object, device: str) -> Iterator[Check]:
+    def check(case: Case) -> Check:
+        return Check(str(case), partial(faults, case, device))
+
     for seed, fixed in enumerate(product(_FORMS, _DTYPES, (128, 72, 20, 576, 512))):
-        case = random_case(seed, *fixed)
-        yield Check(str(case), partial(faults, case, device))
+        yield check(random_case(seed, *fixed))
+    pair = Case("pair", "bf16", (2, 37, 3, 128), "e", ("dense",) * 3)
+    for case in (
+        replace(pair, with_lse=False),
+        replace(pair, with_lse=False, fp8="e4m3", base="2"),
+        replace(pair, fp8="e5m2", tokens_with_context=0),
+        replace(pair, over=0, tokens_with_context=30),
+        replace(pair, over=1, tokens_with_context=99),
+        replace(pair, shape=(2, 700, 8, 64)),  # enough to be shared out
+        replace(pair, form="stack", shape=(70, 3, 2, 64), base="2"),
+    ):
+        yield check(case)
+    stack = replace(pair, form="stack", shape=(3, 9, 3, 64))
+    for case in (pair, stack, replace(stack, form="term", seed=1)):
+        yield from in_every_manner(check(case), device)

@@ -14,12 +14,13 @@ import kernelcut
 from kernelcut._ops.attention import reference
 from kernelcut._ops.sparse import scaled_rows as _scaled_rows
 from kernelcut._runtime.dtypes import TORCH_DTYPES
+from kernelcut._verify.witness import watched
 
 Call = dict[str, Any]
 
 _SPARE = 3  # rows and pages that no sequence owns
 _ROW_GAP = 8
-_SENTINEL = 7.0
+SENTINEL = 7.0
 _FP8_GAIN = 4  # stored values are this much larger, and the descales undo it
 _RAMP_NATS = 60
 
@@ -140,7 +141,7 @@ def make_call(
         call["s_aux"] = uniform(-1, 6, heads).to(out_dtype)
 
     shape = (len(q) + _SPARE, heads, head_dim[1] + gap)
-    call["out"] = torch.full(shape, _SENTINEL, dtype=out_dtype, device=device)[..., : head_dim[1]]
+    call["out"] = torch.full(shape, SENTINEL, dtype=out_dtype, device=device)[..., : head_dim[1]]
     call["out"][: len(q)] = math.nan
     if scenario.top_k:
         slot_of_key = index[-1] + (index[0] * slots[-1] if len(index) > 1 else 0)
@@ -210,8 +211,8 @@ def _stored(
 
 def attend(call: Call) -> Any:
     if "indices" in call:
-        return kernelcut.sparse_attention(**call)
-    return kernelcut.flash_attn_varlen_func(**call)
+        return watched(kernelcut.sparse_attention, **call)
+    return watched(kernelcut.flash_attn_varlen_func, **call)
 
 
 def expected_of(call: Call) -> reference.Expected:
@@ -220,16 +221,27 @@ def expected_of(call: Call) -> reference.Expected:
 
 def run_and_compare(call: Call) -> list[str]:
     """Makes a call of ``make_call``, and says what is wrong with its results."""
-    out, lse = attend(call)
-    if out.is_cuda:
-        torch.cuda.synchronize(out.device)  # so that a fault is put down to this call
-    expected = expected_of(call)
-    problems = [str(each) for each in reference.compare(expected, out, lse)]
+    result = attend(call)
+    return wrong_with(call, result, expected_of(call))
 
-    tokens, dim = expected.q_starts[-1] + _SPARE, out.shape[-1]
-    whole = out.as_strided((tokens, out.shape[1], out.stride(1)), out.stride())
-    if not (whole[tokens - _SPARE :] == _SENTINEL).all():
-        problems.append("rows of out that belong to no sequence were written")
-    if not (whole[..., dim:] == _SENTINEL).all():
-        problems.append("out was written beyond its head dim")
+
+def wrong_with(call: Call, result: Any, expected: reference.Expected) -> list[str]:
+    out, lse = result if call.get("return_softmax_lse") else (result, None)
+    problems = [str(each) for each in reference.compare(expected, out, lse)]
+    first, end = expected.q_starts[0], expected.q_starts[-1]
+    if lse is not None and (torch.cat([lse[:, :first], lse[:, end:]], dim=1) != -math.inf).any():
+        problems.append("the LSE of rows that belong to no sequence is not -inf")
+    if "out" not in call:
+        if torch.cat([out[:first], out[end:]]).count_nonzero():
+            problems.append("rows of a new out that belong to no sequence are not zeros")
+        return problems
+
+    if out.data_ptr() != call["out"].data_ptr():
+        problems.append("the result is not the out that was given")
+    out = call["out"]
+    whole = out.as_strided((end + _SPARE, out.shape[1], out.stride(1)), out.stride())
+    written = whole != SENTINEL
+    written[first:end, :, : out.shape[-1]] = False
+    if written.any():
+        problems.append("out was written beyond its head dim, or in rows of no sequence")
     return problems

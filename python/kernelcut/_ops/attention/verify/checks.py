@@ -4,35 +4,53 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 
-from kernelcut._ops.attention.verify.calls import Scenario, attend, make_call, run_and_compare
-from kernelcut._ops.attention.verify.scenarios import SHORT_LENGTHS, TRIALS, Dims
-from kernelcut._ops.attention.verify.wide_scenarios import SCALED_ROW_TRIALS, WIDE_TRIALS
-from kernelcut._verify.coverage import Check
+import torch
+
+import kernelcut
+from kernelcut._ops.attention.verify import edits, form_scenarios
+from kernelcut._ops.attention.verify.calls import Scenario, attend, make_call
+from kernelcut._ops.attention.verify.scenarios import TRIALS
+from kernelcut._ops.attention.verify.trials import Dims, Trial, checks_of
+from kernelcut._ops.attention.verify.wide_scenarios import WIDE_TRIALS
+from kernelcut._verify.forms import Api, exemptions
+from kernelcut._verify.witness import Check
 from kernelcut.codegen.families.attention import FAMILY, Point
+from kernelcut.codegen.families.attention.arguments import ATTENTION
 from kernelcut.codegen.families.attention.rules import is_wide
+from kernelcut.codegen.families.dtypes import DTYPES
 from kernelcut.codegen.inventory import Built
+
+_TABLE_FORMS = ("0-D", "1-D", "2-D", "expanded", "float32", "float16", "bfloat16")
+
+
+def apis(kernel: Built) -> list[Api]:
+    forms = {
+        "k": ("3-D", "4-D"),
+        "window_size": tuple(map(str, form_scenarios.WINDOWS)),
+        "alibi_slopes": ("1-D", "2-D"),
+        "s_aux": ("1-D", "2-D", "float32"),
+        "num_splits": ("1", "4"),
+        "lse_base": ("2",),
+        "dynamic_causal": ("int32", "bool"),
+        "attn_mask": ("2-D", "3-D", "expanded", "bool", "float32", "float16", "bfloat16"),
+    }
+    for descale, dtype in zip(edits.DESCALES, ("q", "kv", "kv"), strict=True):
+        forms[descale] = _TABLE_FORMS if _is_quantised(getattr(kernel.point, dtype)) else ()
+    function = kernelcut.flash_attn_varlen_func
+    exempt = exemptions(function, ATTENTION, kernel)
+    return [Api(function, forms, exempt, written=("out",), required=_required(kernel.point))]
 
 
 def checks(kernel: Built, selected: Sequence[Point], device: str) -> Iterator[Check]:
-    def run(scenario: Scenario, head_dim: tuple[int, int], seed: int) -> list[str]:
-        return run_and_compare(make_call(scenario, kernel.point.dtypes, head_dim, device, seed))
-
-    trials = TRIALS.get(kernel.point.op, ())
-    if is_wide(kernel.point):
-        trials += WIDE_TRIALS[kernel.point.op]
-    if (kernel.point.op, kernel.point.q, kernel.point.kv) == ("sparse", "bf16", "e4m3"):
-        trials += SCALED_ROW_TRIALS
-    calls = [
-        (trial.name, _head_dim(kernel, trial.dims), trial.scenario)
-        for trial in trials
-        if device != "cpu" or not trial.gpu_only
-    ]
-    calls += [("selected point", point.head_dim, _short_scenario(point)) for point in selected]
-    for seed, (name, head_dim, scenario) in enumerate(calls, 1):
-        label = f"{name} (head dim {head_dim[0]}/{head_dim[1]}; {scenario})"
-        yield Check(label, partial(run, scenario, head_dim, seed))
+    point = kernel.point
+    trials = [*_trials(point.op, is_wide(point), _is_quantised(point.kv))]
+    if kernel.variant and is_wide(point):
+        trials += [trial.as_latent() for trial in TRIALS[point.op]]
+    trials += [_selected_point(each, kernel) for each in selected]
+    yield from checks_of(trials, kernel, device)
+    yield Check("a sequence alone and in a batch", partial(_batch_variance, point, device))
 
 
 def sample_points() -> Iterator[Point]:
@@ -43,19 +61,50 @@ def call(point: Point, device: str) -> None:
     attend(make_call(_short_scenario(point), point.dtypes, point.head_dim, device))
 
 
-def _head_dim(kernel: Built, dims: Dims) -> tuple[int, int]:
-    qk, v = kernel.point.head_dim
-    smallest_qk, smallest_v = kernel.entry["serves"]["head_dim"][0]
-    return {
-        Dims.FULL: (qk, v),
-        Dims.SMALLEST: (smallest_qk, smallest_v),
-        Dims.LESS_16: (qk - 16, v - 16),
-        Dims.SHORT_V: (qk, v - 24),
-        Dims.SQUARE: (v, v),
-        Dims.SMALL_LATENT: (304, 264),
-    }[dims]
+@cache
+def _trials(op: str, wide: bool, quantised: bool) -> tuple[Trial, ...]:
+    forms = [
+        *form_scenarios.in_each_layout(op),
+        *form_scenarios.boundaries(op),
+        *form_scenarios.argument_forms(op, quantised),
+    ]
+    if not wide:
+        second_term = Scenario(form_scenarios.SMALL[op], layout=16, causal=True, latent="q_v")
+        return (*TRIALS[op], *forms, Trial("q_v", Dims.SHORT_V, second_term))
+    # Most wide heads are MLA's, so the forms are tried on those.
+    return (*TRIALS[op], *WIDE_TRIALS[op], forms[2], *(trial.as_latent() for trial in forms))
+
+
+def _is_quantised(dtype: str) -> bool:
+    return DTYPES[dtype].is_quantised
+
+
+def _required(point: Point) -> list[str]:
+    """The optional arguments without which no call reaches this point."""
+    dtypes = {"q_descale": point.q, "k_descale": point.kv, "v_descale": point.kv}
+    required = [name for name, dtype in dtypes.items() if _is_quantised(dtype)]
+    return required if point.o == DTYPES[point.q].output else [*required, "out"]
 
 
 def _short_scenario(point: Point) -> Scenario:
-    dense = Scenario(SHORT_LENGTHS[point.op], layout=point.page or "packed", causal=True)
-    return replace(dense, causal=False, top_k=40) if point.op == "sparse" else dense
+    queries = 19 if point.op == "prefill" else 1
+    return Scenario(((queries, 70),), layout=point.page or "packed", causal=True)
+
+
+def _selected_point(point: Point, kernel: Built) -> Trial:
+    trial = Trial("selected point", point.head_dim, _short_scenario(point))
+    return replace(trial.as_latent(), dims=point.head_dim) if kernel.variant else trial
+
+
+def _batch_variance(point: Point, device: str) -> list[str]:
+    """With num_splits=1, a sequence's bits do not depend on its batch."""
+    queries = 9 if point.op == "prefill" else 2
+    lengths = ((queries, 300), (queries, 1100), (queries + 3, 70))
+    usual = Scenario(lengths, heads=(4, 1), layout=16, causal=True, num_splits=1)
+    scenario = replace(usual, latent="view") if is_wide(point) else usual
+    batch, alone = (make_call(scenario, point.dtypes, point.head_dim, device) for _ in range(2))
+    edits.keep_sequences(alone, 1, 2)
+    rows = slice(queries, 2 * queries)
+    (out, lse), (own_out, own_lse) = attend(batch), attend(alone)
+    same = torch.equal(out[rows], own_out[rows]) and torch.equal(lse[:, rows], own_lse[:, rows])
+    return [] if same else ["its bits differ, though num_splits is 1"]

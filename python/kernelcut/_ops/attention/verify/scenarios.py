@@ -2,33 +2,8 @@
 
 from __future__ import annotations
 
-from enum import Enum
-from typing import NamedTuple
-
 from kernelcut._ops.attention.verify.calls import Scenario
-
-
-class Dims(Enum):
-    """Which of the head dims that a kernel serves to call it with."""
-
-    FULL = "its tile's own"
-    SMALLEST = "an odd multiple of 8, so that FP8 rows are aligned to only 8 bytes"
-    LESS_16 = "16 fewer than the tile's"
-    SHORT_V = "the tile's for q and k, and fewer for v"
-    SQUARE = "the tile's for v, and as many for q and k"
-    SMALL_LATENT = "odd multiples of 8 for v and for the rest of k"
-
-
-class Trial(NamedTuple):
-    name: str
-    dims: Dims
-    scenario: Scenario
-    gpu_only: bool = False  # large enough to give every SM several tiles
-
-
-def ragged(count: int, queries: int, keys: int) -> tuple[tuple[int, int], ...]:
-    """Lengths that scatter up to the bounds."""
-    return tuple((1 + i * 389 % queries, i * 7919 % keys) for i in range(count))
+from kernelcut._ops.attention.verify.trials import Dims, Trial, ragged
 
 
 def _every_feature(lengths: tuple[tuple[int, int], ...], window: tuple[int, int]) -> Scenario:
@@ -68,6 +43,7 @@ _PREFILL = (
             sinks=True,
             num_splits=3,
         ),
+        manners="graph",
     ),
     Trial(
         "window",
@@ -104,6 +80,38 @@ _PREFILL = (
         Scenario(((130, 130), (20, 257)), heads=(2, 1), causal=True, poison=True, gaps=True),
     ),
     Trial(
+        "few queries over long keys",
+        Dims.FULL,
+        Scenario(((9, 2100), (1, 600), (20, 20)), heads=(2, 1), layout=16, causal=True, sinks=True),
+    ),
+    Trial(
+        "a few drafts over a long cache",
+        Dims.FULL,
+        Scenario(((16, 20_000),), heads=(8, 2), layout=16, causal=True, sinks=True, ramp=True),
+        gpu_only=True,
+        manners="graph",
+    ),
+    Trial(
+        "chunks and decodes over long caches",
+        Dims.FULL,
+        Scenario(
+            ((130, 9000), (1, 7000), (200, 200), (17, 12_288), (0, 0), (4, 3000), (12, 5)),
+            heads=(4, 1),
+            layout=64,
+            causal=True,
+            poison=True,
+        ),
+        gpu_only=True,
+    ),
+    Trial(
+        "a long window over packed keys",
+        Dims.FULL,
+        Scenario(
+            ((64, 9000), (33, 4100)), heads=(2, 2), window=(4000, 9), alibi=True, lse_base="2"
+        ),
+        gpu_only=True,
+    ),
+    Trial(
         "many tiles",
         Dims.FULL,
         Scenario(((1100, 1100), *ragged(6, 500, 900)), heads=(16, 4), causal=True),
@@ -123,6 +131,7 @@ _DECODE = (
         "paged",
         Dims.FULL,
         Scenario(((1, 1300), (1, 13), (0, 5), (1, 0), (1, 129), (1, 1)), heads=(8, 2), layout=16),
+        manners="graph",
     ),
     Trial(
         "causal",
@@ -183,6 +192,3 @@ _DECODE = (
 )
 
 TRIALS = {"prefill": _PREFILL, "decode": _DECODE}
-
-# For the selected points, which differ from the above only in head dim and page size.
-SHORT_LENGTHS = {"prefill": ((19, 70),), "decode": ((1, 70),), "sparse": ((2, 70),)}
