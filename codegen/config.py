@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import re
 import sys
 from collections.abc import Collection, Iterator
@@ -11,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from .errors import UserError, unknown
-from .given import Given, read_text
+from .given import Given, expanded, read_text
 
 if sys.version_info >= (3, 11):
     import tomllib
@@ -39,8 +38,6 @@ _TOKEN = re.compile(
 
 class _Token(NamedTuple):
     text: str
-    start: int
-    end: int
     line: int
 
 
@@ -49,7 +46,7 @@ class Setting:
     """One ``name = value`` of a file. A value that is no list counts as a list of one."""
 
     items: tuple[Given, ...]
-    tokens: tuple[_Token, ...]  # of the value, less its comments
+    line: int
 
 
 @dataclass(frozen=True)
@@ -61,27 +58,10 @@ class Config:
     def items(self, name: str) -> tuple[Given, ...]:
         return self.settings[name].items if name in self.settings else ()
 
-    def adding(self, name: str, item: str) -> Config:
-        """The file with one more item in an option's list, and all else as it was written."""
-        text, newline = self.text, "\r\n" if "\r\n" in self.text else "\n"
-        line = f"  {json.dumps(item)},{newline}"
-        if name not in self.settings:
-            gap = newline if text.removeprefix("\ufeff") and not text.endswith("\n") else ""
-            return _parse(self.path, f"{text}{gap}{name} = [{newline}{line}]{newline}")
-
-        *before, last = self.settings[name].tokens
-        if before:
-            comma = "" if before[-1].text in ("[", ",") else ","
-            comments = text[before[-1].end : last.start].rstrip()
-            head = f"{text[: before[-1].end]}{comma}{comments}"
-        else:  # a single value becomes a list
-            head = f"{text[: last.start]}[{newline}  {last.text},"
-        return _parse(self.path, f"{head}{newline}{line}]{text[last.end :]}")
-
 
 def find(name: str, presets: Path | None) -> Path:
     """The file that the ``config`` option names: a path, or a preset."""
-    path = Path(name).expanduser()
+    path = expanded(name)
     if path.is_dir() and (path / "kernels.toml").exists():
         return path / "kernels.toml"
     if path.is_file() or presets is None or not re.fullmatch(r"[\w-]+", name):
@@ -93,19 +73,23 @@ def find(name: str, presets: Path | None) -> Path:
 
 
 def load(path: Path, options: Collection[str]) -> Config:
-    config = _parse(path, read_text(path))
+    config = parse(path, read_text(path))
     for name, setting in config.settings.items():
         if name not in (*options, "schema"):
-            where = f"{path}:{setting.tokens[0].line}"
+            where = f"{path}:{setting.line}"
             raise UserError(f"{where}: {unknown('option', name, ['schema', *options])}")
     return config
 
 
-def _parse(path: Path, text: str) -> Config:
+def parse(path: Path, text: str) -> Config:
     try:
         values = tomllib.loads(text.removeprefix("\ufeff"))
     except tomllib.TOMLDecodeError as error:
         raise _syntax_error(path, text, str(error)) from None
+    except RecursionError:
+        raise UserError(f"{path}: its lists or tables are nested too deeply") from None
+    except ValueError as error:  # an integer of thousands of digits
+        raise UserError(f"{path}: {error}") from None
     tokens = list(_tokens(text))
 
     settings: dict[str, Setting] = {}
@@ -126,7 +110,7 @@ def _parse(path: Path, text: str) -> Config:
         while isinstance(value, list) and tokens[end].text != "]":
             end += 1
         own = tuple(tokens[start : end + 1])
-        settings[name] = Setting(tuple(_items(path, listed, own)), own)
+        settings[name] = Setting(tuple(_items(path, listed, own)), own[0].line)
         start = end + 1
     return Config(path, text, settings)
 
@@ -145,7 +129,7 @@ def _tokens(text: str) -> Iterator[_Token]:
         line += text.count("\n", counted, match.start())
         counted = match.start()
         if not match[0].startswith("#"):
-            yield _Token(match[0], *match.span(), line)
+            yield _Token(match[0], line)
 
 
 def _syntax_error(path: Path, text: str, message: str) -> UserError:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -27,7 +28,7 @@ class Given:
     @property
     def path(self) -> Path:
         """A relative path in a file starts at that file."""
-        return (self.file.parent if self.file else Path()) / Path(self.text).expanduser()
+        return (self.file.parent if self.file else Path()) / expanded(self.text)
 
     def split(self, separators: str) -> Iterator[Given]:
         """The parts between any of these characters, stripped, each with its own line."""
@@ -46,6 +47,13 @@ class Given:
             yield
         except UserError as error:
             raise UserError(f"{self.where}{error}") from None
+
+
+def expanded(path: str) -> Path:
+    """With ``~`` as in a shell, where it stays if it names no user."""
+    if "\0" in path:
+        raise UserError(f"a path cannot hold a null character, got {path!r}")
+    return Path(os.path.expanduser(path))
 
 
 def read_bytes(path: Path, max_mib: int) -> bytes:

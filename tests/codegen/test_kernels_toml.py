@@ -102,6 +102,8 @@ def test_points_remember_their_lines(plan, saved):
         (FILE + "\n[[kernel]]\nq = 'bf16'", 11, "no [tables]"),
         (FILE + "config = 'other.toml'", 10, "unknown option 'config'"),
         (FILE + "model = 'absent.json'", 10, "cannot read"),
+        (FILE + "model = '~models/x'", 10, "~models/x"),
+        (FILE + 'model = "a\\u0000b"', 10, "null character"),
         ('select = """\nq=bf16;\n\nq=fp61"""', 4, "did you mean fp16?"),
         ('select = [\n"q=bf16",\n', 2, "not TOML"),
         ('schema = 1\rfp8 = "on"\r', 1, r'schema = 1\rfp8 = "on"'),
@@ -123,6 +125,8 @@ def test_an_empty_file_gets_a_notice(plan, saved):
 def test_a_file_that_is_absent_or_huge(refusal, saved, tmp_path):
     assert "cannot read" in refusal(config=tmp_path / "absent.toml")
     assert "did you mean serving?" in refusal(config="servng")
+    assert "cannot read" in refusal(config="~nobody-here/kernels.toml")
+    assert "nested too deeply" in refusal(config=saved(f"select = {'[' * 2000}{']' * 2000}"))
     path = saved("")
     os.truncate(path, 1 << 30)
     assert "limit of 1 MiB" in refusal(config=path)

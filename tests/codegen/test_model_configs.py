@@ -1,6 +1,10 @@
 import json
+import subprocess
+import sys
 
 import pytest
+
+from codegen.families._sources import class_defaults
 
 DECODER = {"hidden_size": 1536, "num_attention_heads": 12, "torch_dtype": "bfloat16"}
 LATENT = {
@@ -46,7 +50,11 @@ def shapes(plan):
             {("bf16", 128, 128), ("bf16", 64, 64)},
         ),
         ({**DECODER, "quantization_config": {"quant_method": "fp8"}}, {("bf16", 128, 128)}),
-        ({"n_embd": 640, "n_head": 8}, {("fp16", 80, 80), ("bf16", 80, 80)}),
+        ({"n_embd": 640, "n_head": 8}, {(q, 80, 80) for q in ("fp16", "bf16", "fp32")}),
+        ({**DECODER, "hidden_size_per_head": 64}, {("bf16", 64, 64)}),
+        ({**DECODER, "head_dim": 0, "kv_channels": 0, "swa_head_dim": 0}, {("bf16", 128, 128)}),
+        ({**DECODER, "hidden_size": 3200, "num_attention_heads": 32}, {("bf16", 104, 104)}),
+        ({**DECODER, "head_dim": 20, "v_head_dim": 9}, {("bf16", 24, 16)}),
         (
             {"d_model": 512, "n_heads": 8, "torch_dtype": "float32"},
             {("fp32", 64, 64), ("fp16", 64, 64), ("bf16", 64, 64)},
@@ -68,11 +76,10 @@ def test_shapes_of_a_config(plan, saved, config, expected):
         ({**DECODER, "num_attention_heads": [12, 24]}, "num_attention_heads must be"),
         ({**DECODER, "head_dim": True}, "head_dim must be"),
         ({**DECODER, "num_attention_heads": 7}, "not a multiple of num_attention_heads"),
-        ({**DECODER, "hidden_size": 1200}, "hidden_size / num_attention_heads is 100"),
+        ({**DECODER, "hidden_size": 12000}, "hidden_size / num_attention_heads is 1000"),
         ({**DECODER, "global_head_dim": 1024}, "global_head_dim is 1024"),
         ({**DECODER, "head_dim": 64, "kv_lora_rank": 512}, "no qk_nope_head_dim"),
         *((without(LATENT, field), f"no {field}") for field in LATENT if field not in DECODER),
-        ({**LATENT, "index_topk": 2048}, "no index_head_dim"),
         ({"vision_config": {"head_dim": 72}}, "no hidden_size or num_attention_heads"),
         ({"global_head_dim": 64, "hidden_size": 512}, "no num_attention_heads"),
         ({"hidden_size": 512, "vision_config": {"head_dim": 72}}, "no num_attention_heads"),
@@ -144,6 +151,13 @@ def test_fp8_on_adds_the_combinations_that_give_the_models_dtype(plan, saved):
             },
             {32},
         ),
+        ({**DECODER, "head_dim": 128, "vit_hidden_size": 144, "vit_num_heads": 2}, {72}),
+        ({**DECODER, "img_width": 160, "num_img_heads": 2}, {80}),
+        ({"text_config": DECODER, "mm_audio_d_model": 96, "mm_audio_n_head": 2}, {48}),
+        ({**DECODER, "towers": [{"head_dim": 36}, {"head_dim": 96}]}, {40, 96}),
+        ({**DECODER, "backbone": {"embed_dim": 96, "num_heads": [3, 6], "hidden_size": 192}}, {32}),
+        ({**DECODER, "backbone": {"hidden_sizes": [32, 160], "num_heads": [1, 2]}}, {32, 80}),
+        ({**DECODER, "linear_attn_config": {"head_dim": 32, "num_heads": 4}}, set()),
         ({**DECODER, "head_dim": [128, 64, 128]}, {64}),
         ({**DECODER, "global_head_dim": 512}, {512}),
         ({**DECODER, "swa_num_attention_heads": 24}, {64}),
@@ -160,7 +174,11 @@ def test_every_part_of_a_model_counts(plan, saved, config, head_dims):
 @pytest.mark.parametrize(
     ("part", "message"),
     [
-        ({"vision_config": {"head_dim": 36}}, "vision_config: head_dim is 36"),
+        ({"vision_config": {"head_dim": 640}}, "vision_config: head_dim is 640"),
+        ({"vit_heads": 16, "vit_channels": 1024}, "no vit_hidden_size"),
+        ({"head_dim_of_tower": 72}, "head_dim_of_tower looks like attention"),
+        ({"adapter": {"qk_channels": 72}}, "adapter.qk_channels looks like attention"),
+        ({"index_topk": 2048}, "no index_head_dim"),
         ({"vision_config": {"hidden_size": 768}}, "vision_config has no head_dim"),
         ({"audio_config": {"head_dim": 64, "per_layer_config": 3}}, "per_layer_config"),
         ({"encoder_attention_heads": 7}, "not a multiple of encoder_attention_heads"),
@@ -198,6 +216,63 @@ def test_an_indexer_brings_sparse_attention_over_the_cache(plan, saved):
     assert "rule indexer-head-dim" in result["notices"]
 
 
+@pytest.mark.parametrize(
+    "indexer",
+    [
+        {"indexer_head_dim": 64, "indexer_topk": 512},
+        {"dsa_indexer_head_dim": 64, "dsa_indexer_top_k": 512},
+        {"indexer_config": {"head_dim": 64, "num_heads": 32, "topk": 512}},
+        {"sparse_attention_config": {"index_head_dim": 64, "index_topk": 512}},
+    ],
+)
+def test_an_indexer_under_other_keys(plan, saved, indexer):
+    result = plan(model=saved({**DECODER, **indexer}))
+    attention = {(op, 128, 128) for op in ("prefill", "decode", "sparse")}
+    assert (ops(result), result["notices"]) == ({*attention, ("indexer", 64, 64)}, "")
+
+
+def test_transformers_loads_every_part_in_the_dtype_of_the_whole(plan, saved):
+    config = {"model_type": "llava", "transformers_version": "5.0.0", "dtype": "float16"}
+    result = plan(model=saved({**config, "text_config": {**DECODER, "head_dim": 128}}))
+    assert shapes(result) == {("fp16", 128, 128), ("bf16", 128, 128)}
+
+
+ABRIDGED = {
+    "model_type": "gemma3",
+    "transformers_version": "4.50.0",
+    "dtype": "bfloat16",
+    "text_config": {"model_type": "gemma3_text", "hidden_size": 3840, "num_attention_heads": 16},
+}
+
+
+def test_transformers_gives_the_defaults_of_a_class_and_torch_stays_out(saved):
+    script = f"""import sys
+from kernelcut._cli import main
+main(["plan", "--json", "--backends=cpu", "--model={saved(ABRIDGED)}"])
+assert "torch" not in sys.modules"""
+    result = json.loads(subprocess.check_output([sys.executable, "-c", script]))
+    assert shapes(result) == {("bf16", 256, 256), ("bf16", 64, 64)}  # and the default tower
+
+
+def test_without_transformers_an_abridged_config_gets_the_remedy(plan, refusal, saved, monkeypatch):
+    monkeypatch.setattr(class_defaults, "filled_in", lambda config: None)
+    assert "install a transformers" in plan(model=saved(ABRIDGED))["notices"]
+    lacking_heads = {**ABRIDGED, "text_config": {"hidden_size": 2560}}
+    assert "install a transformers" in refusal(model=saved(lacking_heads))
+
+
+def test_a_whole_config_does_not_wait_for_transformers(plan, saved, monkeypatch):
+    monkeypatch.delattr(class_defaults, "filled_in")
+    config = {**DECODER, "model_type": "llama", "transformers_version": "4.43.0"}
+    assert shapes(plan(model=saved(config))) == {("bf16", 128, 128)}
+
+
+@pytest.mark.parametrize("depth", [600, 100_000])
+def test_a_config_that_is_nested_too_deeply(refusal, tmp_path, depth):
+    (tmp_path / "config.json").write_text('{"a":' * depth + "{}" + "}" * depth)
+    assert "nested too deeply" in refusal(model=tmp_path)
+
+
 def test_a_point_remembers_its_fields(plan, saved):
     path = saved({"text_config": DECODER, "vision_config": {"head_dim": 72}})
     assert [source["origin"] for source in plan(model=path)["sources"]] == [
@@ -219,3 +294,10 @@ def test_an_id_is_read_from_the_hub_cache(plan, refusal, monkeypatch, tmp_path):
 
     assert shapes(plan(model="example/decoder")) == {("bf16", 128, 128)}
     assert "Hugging Face gave no config.json" in refusal(model="example/absent")
+
+    older = "1" * 40
+    (repository / "refs" / "v1.0").write_text(older)
+    (repository / "snapshots" / older).mkdir()
+    (repository / "snapshots" / older / "config.json").write_text(json.dumps(LATENT))
+    for revision in ("v1.0", older):
+        assert ("bf16", 96, 64) in shapes(plan(model=f"example/decoder@{revision}"))

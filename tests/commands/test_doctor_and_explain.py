@@ -100,27 +100,72 @@ def test_a_model_that_lacks_a_kernel_is_told_what_to_add(doctor, install):
     assert doctor(config)[0] == 0
 
 
-def test_a_sparse_model_needs_its_indexer_in_any_dtype(doctor, install):
-    config = {"head_dim": 128, "index_head_dim": 128, "index_topk": 512}
+def test_a_sparse_model_needs_its_indexer(doctor, install):
+    config = {"head_dim": 128, "dtype": "bfloat16", "index_head_dim": 128, "index_topk": 512}
     install("q=bf16; op=sparse q=bf16")
     assert "op=indexer" in doctor(config)[1]["model"]["select"]
     install("q=bf16; op=sparse q=bf16; op=indexer")
     assert doctor(config)[0] == 0
 
 
-def test_a_model_without_a_dtype_needs_only_one(doctor, install):
+GPT2 = {"model_type": "gpt2", "n_embd": 128, "n_head": 2, "n_layer": 1}
+
+
+def test_a_model_without_a_dtype_needs_that_of_its_weights(doctor, install, tmp_path):
+    from safetensors.torch import save_file
+
     install("q=bf16")
-    status, checks = doctor({"head_dim": 64})
-    assert status == 0
-    assert checks["model"]["message"].endswith("is served in bf16, not in fp16")
-    assert doctor({"head_dim": 64, "dtype": "float16"})[0] == 1
+    status, checks = doctor(GPT2)
+    assert (status, "q=fp32" in checks["model"]["select"]) == (1, True)
+    assert "needs dtype=torch.bfloat16" in checks["model"]["message"]
+    install("q=fp32,bf16")
+    assert doctor(GPT2)[1]["model"]["message"].endswith("is served in fp32, bf16, not in fp16")
+    save_file({"weight": torch.zeros(1).half()}, tmp_path / "model.safetensors")
+    assert "q=fp16" in doctor(GPT2)[1]["model"]["select"]
+
+
+def test_an_fp32_model_on_a_gpu(doctor, install):
+    install("q=bf16,fp32", Arch(9, 0), gpu=(9, 0))
+    status, checks = doctor(GPT2)
+    assert (status, checks["model"]["status"]) == (0, "note")
+    assert "on cuda arch 9.0 needs dtype=torch.bfloat16" in checks["model"]["message"]
+    install("q=fp32; q=bf16 head_dim=256", Arch(9, 0), gpu=(9, 0))
+    assert "q=bf16" in doctor(GPT2)[1]["model"]["select"]
 
 
 def test_a_backend_that_can_never_serve_a_model(doctor, install):
     install("q=bf16", Arch(9, 0), gpu=(7, 5))
-    check = doctor({"head_dim": 64, "dtype": "float32"})[1]["model"]
+    check = doctor({"head_dim": 64, "dtype": "bfloat16"})[1]["model"]
     assert (check["status"], check["select"]) == ("note", "")
     assert "on cuda arch 7.5 is not served: no build serves" in check["message"]
+
+
+def test_a_model_that_would_never_call_kernelcut(doctor, install):
+    install("q=fp32")
+    status, checks = doctor({"model_type": "bloom", "hidden_size": 128, "n_head": 2})
+    assert (status, "never calls" in checks["model"]["message"]) == (1, True)
+
+
+def test_a_model_whose_calls_would_be_refused(doctor, install, monkeypatch):
+    from kernelcut.integrations import _layer
+
+    install("q=fp32")
+    config = {"model_type": "t5", "d_kv": 64, "num_layers": 1}
+    monkeypatch.setitem(_layer._UNSUPPORTED, "position_bias", "bias")
+    status, checks = doctor(config)
+    assert (status, "passes position_bias" in checks["model"]["message"]) == (1, True)
+
+
+def test_a_head_dim_that_only_the_model_knows(doctor, install):
+    install("q=fp32")
+    assert "head_dim=256" in doctor({"model_type": "videoprism"})[1]["model"]["select"]
+
+
+def test_doctor_says_when_transformers_could_not_tell(doctor, install):
+    install("q=fp32")
+    assert "transformers" not in doctor(GPT2)[1]
+    config = {"model_type": "unheard_of", "transformers_version": "5.0.0", "head_dim": 64}
+    assert "only the config" in doctor(config)[1]["transformers"]["message"]
 
 
 def test_an_unreadable_model_is_a_mistake(command, tmp_path):

@@ -58,6 +58,7 @@ def test_both_kinds_of_line(imported, saved, as_saved):
     assert shapes(result) == {
         *(("prefill", 128, 16), ("prefill", 64, None), ("prefill", 96, None), ("prefill", 96, 16)),
         *(("decode", 128, 64), ("decode", 128, 32), ("decode", 120, 32)),
+        *(("decode", 64, None), ("decode", 96, None), ("decode", 96, 16)),  # for short prompts
     }
     assert {(p["q"], p["kv"], p["o"]) for p in result["requested"]} == {
         (q, kv, q) for q in ("fp16", "bf16") for kv in (q, "e4m3", "e5m2")
@@ -67,6 +68,12 @@ def test_both_kinds_of_line(imported, saved, as_saved):
 def test_head_size_576_is_mla(imported, saved):
     requested = imported(saved("16,576,64"))["requested"]
     assert {(p["op"], *p["head_dim"]) for p in requested} == {("decode", 576, 512)}
+
+
+def test_a_prefill_line_serves_short_prompts_and_a_narrower_v(imported, saved):
+    requested = imported(saved("192,true,true,false,false,false\n8,128,64"))["requested"]
+    wanted = {(op, 192, v) for op in ("prefill", "decode") for v in (192, 128)}
+    assert {(p["op"], *p["head_dim"]) for p in requested} == {*wanted, ("decode", 128, 128)}
 
 
 def test_the_report_accounts_for_every_entry(imported, saved):
@@ -85,7 +92,7 @@ def test_the_report_accounts_for_every_entry(imported, saved):
 @pytest.mark.parametrize(
     ("name", "ops"),
     [
-        ("chunk_prefill_full.conf", {"prefill"}),
+        ("chunk_prefill_full.conf", {"prefill", "decode"}),
         ("PAGED_DECODE_full.conf", {"decode"}),
         ("full.conf", {"prefill", "decode"}),
     ],

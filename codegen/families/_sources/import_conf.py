@@ -6,6 +6,7 @@ import argparse
 import json
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from ... import config, report, selector
@@ -36,11 +37,16 @@ def run(args: argparse.Namespace) -> int:
     if not shapes:
         raise UserError(f"{', '.join(map(str, args.files))}: no line selects a kernel")
     folded = _folded(shapes)
+    short_prompts = _for_short_prompts(entries)
+    entries += short_prompts
+    kernels = {ATTENTION.fold(point) for entry in entries for point in _points(library, entry)}
     summary = [
         f"Entries: {len(shapes)}, of which {sum(folded.values())} folded away",
         *report.table([[str(count), rule.name, rule.reason] for rule, count in folded.items()]),
-        f"Kernels for each combination of dtypes: {len(shapes) - sum(folded.values())}",
+        f"Kernels for each combination of dtypes: {len(kernels)}",
     ]
+    if short_prompts:
+        summary.append("Prefill lines with no decode line select decode too, for short prompts.")
     terms = _terms(entries)
     text = _as_toml(summary, terms)
     if args.output:
@@ -64,6 +70,12 @@ def run(args: argparse.Namespace) -> int:
     else:
         print("\n".join([*summary, f"Wrote {args.output}"]) if args.output else text.rstrip())
     return 0
+
+
+def _for_short_prompts(entries: Sequence[Entry]) -> list[Entry]:
+    """That project's prefill kernels take any prompt, while here a short one runs on decode's."""
+    decoded = {entry.head_dim for entry in entries if entry.op == "decode"}
+    return [replace(entry, op="decode") for entry in entries if entry.head_dim not in decoded]
 
 
 def _points(library: Library, entry: Entry) -> list[Point]:

@@ -2,55 +2,22 @@
 
 from __future__ import annotations
 
-import json
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ...errors import UserError
+from ..attention.axes import HEAD_DIM_STEP
 from ..dtypes import FP8, HALVES, dtype_name
+from .model_fields import DTYPE, HEAD_DIM, HEADS, LANGUAGE_MODEL, OTHER_MIXERS, TOWERS, WIDTH, Part
 
-# Each in today's spelling first, and then in older ones.
-_LANGUAGE_MODEL = ("text_config", "llm_config", "language_config")
-_HEAD_DIM = (
-    "head_dim",
-    "attention_head_dim",
-    "kv_channels",
-    "d_kv",
-    "d_head",
-    "dim_head",
-    "attention_head_size",
-)
-_HEADS = ("num_attention_heads", "n_head", "n_heads", "num_heads", "attention_heads", "heads")
-_WIDTH = (
-    "hidden_size",
-    "n_embd",
-    "n_embed",
-    "d_model",
-    "dim",
-    "embed_dim",
-    "emb_dim",
-    "attention_dim",
-    "hidden_dim",
-    "width",
-)
-_DTYPE = ("dtype", "torch_dtype")
+ATTENTION = ("prefill", "decode")
 
-# Prefixes of the fields that set some layers apart, and of those that describe a further stack.
-_LAYER_KINDS = ("global_", "local_", "swa_", "sliding_")
-_STACKS = (
-    "decoder_",
-    "num_decoder_",
-    "encoder_",
-    "num_encoder_",
-    "speech_encoder_",
-    "cross_",
-    "conf_",
-    "resampler_",
-)
-_TOWERS = ("vision_config", "audio_config")
-
-_ATTENTION = ("prefill", "decode")
+# An indexer's fields have one of these words in their prefix, or stand in an object that has.
+_INDEXER = re.compile(r"(^|_)(index|indexer|dsa|sparse_attention)(_|\.|$)")
+_INDEXER_HEAD_DIM = re.compile(rf"{_INDEXER.pattern}(.*[_.])?(head_dim|head_size|index_dim)$")
+_TOP_K = re.compile(rf"{_INDEXER.pattern}(.*[_.])?(top_?k|budget)$")
 
 
 @dataclass(frozen=True)
@@ -61,167 +28,181 @@ class Shape:
     essential: bool  # otherwise the model's text can be run without it
 
 
-@dataclass(frozen=True)
+@dataclass
 class Needs:
-    dtypes: tuple[str, ...]
-    shapes: list[Shape]
-    unread: list[str]  # why a part that is not essential gave no shape
+    dtypes: tuple[str, ...] = ()  # that it may be run in
+    loaded_as: str | None = None  # the dtype that transformers gives it, if the config tells
+    shapes: list[Shape] = field(default_factory=list)
+    notices: list[str] = field(default_factory=list)  # of what gave no shape, or an unsure one
+    derived: list[str] = field(default_factory=list)  # paths of language models with no head_dim
 
 
-@dataclass(frozen=True)
-class _Part:
-    """An object of the config, as the layers of one kind see it."""
-
-    fields: Mapping[str, Any]
-    path: str = ""
-    essential: bool = False
-    prefix: str = ""
-
-    def __str__(self) -> str:
-        return self.path or "it"
-
-    def own(self, *names: str) -> str | None:
-        """The first of these fields that is set. Configs write null for those that are not."""
-        prefixed = (self.prefix + name for name in names)
-        return next((name for name in prefixed if self.fields.get(name) is not None), None)
-
-    def find(self, *names: str) -> str | None:
-        return self.own(*names) or replace(self, prefix="").own(*names)
-
-    def name(self, field: str) -> str:
-        return f"{self.path}.{field}" if self.path else field
-
-    def size(self, field: str, least: int = 1) -> int:
-        value = self.fields[field]
-        if type(value) not in (int, float) or value < least or value % 1:
-            raise UserError(
-                f"{self.name(field)} must be a positive integer, got {json.dumps(value)}"
-            )
-        return int(value)
-
-    def needed(self, field: str, because: str, least: int = 1) -> int:
-        if found := self.find(field):
-            return self.size(found, least)
-        raise UserError(f"{self} has {because}, but no {field}")
-
-    def child(self, field: str) -> _Part:
-        fields = self.fields[field]
-        if not isinstance(fields, dict):
-            raise UserError(f"{self.name(field)} must be an object, got {json.dumps(fields)}")
-        return _Part(fields, self.name(field))
-
-    def shape(self, ops: tuple[str, ...], qk: int, v: int, source: str) -> Shape:
-        return Shape(
-            ops, (qk, v), f"{self.path}: {source}" if self.path else source, self.essential
-        )
+def padded(head_dim: tuple[int, int]) -> tuple[int, int]:
+    """The head dim that reaches the kernels, once the caller has added zeros to it."""
+    qk, v = (size + -size % HEAD_DIM_STEP for size in head_dim)
+    return qk, v
 
 
-def read(config: Mapping[str, Any]) -> Needs:
-    root = _Part(config)
+def read(config: Mapping[str, Any], is_whole: bool = False) -> Needs:
+    """A config that is known to be whole need not have a language model."""
+    root, needs = Part(config), Needs()
     essential = {part.path: replace(part, essential=True) for part in _language_models(root)}
     others = [part for part in _parts(root) if part.path not in essential]
-    shapes: list[Shape] = []
-    unread = []
+    errors = []
     for part in (*essential.values(), *others):
         for kind in _layer_kinds(part):
             try:
-                shapes += [shape for layer in _layers(kind) for shape in _shapes(layer)]
+                for layer in _layers(kind):
+                    needs.shapes += _shapes(layer, needs)
             except UserError as error:
                 if kind.essential:
-                    raise
-                unread.append(str(error))
-    return Needs(_dtypes(*essential.values(), root), list(dict.fromkeys(shapes)), unread)
+                    errors.append(error)
+                if kind.has_heads or not kind.essential:
+                    needs.notices.append(str(error))
+    if errors and not (is_whole and needs.shapes):
+        raise errors[0]
+    unknown = (name for part in _objects(root) for name in part.not_understood())
+    needs.notices += (f"{name} looks like attention, but is not understood" for name in unknown)
+    needs.shapes = list(dict.fromkeys(needs.shapes))
+    needs.notices = list(dict.fromkeys(needs.notices))
+    needs.loaded_as, needs.dtypes = _dtypes(root, list(essential.values()))
+    return needs
 
 
-def _parts(part: _Part) -> list[_Part]:
+def _children(part: Part) -> list[Part]:
+    """An indexer's object is read with the attention that it serves."""
+    children = []
+    for name, value in part.fields.items():
+        if name == "per_layer_config" or _INDEXER.search(name) or OTHER_MIXERS.search(name):
+            continue
+        if value and isinstance(value, dict):
+            children.append(part.child(name))
+        elif isinstance(value, list):
+            listed = ((at, each) for at, each in enumerate(value) if isinstance(each, dict))
+            children += (Part(each, f"{part.name(name)}[{at}]") for at, each in listed)
+    return children
+
+
+def _objects(part: Part) -> list[Part]:
+    return [part, *(found for child in _children(part) for found in _objects(child))]
+
+
+def _parts(part: Part) -> list[Part]:
     """Every object that describes attention, or by its name should, however deep."""
-    inner = [
-        found
-        for field, value in part.fields.items()
-        if value and isinstance(value, dict) and field != "per_layer_config"
-        for found in _parts(part.child(field))
-    ]
-    if part.own(*_LANGUAGE_MODEL):
-        return inner  # heads beside a text_config are a copy of its own, or a projector's
-    if _has_heads(part) or _prefixed(part):
+    inner = [found for child in _children(part) for found in _parts(child)]
+    if part.own(*LANGUAGE_MODEL):
+        # Heads beside a text_config are a copy of its own, or a projector's.
+        part = part.changed(dict.fromkeys((*HEAD_DIM, *HEADS, "kv_lora_rank")))
+        return [part, *inner] if any(not view.inherits for view in part.prefixed()) else inner
+    if part.has_heads or part.prefixed():
         return [part, *inner]
-    return inner or ([part] if part.path.endswith((*_LANGUAGE_MODEL, *_TOWERS)) else [])
+    return inner or ([part] if part.path.endswith((*LANGUAGE_MODEL, *TOWERS)) else [])
 
 
-def _language_models(root: _Part) -> list[_Part]:
+def _language_models(root: Part) -> list[Part]:
     """The parts without which the config counts as unreadable."""
-    if field := root.own(*_LANGUAGE_MODEL):
-        return _language_models(root.child(field))
+    if name := root.own(*LANGUAGE_MODEL):
+        return _language_models(root.child(name))
     parts = _parts(root)
     if not parts or parts[0].path == root.path:
         return [root]
-    named = [p for p in parts if p.path.endswith((*_LANGUAGE_MODEL, "decoder", "decoder_config"))]
-    others = [part for part in parts if not part.path.endswith(_TOWERS)]
+    named = [p for p in parts if p.path.endswith((*LANGUAGE_MODEL, "decoder", "decoder_config"))]
+    others = [part for part in parts if not part.path.endswith(TOWERS)]
     # A width without heads, or towers alone, tell of a language model that has lost its fields.
-    return named or (others[:1] if others and not root.own(*_WIDTH) else [root])
+    return named or (others[:1] if others and not root.own(*WIDTH) else [root])
 
 
-def _has_heads(part: _Part) -> bool:
-    return bool(part.own(*_HEAD_DIM, *_HEADS, "kv_lora_rank"))
-
-
-def _prefixed(part: _Part, prefixes: tuple[str, ...] = _LAYER_KINDS + _STACKS) -> list[_Part]:
-    return list(filter(_has_heads, (replace(part, prefix=prefix) for prefix in prefixes)))
-
-
-def _layer_kinds(part: _Part) -> list[_Part]:
+def _layer_kinds(part: Part) -> list[Part]:
     """Where all heads have a prefix, as in BART, the first stack stands for the part itself."""
-    stacks = _prefixed(part, _STACKS)
-    main, *further = [part, *stacks] if _has_heads(part) or not stacks else stacks
-    return [main, *_prefixed(part, _LAYER_KINDS), *(replace(p, essential=False) for p in further)]
+    kinds = [view for view in part.prefixed() if view.is_layer_kind]
+    stacks = [view for view in part.prefixed() if not view.is_layer_kind]
+    stands_in = stacks and (stacks[0].inherits or not (part.essential and part.own(*WIDTH)))
+    main, *further = stacks if stands_in and not part.has_heads else [part, *stacks]
+    return [main, *kinds, *(replace(view, essential=False) for view in further)]
 
 
-def _layers(part: _Part) -> Iterator[_Part]:
-    field = part.own(*_HEAD_DIM)
-    if field and isinstance(sizes := part.fields[field], list) and sizes:
-        yield from (replace(part, fields={**part.fields, field: size}) for size in sizes)
-    else:
-        yield part
+def _layers(part: Part) -> list[Part]:
     changes = part.fields.get(f"{part.prefix}per_layer_config") or []
     layers = list(changes.values()) if isinstance(changes, dict) else changes
     if not isinstance(layers, list) or not all(isinstance(layer, dict) for layer in layers):
         raise UserError(
             f"{part.name('per_layer_config')} must hold one object for each layer that it changes"
         )
-    yield from (replace(part, fields={**part.fields, **layer}) for layer in layers)
+    return [*_stages(part), *map(part.changed, layers)]
 
 
-def _shapes(part: _Part) -> list[Shape]:
+def _stages(part: Part) -> list[Part]:
+    """The part, or a view of it for each entry where its sizes are lists."""
+    lists = {
+        name: sizes for name, sizes in part.fields.items() if isinstance(sizes, list) and sizes
+    }
+    if (head_dim := part.own(*HEAD_DIM)) in lists:
+        return [part.changed({head_dim: size}) for size in lists[head_dim]]
+    heads, width = part.own(*HEADS), part.own("embed_dim", "hidden_sizes", *WIDTH)
+    if head_dim or not heads or not width:
+        return [part]
+    if width in lists:
+        counts = lists.get(heads) or [part.fields[heads]] * len(lists[width])
+        pairs = list(zip(lists[width], counts, strict=False))
+    elif heads in lists and width.endswith("embed_dim"):
+        # That is the first stage's width, and later stages widen as they gain heads.
+        pairs = [(part.fields[width], lists[heads][0])]
+    else:
+        return [part]
+    unset = dict.fromkeys(part.prefix + name for name in WIDTH)
+    return [part.changed({**unset, width: size, heads: count}) for size, count in pairs]
+
+
+def _shape(part: Part, ops: tuple[str, ...], qk: int, v: int, source: str) -> Shape:
+    if padded((qk, v)) != (qk, v):
+        source += f", padded to a multiple of {HEAD_DIM_STEP}"
+    source = f"{part.path}: {source}" if part.path else source
+    return Shape(ops, padded((qk, v)), source, part.essential)
+
+
+def _shapes(part: Part, needs: Needs) -> list[Shape]:
     # Layers with a head dim of their own do not inherit the latent attention of the others.
-    find = part.own if part.own(*_HEAD_DIM) else part.find
-    latent = filter(None, map(find, ("kv_lora_rank", "qk_nope_head_dim")))
-    shapes = _latent(part) if any(map(part.fields.get, latent)) else [_plain(part)]
-    return shapes if part.prefix else shapes + _indexed(part, shapes[-1])
+    find = part.own if part.own(*HEAD_DIM) else part.find
+    shapes = _latent(part) if find("kv_lora_rank", "qk_nope_head_dim") else _plain(part, needs)
+    return shapes if part.prefix else shapes + _indexed(part, shapes[-1], needs)
 
 
-def _plain(part: _Part) -> Shape:
-    if source := part.find(*_HEAD_DIM):
+def _plain(part: Part, needs: Needs) -> list[Shape]:
+    has_own_sizes = part.own(*HEADS) and part.own(*WIDTH) and not part.is_layer_kind
+    if source := (part.own if has_own_sizes else part.find)(*HEAD_DIM):
         qk = part.size(source)
     else:
-        # In a tower that has both, hidden_size is the width of its output.
-        width = part.find(*(() if part.essential else ("embed_dim",)), *_WIDTH)
-        heads = part.find(*_HEADS)
-        if width is None or heads is None:
-            missing = [names[0] for names, got in ((_WIDTH, width), (_HEADS, heads)) if not got]
-            raise UserError(
-                f"{part} has no head_dim, and no {' or '.join(missing)} to derive it from"
-            )
-        qk, rest = divmod(part.size(width), part.size(heads))
-        if rest:
-            raise UserError(f"{part} has no head_dim, and {width} is not a multiple of {heads}")
-        source = f"{width} / {heads}"
+        qk, source = _derived(part, needs)
     source += f" is {qk}"
-    field = part.find("v_head_dim")
-    v = part.size(field, least=0) if field else 0
-    return part.shape(_ATTENTION, qk, v or qk, f"{source}, {field} is {v}" if v else source)
+    name = part.find("v_head_dim")
+    v = part.size(name) if name else qk
+    shapes = [_shape(part, ATTENTION, qk, v, f"{source}, {name} is {v}" if name else source)]
+    if (rate := part.own("attention_downsample_rate")) and part.size(rate) > 1:
+        narrow = max(qk // part.size(rate), 1)
+        shapes.append(_shape(part, ATTENTION, narrow, narrow, f"{source}, divided by {rate}"))
+    return shapes
 
 
-def _latent(part: _Part) -> list[Shape]:
+def _derived(part: Part, needs: Needs) -> tuple[int, str]:
+    if part.essential:
+        needs.derived.append(part.path)
+    # In a tower that has both, hidden_size is the width of its output.
+    width = part.find(*(() if part.essential else ("embed_dim",)), *WIDTH)
+    heads = part.find(*HEADS) or part.find(*HEADS, zero=True)
+    if width is None or heads is None:
+        missing = [name for name, got in (("hidden_size", width), (HEADS[0], heads)) if not got]
+        lacks = " or ".join(part.prefix + name for name in missing)
+        raise UserError(f"{part} has no {part.prefix}head_dim, and no {lacks} to derive it from")
+    size, rest = divmod(part.size(width), part.size(heads))
+    if rest:
+        uneven = f"{part} has no head_dim, and {width} is not a multiple of {heads}"
+        if not (size and part.fields.get("model_type")):
+            raise UserError(uneven)
+        needs.notices.append(f"{uneven}, so it is rounded down as transformers does")
+    return size, f"{width} / {heads}"
+
+
+def _latent(part: Part) -> list[Shape]:
     """MLA, where head_dim means something else.
 
     The expanded form takes both ops, since a short prompt goes to decode. It can run the whole
@@ -232,39 +213,57 @@ def _latent(part: _Part) -> list[Shape]:
     rope = part.needed("qk_rope_head_dim", because, least=0)
     v = part.needed("v_head_dim", because)
     source = f"qk_nope_head_dim + qk_rope_head_dim is {nope + rope}, v_head_dim is {v}"
-    expanded = part.shape(_ATTENTION, nope + rope, v, source)
+    expanded = _shape(part, ATTENTION, nope + rope, v, source)
     if not part.find("kv_lora_rank") and "kv_lora_rank" in part.fields:
         return [expanded]  # null says that KV is not compressed
     rank = part.needed("kv_lora_rank", because)
     source = f"kv_lora_rank + qk_rope_head_dim is {rank + rope}"
-    return [expanded, replace(part, essential=False).shape(("decode",), rank + rope, rank, source)]
+    absorbed = _shape(replace(part, essential=False), ("decode",), rank + rope, rank, source)
+    return [expanded, absorbed]
 
 
-def _indexed(part: _Part, cached: Shape) -> list[Shape]:
+def _indexed(part: Part, cached: Shape, needs: Needs) -> list[Shape]:
     """An indexer, and attention over the cached keys that it picks."""
-    part, shapes = replace(part, essential=False), []
-    if part.fields.get("index_topk"):
-        part.needed("index_head_dim", "index_topk")
-        source = f"index_topk is {part.size('index_topk')}"
-        shapes.append(part.shape(("sparse",), *cached.head_dim, source))
-    if field := part.own("index_head_dim", "indexer_head_dim"):
-        size = part.size(field, least=0)
-        shapes += [part.shape(("indexer",), size, size, f"{field} is {size}")] if size else []
+    fields = dict(part.fields)
+    for name, value in part.fields.items():
+        if isinstance(value, dict) and _INDEXER.search(name):
+            fields |= {f"{name}.{inner}": each for inner, each in value.items()}
+    part = replace(part, fields=fields, essential=False)
+    top_k, head_dim = (
+        next((name for name, value in fields.items() if value and pattern.search(name)), None)
+        for pattern in (_TOP_K, _INDEXER_HEAD_DIM)
+    )
+    shapes = []
+    if top_k:
+        shapes.append(_shape(part, ("sparse",), *cached.head_dim, f"{top_k} is {part.size(top_k)}"))
+    if head_dim:
+        size = part.size(head_dim)
+        shapes.append(_shape(part, ("indexer",), size, size, f"{head_dim} is {size}"))
+    elif top_k:
+        needs.notices.append(f"{part} has {top_k}, but no index_head_dim for its indexer")
     return shapes
 
 
-def _dtypes(*parts: _Part) -> tuple[str, ...]:
-    """A model is loaded in one dtype.
+def _dtypes(root: Part, language_models: list[Part]) -> tuple[str | None, tuple[str, ...]]:
+    """The dtype that transformers loads the model in, and all that it may be run in.
 
-    A config with none gets the default ones, and so does fp32, which GPUs run in 16 bits.
+    With none in the config, the weights decide. GPUs run an fp32 model in 16 bits.
     """
-    for part in parts:
-        if field := part.own(*_DTYPE):
-            try:
-                dtype = dtype_name(part.fields[field])
-            except UserError as error:
-                raise UserError(f"{part.name(field)}: {error}") from None
-            if dtype in FP8:
-                raise UserError(f"{field} is {dtype}, which does not tell the activations' dtype")
-            return (dtype,) if dtype in HALVES else (*HALVES, dtype)
-    return HALVES
+    own = next(filter(None, map(_dtype, (*language_models, root))), None)
+    # transformers gives the dtype of the whole to every part.
+    loaded_as = (_dtype(root) if root.fields.get("model_type") else None) or own
+    named = tuple(dict.fromkeys((own or "fp32", loaded_as or "fp32")))
+    return loaded_as, (*HALVES, "fp32") if "fp32" in named else named
+
+
+def _dtype(part: Part) -> str | None:
+    name = part.own(*DTYPE)
+    if name is None or part.fields[name] == "auto":
+        return None
+    try:
+        dtype = dtype_name(part.fields[name])
+    except UserError as error:
+        raise UserError(f"{part.name(name)}: {error}") from None
+    if dtype in FP8:
+        raise UserError(f"{name} is {dtype}, which does not tell the activations' dtype")
+    return dtype

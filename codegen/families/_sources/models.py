@@ -2,41 +2,96 @@
 
 from __future__ import annotations
 
-import json
-import re
 from collections.abc import Hashable
-from pathlib import Path
+from contextlib import suppress
 from typing import Any
 
 from ...errors import UserError, notice
-from ...given import Given, read_bytes
+from ...given import Given
+from ...models import load_config
 from ...options import Option, Options
 from ...selector import Term
 from ..dtypes import FP8
 from ..fp8 import adds_fp8
-from . import model_shapes
+from . import class_defaults, model_shapes
+from .model_fields import HEAD_DIM, LANGUAGE_MODEL, Part
+from .model_shapes import Needs, Shape
 
 OPTION = Option(
-    "model", "a config.json, its folder or a Hugging Face id, or several with commas", adds=True
+    "model",
+    "a config.json, its folder or a Hugging Face id[@revision], or several with commas",
+    adds=True,
 )
-_MAX_CONFIG_MIB = 32  # anything larger is the weights, named by mistake
+_REMEDY = (
+    "if the config leaves out the defaults of its class, install a transformers that knows this "
+    "model, or write head_dim into the config"
+)
 
 
 def terms(options: Options) -> list[Term]:
     found = []
     for model in options.added_up(OPTION.name, ","):
-        origin = f"{model.where}model {model.text!r}"
-        try:
-            needs = model_shapes.read(_load(model))
-        except UserError as error:
-            raise UserError(f"{origin}: {error}") from None
-        for reason in needs.unread:
-            notice(f"{origin}: {reason}; select its head dim if that part is to run here")
-        for shape in needs.shapes:
-            dtypes = _dtypes(shape.ops, needs.dtypes, adds_fp8(options.settings))
-            named = {"op": shape.ops, **dtypes, "head_dim": (shape.head_dim,)}
-            found.append(Term(f"{origin} ({shape.source})", named, optional=not shape.essential))
+        origin = _origin(model)
+        _, needs = read(model)
+        for reason in needs.notices:
+            notice(f"{origin}: {reason}; select any head dim that the plan lacks")
+        with_fp8 = adds_fp8(options.settings)
+        found += (term_of(origin, shape, needs.dtypes, with_fp8) for shape in needs.shapes)
     return found
+
+
+def term_of(origin: str, shape: Shape, dtypes: tuple[str, ...], with_fp8: bool = False) -> Term:
+    named = {"op": shape.ops, **_dtypes(shape.ops, dtypes, with_fp8), "head_dim": (shape.head_dim,)}
+    return Term(f"{origin} ({shape.source})", named, optional=not shape.essential)
+
+
+def read(model: Given) -> tuple[dict[str, Any], Needs]:
+    """A model's config as it was saved, and what its attention needs."""
+    try:
+        config = load_config(model)
+        return config, _needs(config)
+    except UserError as error:
+        raise UserError(f"{_origin(model)}: {error}") from None
+    except RecursionError:
+        raise UserError(f"{_origin(model)}: its config is nested too deeply") from None
+
+
+def _origin(model: Given) -> str:
+    return f"{model.where}model {model.text!r}"
+
+
+def _needs(config: dict[str, Any]) -> Needs:
+    """Asks transformers for its defaults only where they could matter, since that takes seconds."""
+    if not config.get("model_type"):
+        return model_shapes.read(config)
+    with suppress(UserError):
+        needs = model_shapes.read(config)
+        # transformers writes every field of the outermost object, but may abridge the inner ones.
+        if "transformers_version" in config and not needs.notices and not any(needs.derived):
+            return needs
+    if whole := class_defaults.filled_in(config):
+        return model_shapes.read(_merged(config, whole), is_whole=True)
+    try:
+        needs = model_shapes.read(config)
+    except UserError as error:
+        raise UserError(f"{error}; {_REMEDY}") from None
+    for path in dict.fromkeys(filter(None, needs.derived)):
+        needs.notices.append(f"{path} has no head_dim, so it is derived from the width; {_REMEDY}")
+    return needs
+
+
+def _merged(saved: dict[str, Any], whole: dict[str, Any]) -> dict[str, Any]:
+    """The defaults never speak for sizes that the file gives under another name."""
+    part = Part(saved)
+    overruled = [*HEAD_DIM] if part.own(*HEAD_DIM) else []
+    overruled += LANGUAGE_MODEL if part.has_heads else ()
+    merged = {name: value for name, value in whole.items() if name not in overruled}
+    for name, value in saved.items():
+        if isinstance(value, dict) and isinstance(whole.get(name), dict):
+            merged[name] = _merged(value, whole[name])
+        elif value is not None or name not in merged:
+            merged[name] = value
+    return merged
 
 
 def _dtypes(
@@ -46,35 +101,3 @@ def _dtypes(
     if ops == ("indexer",):
         return {"q": ("e4m3",)}
     return {"q": own + FP8, "o": own} if with_fp8 and ops != ("sparse",) else {"q": own}
-
-
-def _load(model: Given) -> dict[str, Any]:
-    path = model.path
-    if path.is_dir():
-        path /= "config.json"
-    elif not path.exists() and _could_be_hub_id(model.text):
-        path = _download(model)
-    data = read_bytes(path, _MAX_CONFIG_MIB)
-    try:
-        config = json.loads(data)
-    except ValueError as error:
-        raise UserError(f"{path} is not JSON: {error}") from None
-    if not isinstance(config, dict):
-        raise UserError(f"{path} holds a JSON {type(config).__name__}, where an object is wanted")
-    return config
-
-
-def _could_be_hub_id(model: str) -> bool:
-    return not model.endswith(".json") and bool(re.fullmatch(r"(\w[\w.-]*/)?\w[\w.-]*", model))
-
-
-def _download(model: Given) -> Path:
-    not_local = f"there is no {model.path.absolute()}"
-    try:
-        from huggingface_hub import hf_hub_download
-    except ImportError:
-        raise UserError(f"{not_local}, and a Hugging Face id needs huggingface_hub") from None
-    try:
-        return Path(hf_hub_download(model.text, "config.json"))
-    except Exception as error:  # its HTTP library's errors share no base class with its own
-        raise UserError(f"{not_local}, and Hugging Face gave no config.json: {error}") from None

@@ -18,7 +18,8 @@ _FIELDS = {
     "decode": (("qgroup", "headsize", "pagesize"), ("causal", "local", "sink")),
 }
 _FLAGS = ("true", "false")
-_MLA = {"576": "576/512"}
+# MLA's two forms. That project pads V to 192, where a caller of kernelcut need not.
+_MLA = {"576": "576/512", "192": "192,192/128"}
 # A prefill line says whether KV is paged, but not the size. One kernel serves them all.
 _PAGES = {"true": "16", "false": "none", None: "none,16"}
 

@@ -10,15 +10,19 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any, Literal
 
+from kernelcut._cli import doctor_trial
 from kernelcut.codegen import Arch, Inventory, KernelNotBuiltError, UserError, toolchain
 from kernelcut.codegen.backends import BACKENDS
 from kernelcut.codegen.families import LIBRARY
-from kernelcut.codegen.families.dtypes import FP8
+from kernelcut.codegen.families._sources import models
+from kernelcut.codegen.families._sources.model_shapes import Shape
+from kernelcut.codegen.families.dtypes import DTYPES
 from kernelcut.codegen.given import Given
-from kernelcut.codegen.options import Options
-from kernelcut.codegen.selection import select
+from kernelcut.codegen.selection import points_of
 
 _OLDEST_TORCH = "2.10"
+
+_Place = tuple[str, Arch | None]  # a backend, and the arch of a GPU
 
 
 @dataclass(frozen=True)
@@ -35,7 +39,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    checks = list(_checks([model.text for model in Given(args.model).split(",")]))
+    checks = list(_checks(list(Given(args.model).split(","))))
     healthy = all(check.status != "problem" for check in checks)
     if args.json:
         print(json.dumps({"schema": 1, "ok": healthy, "checks": list(map(asdict, checks))}))
@@ -46,7 +50,7 @@ def run(args: argparse.Namespace) -> int:
     return 0 if healthy else 1
 
 
-def _checks(models: Sequence[str]) -> Iterator[Check]:
+def _checks(named_models: Sequence[Given]) -> Iterator[Check]:
     yield from _compilers()
     torch_check, gpus = _torch()
     yield torch_check
@@ -71,14 +75,8 @@ def _checks(models: Sequence[str]) -> Iterator[Check]:
         for backend in options["backends"]
         for arch in (gpu_archs if backend == "cuda" and gpus else [None])
     ]
-    for model in models:
-        # The CPU can serve every point that any backend can.
-        needed = list(select(LIBRARY, Options(settings={"model": model})).origins)
-        checks = [_model(built, model, needed, *place) for place in places]
-        is_served = any(check.status == "ok" for check in checks)
-        for check in checks:  # what no build could mend is harmless if another backend serves
-            is_harmless = is_served and check.status == "problem" and not check.select
-            yield replace(check, status="note") if is_harmless else check
+    for model in named_models:
+        yield from _model(built, model, places)
 
 
 def _compilers() -> Iterator[Check]:
@@ -162,24 +160,68 @@ def _switches() -> Iterator[Check]:
         yield Check("switches", "note", "the slow reference serves calls that have no kernel")
 
 
-def _model(
-    built: Inventory, model: str, needed: Sequence[Any], backend: str, arch: Arch | None
+def _model(built: Inventory, model: Given, places: Sequence[_Place]) -> Iterator[Check]:
+    config, needs = models.read(model)
+    trial = doctor_trial.run(model, config, needs.loaded_as)
+    if trial.fault:
+        yield Check("model", "problem", f"{model.text} cannot run on kernelcut: {trial.fault}")
+        return
+    if trial.untried:
+        yield Check(
+            "transformers", "note", f"only the config of {model.text} was read: {trial.untried}"
+        )
+    for notice in needs.notices:
+        yield Check("config", "note", f"{model.text}: {notice}")
+
+    shapes = [*needs.shapes, *trial.shapes]
+    dtypes = tuple(dict.fromkeys((trial.dtype, *needs.dtypes)))
+    needed = {dtype: _points(model.text, shapes, dtype) for dtype in dtypes}
+    checks = [_served(built, model.text, needed, *place) for place in places]
+    is_served = any(check.status == "ok" for check in checks)
+    for check in checks:  # what no build could mend is harmless if another backend serves
+        is_harmless = is_served and check.status == "problem" and not check.select
+        yield replace(check, status="note") if is_harmless else check
+
+
+def _points(model: str, shapes: Sequence[Shape], dtype: str) -> list[Any]:
+    """Less those of a part that is not essential, if no build could serve them."""
+    points = (
+        (point, shape.essential)
+        for shape in shapes
+        for point in points_of(LIBRARY, models.term_of(model, shape, (dtype,)), {})
+    )
+    # The CPU can serve every point that any backend can.
+    kept = (p for p, essential in points if essential or not LIBRARY.family_of(p).refusal(p, "cpu"))
+    return list(dict.fromkeys(kept))
+
+
+def _served(
+    built: Inventory, model: str, needed: dict[str, list[Any]], backend: str, arch: Arch | None
 ) -> Check:
-    """A config that leaves its dtype open is served if any one of its dtypes is."""
+    """``needed`` has the points of each dtype, first those of the one that the model loads in."""
     implementations = built.implementations(backend, arch)
-    refused = [point for point in needed if LIBRARY.family_of(point).refusal(point, backend)]
-    unbuilt = [
-        point
-        for point in needed
-        if point not in refused and not any(built.kernel(point, name) for name in implementations)
-    ]
-    dtypes = dict.fromkeys(point.q for point in needed if point.q not in FP8)
-    served = [d for d in dtypes if not any(point.q in (d, *FP8) for point in refused + unbuilt)]
+    refused, lacking = {}, {}
+    for dtype, points in needed.items():
+        refused[dtype] = [p for p in points if LIBRARY.family_of(p).refusal(p, backend)]
+        lacking[dtype] = [
+            point
+            for point in points
+            if point not in refused[dtype]
+            and not any(built.kernel(point, name) for name in implementations)
+        ]
+    default = next(iter(needed))
+    served = [dtype for dtype in needed if not refused[dtype] and not lacking[dtype]]
     subject = f"{model} on {backend}" + (f" arch {arch}" if arch else "")
-    if served:
-        others = ", ".join(dtype for dtype in dtypes if dtype not in served)
+    if default in served:
+        others = ", ".join(dtype for dtype in needed if dtype not in served)
         message = f"{subject} is served in {', '.join(served)}" + (others and f", not in {others}")
         return Check("model", "ok", message)
-    error = built.miss(unbuilt or refused, backend, arch)
+
+    missing = lacking[default]
+    if refused[default] and not served:  # another dtype may be all that this backend can take
+        missing = [point for dtype in needed if not refused[dtype] for point in lacking[dtype]]
+    error = built.miss(missing or refused[default], backend, arch)
     fix = error.select if isinstance(error, KernelNotBuiltError) else ""
+    if served:
+        subject += f" needs dtype=torch.{DTYPES[served[-1]].torch}: in its default, {default}, it"
     return Check("model", "problem", f"{subject} is not served: {error}", fix)

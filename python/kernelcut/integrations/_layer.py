@@ -76,7 +76,8 @@ def attend(
     **others: Any,
 ) -> tuple[Tensor, None]:
     """From [batch, heads, tokens, dim] to [batch, tokens, heads, dim]."""
-    _refuse_unsupported(others)
+    if reason := refusal(others):
+        raise ValueError(reason)
     q, k, v = (_by_token(tensor) for tensor in (query, key, value))
     causal = getattr(module, "is_causal", True) if is_causal is None else is_causal
     if indices is not None:
@@ -151,14 +152,14 @@ def _refuse_beside_indices(**arguments: object) -> None:
             raise ValueError(f"the model passes {name}, which sparse attention lacks; {_ADVICE}")
 
 
-def _refuse_unsupported(arguments: dict[str, Any]) -> None:
+def refusal(arguments: dict[str, Any]) -> str:
+    """Why a call with these keywords cannot be served, if it cannot."""
     for name, feature in _UNSUPPORTED.items():
         if arguments.get(name) is not None:
-            raise ValueError(f"the model passes {name}, but kernelcut has no {feature}; {_ADVICE}")
+            return f"the model passes {name}, but kernelcut has no {feature}; {_ADVICE}"
     if arguments.get("output_attentions"):
-        raise ValueError(
-            f"kernelcut never forms the weights that output_attentions asks for; {_ADVICE}"
-        )
+        return f"kernelcut never forms the weights that output_attentions asks for; {_ADVICE}"
+    return ""
 
 
 def _by_token(tensor: Tensor) -> Tensor:
