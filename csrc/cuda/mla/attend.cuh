@@ -7,6 +7,7 @@
 #include "cuda/mla/follower.cuh"
 #include "cuda/mla/leader.cuh"
 #include "cuda/mla/producer.cuh"
+#include "cuda/mla/transposed/kernel.cuh"
 
 namespace kernelcut::mla {
 
@@ -16,7 +17,7 @@ template <class Config>
 __global__ void __launch_bounds__(kThreads, 1)
     attend_kernel(const __grid_constant__ Params p, BlockScratch* all_scratch) {
   extern __shared__ __align__(1024) char tiles[];
-  const Shared<Widened<typename Config::KV>> shared(tiles);
+  const Shared<typename Config::KV> shared(tiles);
   if (threadIdx.x == 0) shared.init();
   if (threadIdx.x == 32 && p.has_maps) prefetch_map(p.latent_map), prefetch_map(p.rope_map);
   __syncthreads();
@@ -39,17 +40,37 @@ __global__ void __launch_bounds__(kThreads, 1)
   }
 }
 
-template <class Config>
+template <class Config, RowFormat kFormat>
+Kernel& kernel_for(const AttentionParams& p) {
+  using KV = typename Config::KV;
+  constexpr int kFewRows = transposed::kFewRows;
+  // The usual count of queries, unless a sequence's bits must not depend on the batch.
+  const int queries = Config::kSparse || p.num_splits == 1 ? 1 : p.total_q / p.batch;
+  if constexpr (Config::kSparse || kIsFp8<KV>) {
+    if (int64_t{p.heads} * queries <= kFewRows)
+      return transposed::kernel<Config, kFewRows, kFormat>();
+  }
+  if constexpr (kIsFp8<KV>) {
+    return transposed::kernel<Config, kRows, kFormat>();
+  } else {
+    static Kernel kernel(attend_kernel<Config>, kThreads, Shared<KV>::kBytes);
+    return kernel;
+  }
+}
+
+template <class Config, RowFormat kFormat = RowFormat::kPlain>
 void attend(const AttentionParams& call, LaunchContext& context) {
   using Q = typename Config::Q;
   using KV = typename Config::KV;
-  static Kernel kernel(attend_kernel<Config>, kThreads, Shared<Widened<KV>>::kBytes);
+  if constexpr (kFormat == RowFormat::kPlain && Config::kSparse && kMeetScaledRows<Q, KV>) {
+    if (call.scaled_rows) return attend<Config, RowFormat::kScaled>(call, context);
+  }
+  Kernel& kernel = kernel_for<Config, kFormat>(call);
   static Kernel combine(combine_kernel<typename Config::O>, kCombineThreads, 0);
 
   Params p = {KernelParams::of<Config>(call), latent_terms<Q, KV>(call)};
+  p.narrow_q |= call.q_v.data && KernelParams::narrow<Q>(call.q_v, kLatentDims);
   if (!Config::kSparse && !kIsFp8<KV> && p.runs_of_16) {
-    // Encoding a map needs a context, which a thread that has launched nothing lacks.
-    check(cudaSetDevice(context.device), "select a device");
     p.has_maps = encode_tensor_map(p.latent_map, p, p.terms.k_main, 2, kLatentDims, kWarpRows) &&
                  encode_tensor_map(p.rope_map, p, p.terms.k_rest, 2, kRopeDims, kWarpRows);
   }

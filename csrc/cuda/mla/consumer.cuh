@@ -1,7 +1,7 @@
 // What the two consuming warpgroups have in common: each sums one half of V for all 64 rows.
 #pragma once
 
-#include "cuda/mla/partials.cuh"
+#include "cuda/mla/segments.cuh"
 #include "cuda/mla/shared_memory.cuh"
 #include "cuda/mla/softmax.cuh"
 
@@ -10,7 +10,7 @@ namespace kernelcut::mla {
 template <class Config>
 class HalfOutput {
  public:
-  using T = Widened<typename Config::KV>;
+  using T = typename Config::KV;
 
   KC_DEVICE void scale(const float (&factor)[2]) { scale_rows(sums_.values, factor); }
 
@@ -47,7 +47,7 @@ class HalfOutput {
         const float factor = finish_row(p, segment.group, row, top, total, for_row);
         store_row(segment.group.row_of<O>(p, p.out, row), first_dim, factor, lane);
       } else if (own_row < rows) {
-        PartialRows& partial = segment.part ? scratch->continued : scratch->started;
+        PartialRows& partial = scratch->of(segment);
         if (for_row) partial.max_and_sum[own_row] = {top, total};
         store_partial_row(&partial.values[own_row][first_dim], lane);
       }
@@ -84,17 +84,5 @@ class HalfOutput {
 
   Sums sums_;
 };
-
-// Calls visit(segment, tiles, at) for each segment that the producer announces.
-template <class T, class Visit>
-KC_DEVICE void for_each_segment(const Shared<T>& shared, Visit visit) {
-  for (typename Shared<T>::Queries::At at;; at.advance()) {
-    shared.queries.wait_full(at);
-    const Segment& segment = shared.control.segments[at.parity];
-    const int tiles = uniform(segment.tiles);
-    if (tiles == 0) return;
-    visit(segment, tiles, at);
-  }
-}
 
 }  // namespace kernelcut::mla

@@ -50,7 +50,7 @@ class SparseKeys {
   }
 
   KC_DEVICE int position(const Params& p, int key) const {
-    return key_index(p, segment.group.sequence.q_start, key);
+    return key_index(p, segment.group.sequence.q_start, 0, key);
   }
 
   KC_DEVICE uint32_t table_entry(const Params& p, int position) const {
@@ -84,9 +84,17 @@ class SparseKeys {
   HeadGroup owner_;
 };
 
+template <bool kSparse>
+using KeysOf = std::conditional_t<kSparse, SparseKeys, DenseKeys>;
+
 struct Key {
   KeyPlace place;
   bool exists;
+
+  template <class T>
+  KC_DEVICE const T* row(const TensorView& tensor, int first_dim = 0) const {
+    return exists ? tensor.row<const T>(place.page, place.slot, 0) + first_dim : nullptr;
+  }
 };
 
 // Follows one key of each tile. Its index and its table entry are each read a tile before they are

@@ -2,14 +2,14 @@
 #pragma once
 
 #include "cuda/mla/consumer.cuh"
-#include "cuda/mla/tile_edits.cuh"
+#include "cuda/mla/poison.cuh"
 
 namespace kernelcut::mla {
 
 template <class Config>
 class Leader {
  public:
-  using T = Widened<typename Config::KV>;
+  using T = typename Config::KV;
 
   KC_DEVICE Leader(const Params& p, const Shared<T>& shared, int warp)
       : p_(p), shared_(shared), warp_(warp) {}
@@ -22,33 +22,25 @@ class Leader {
 
  private:
   static constexpr bool kSparse = Config::kSparse;
-  static constexpr bool kFp8Cache = kIsFp8<typename Config::KV>;
   using QueryTile = typename Shared<T>::Queries::Tile;
   using LeftOperand = Operand<typename Shared<T>::Left::Tile>;
   static constexpr int kEarlySteps =
       1;  // of the product with V, started before the rest is weighed
 
-  // logit = row * (the latent part's product + rope * the rope's product)
-  struct Scales {
-    float row[2], rope;
-  };
-
   KC_DEVICE void attend(const Segment& segment, int tiles, Barrier queries_empty,
                         BlockScratch* scratch) {
-    const Scales scales = prepare_queries(segment.group.sequence);
+    const float row_scale = kLog2E * p_.softmax_scale;
     const KeyRange common = seen_by_all(segment);
-    // All warps must agree, because mask() may hold a barrier.
-    const bool positive = !any_leader_thread(!(scales.row[0] > 0.0f && scales.row[1] > 0.0f));
     SteppedSoftmax<T> softmax;
     HalfOutput<Config> output;
 #pragma unroll 1
     for (int key = uniform(segment.first_key); tiles > 0; --tiles, key += kKeys, at_.advance()) {
       Scores s;
       const LeftOperand left(uniform(shared_.left.tile(at_)));
-      score(s, left, scales.rope);
-      float scale[2] = {scales.row[0], scales.row[1]};
+      score(s, left);
+      float scale[2] = {row_scale, row_scale};
       const bool whole = kSparse ? ~shared_.present(at_) == 0 : common.covers(key, kKeys);
-      if (__builtin_expect(!whole || !positive, 0)) mask(segment, key, s, scale);
+      if (__builtin_expect(!whole || !(row_scale > 0.0f), 0)) mask(segment, key, s, scale);
       softmax.settle_max(s, scale, [&](const float (&factor)[2]) { output.scale(factor); });
 
       // A product that reads registers holds up the warp until the one before it is done, so the
@@ -68,20 +60,6 @@ class Leader {
   // Which row of the block this lane's row r is.
   KC_DEVICE int own_row(int r) const { return kWarpRows * warp_ + fresh_lane_index() / 4 + 8 * r; }
 
-  KC_DEVICE Scales prepare_queries(const Sequence& s) const {
-    const float rope = p_.terms.rest_descale.at(s.index, 0, 1.0f);
-    float latent = p_.terms.main_descale.at(s.index, 0, 1.0f);
-    if (latent == 0.0f) latent = 0x1p-60f;  // as good as zero, and a divisor
-    const float scale = kLog2E * p_.softmax_scale * p_.q_descale.at(s.index, 0, 1.0f) * latent;
-    Scales scales = {{scale, scale}, rope == latent ? 1.0f : __fdividef(rope, latent)};
-    if constexpr (kFp8Cache && std::is_same_v<typename Config::Q, BF16>) {
-      scales.row[0] *= row_to_fp16<QueryTile>(shared_.queries.tiles, own_row(0));
-      scales.row[1] *= row_to_fp16<QueryTile>(shared_.queries.tiles, own_row(1));
-      finish_edit();
-    }
-    return scales;
-  }
-
   KC_DEVICE KeyRange seen_by_all(const Segment& segment) const {
     const HeadGroup& group = segment.group;
     return {uniform(group.visible(p_, segment.first_row + kRows - 1, 1).begin),
@@ -95,7 +73,7 @@ class Leader {
       const HeadGroup& group = segment.group;
       // The keys that no row sees were loaded as zeros, so the rows of one query are safe.
       if (group.query(p_, segment.first_row) != group.query(p_, segment.first_row + kRows - 1)) {
-        clear_poison<T>(s, shared_.left.tile(at_), shared_.right.tile(at_));
+        clear_poison<T, Shared<T>::kHalfBytes>(s, shared_.left.tile(at_), shared_.right.tile(at_));
       }
       const auto seen = [&](int r) {
         return key_bits(group.visible(p_, segment.first_row + own_row(r), 1), first_key);
@@ -104,7 +82,7 @@ class Leader {
     }
   }
 
-  KC_DEVICE void score(Scores& s, const LeftOperand& left, float rope_scale) const {
+  KC_DEVICE void score(Scores& s, const LeftOperand& left) const {
     using Product = Wgmma<T, kKeys, false>;
     constexpr int kHalfSteps = kHalfDims / 16;
     const Operand<QueryTile> q(shared_.queries.tiles);
@@ -116,14 +94,6 @@ class Leader {
 #pragma unroll
     for (int i = 0; i < kRopeDims / 16; ++i) {
       Product::run(s, q.columns(2 * kHalfSteps + i), left.columns(kHalfSteps + i), i > 0);
-    }
-    if constexpr (kFp8Cache) {
-      commit_products();
-      wait_products<0>();
-      pin(s);
-      scale_rows(s, {rope_scale, rope_scale});
-      pin(s);
-      begin_products();
     }
 #pragma unroll
     for (int i = 0; i < kHalfSteps; ++i) Product::run(s, q.columns(i), left.columns(i), true);

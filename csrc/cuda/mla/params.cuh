@@ -22,6 +22,21 @@ struct Params : KernelParams {
   CUtensorMap latent_map, rope_map;  // in boxes of kWarpRows keys
 };
 
+inline constexpr float kHeadroom = 15.0f;  // by which a maximum may trail: FP16 holds 2^15
+
+// logit = latent * (the latent part's product + rope * the rope's product)
+struct ScoreScales {
+  float latent, rope;
+};
+
+KC_DEVICE ScoreScales score_scales(const Params& p, const Sequence& s) {
+  const float rope = p.terms.rest_descale.at(s.index, 0, 1.0f);
+  float latent = p.terms.main_descale.at(s.index, 0, 1.0f);
+  if (latent == 0.0f) latent = 0x1p-60f;  // as good as zero, and a divisor
+  return {kLog2E * p.softmax_scale * p.q_descale.at(s.index, 0, 1.0f) * latent,
+          rope == latent ? 1.0f : __fdividef(rope, latent)};
+}
+
 // A row block's run of tiles. In a sparse call the sequence is one token, whose keys are the
 // columns of its indices.
 struct Segment {

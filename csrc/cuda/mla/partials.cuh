@@ -16,6 +16,8 @@ struct BlockScratch {
   PartialRows started, continued;
   Segment taken_over;  // the continued one, or no parts
   int columns;         // how far apart the blocks of a row block's parts are
+
+  KC_DEVICE PartialRows& of(const Segment& segment) { return segment.part ? continued : started; }
 };
 
 // A lane's part of one row, over some of its keys. A warp can hold a whole row.

@@ -11,15 +11,6 @@ namespace kernelcut::mla {
 
 inline constexpr int kStartUp = 2;  // loading a job's queries and storing its results, in tiles
 
-// Whether an int measures the line, however the queries and keys are shared out among sequences.
-inline bool fits_schedule(const AttentionParams& p) {
-  const double keys = p.indices.data  ? p.indices.count
-                      : p.block_table ? double(p.table_width) * p.page_size
-                                      : p.page_size;
-  const double row_blocks = double(p.total_q) * ceil_div(p.heads, kRows);
-  return row_blocks * (keys / kKeys + 1 + kStartUp) < kUnbounded;
-}
-
 // What a range holds of one row block.
 struct Assignment {
   Sequence sequence;  // unused in a sparse call, where row blocks count through all tokens

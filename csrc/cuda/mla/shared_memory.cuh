@@ -60,6 +60,6 @@ struct Shared {
 };
 
 // Named barriers; 0 is __syncthreads().
-enum NamedBarrier { kHandoverFull = 1, kHandoverEmpty, kLeaderWarps };
+enum NamedBarrier { kHandoverFull = 1, kHandoverEmpty, kScoringWarps };
 
 }  // namespace kernelcut::mla

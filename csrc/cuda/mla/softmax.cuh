@@ -73,9 +73,6 @@ class SteppedSoftmax {
     return {pack<Weight>(w[0], w[1]), pack<Weight>(w[2], w[3]), pack<Weight>(w[4], w[5]),
             pack<Weight>(w[6], w[7])};
   }
-
- private:
-  static constexpr float kHeadroom = 15.0f;  // FP16 holds a weight of 2^15
 };
 
 }  // namespace kernelcut::mla

@@ -1,0 +1,57 @@
+// How a block's producer finds its segments, and tells the consumers of each.
+#pragma once
+
+#include "common/padding.h"
+#include "cuda/common/tile.cuh"
+#include "cuda/mla/keys.cuh"
+#include "cuda/mla/partials.cuh"
+
+namespace kernelcut::mla {
+
+// Calls visit(keys, reuse) for each segment of this block. One warp passes the block's scratch,
+// where the combine kernel learns what was split.
+template <bool kSparse, class Visit>
+KC_DEVICE void for_each_own_segment(const Params& p, BlockScratch* scratch, Visit visit) {
+  const Schedule<kSparse> schedule(p);
+  const bool records = scratch && lane_index() == 0;
+  if (records) scratch->columns = schedule.columns(), scratch->taken_over.parts = 0;
+  schedule.for_each_assignment(p, [&](const Assignment& assignment) {
+    const KeysOf<kSparse> keys(p, assignment);
+    if (keys.segment.group.sequence.q_len == 0) return;
+    if (records && assignment.part > 0) scratch->taken_over = keys.segment;
+    const bool one_job = keys.segment.group.rows(p) <= kRows * schedule.columns();
+    visit(keys, one_job ? Reuse::kNone : Reuse::kLikely);
+  });
+}
+
+// The consumers see it once its queries have come.
+template <class Shared>
+KC_DEVICE void announce_segment(const Shared& shared, typename Shared::Queries::At at,
+                                const Segment& segment) {
+  shared.queries.wait_empty(at);
+  if (threadIdx.x == 0) shared.control.segments[at.parity] = segment;
+}
+
+template <class Shared>
+KC_DEVICE void end_segments(const Params& p, const Shared& shared,
+                            typename Shared::Queries::At at) {
+  announce_segment(shared, at, {});
+  shared.queries.full(at).arrive();
+  clear_padding(p, blockIdx.x * 128 + threadIdx.x, gridDim.x * 128);
+  commit_copies();
+  wait_copies<0>();  // a thread must outlive its copies
+}
+
+// Calls visit(segment, tiles, at) for each segment that the producer announces.
+template <class Shared, class Visit>
+KC_DEVICE void for_each_segment(const Shared& shared, Visit visit) {
+  for (typename Shared::Queries::At at;; at.advance()) {
+    shared.queries.wait_full(at);
+    const Segment& segment = shared.control.segments[at.parity];
+    const int tiles = uniform(segment.tiles);
+    if (tiles == 0) return;
+    visit(segment, tiles, at);
+  }
+}
+
+}  // namespace kernelcut::mla

@@ -1,0 +1,178 @@
+// The products of a tile's keys with a block's queries.
+#pragma once
+
+#include "cuda/mla/transposed/shared_memory.cuh"
+
+namespace kernelcut::mla::transposed {
+
+// Makes a row of 16-bit queries fit to meet widened FP8 keys, and returns what one then stands for.
+// The row's four lanes call it.
+//
+// ldmatrix gives a lane four neighbouring dims of a key where wgmma expects two pairs that lie 8
+// apart, so the queries take the same order. FP8 widens to FP16 in a quarter of the instructions
+// that BF16 takes, so BF16 queries become FP16, under a power of two that brings the row's largest
+// element to 2^14. A rope that is stored in BF16 keeps its type and its order.
+template <class Shape>
+KC_DEVICE float prepare_query(uint32_t tile, int row) {
+  using Tile = typename Shared<Shape>::Queries::Tile;
+  const uint32_t first = tile + Tile::offset(row, fresh_lane_index() % 4 * 2);
+  const auto chunk = [&](int block, int i) { return (first ^ 16 * i) + block * Tile::kBlockBytes; };
+  uint4 x[Tile::kBlocks][2];
+  uint32_t largest = 0x1f801f80u;  // 2^-64, twice
+#pragma unroll
+  for (int i = 0; i < 2 * Tile::kBlocks; ++i) {
+    const uint4 y = x[i / 2][i % 2] = load_shared<uint4>(chunk(i / 2, i % 2));
+    for (uint32_t two : {y.x, y.y, y.z, y.w}) largest = __vmaxu2(largest, two & 0x7f807f80u);
+  }
+  constexpr bool kConverts = std::is_same_v<typename Shape::Q, BF16>;
+  const float top = max_over_lanes<4>(__uint_as_float(max(largest << 16, largest & 0xffff0000u)));
+  const uint32_t unit = __float_as_uint(top) - (14 << 23);
+  const float inverse = __uint_as_float((254 << 23) - unit);
+#pragma unroll
+  for (int block = 0; block < Tile::kBlocks; ++block) {
+    const bool stays = Shape::kScaled && block == Tile::kBlocks - 1;
+    const auto pair = [&](uint32_t two) {
+      const float low = inverse * __uint_as_float(two << 16);
+      const float high = inverse * __uint_as_float(two & 0xffff0000u);
+      return !kConverts ? two : stays ? pack<BF16>(low, high) : pack<FP16>(low, high);
+    };
+    const uint4 a = x[block][0], b = x[block][1];
+    if (stays) {
+      store_shared(chunk(block, 0), {pair(a.x), pair(a.y)}, {pair(a.z), pair(a.w)});
+      store_shared(chunk(block, 1), {pair(b.x), pair(b.y)}, {pair(b.z), pair(b.w)});
+    } else {
+      store_shared(chunk(block, 0), {pair(a.x), pair(a.z)}, {pair(b.x), pair(b.z)});
+      store_shared(chunk(block, 1), {pair(a.y), pair(a.w)}, {pair(b.y), pair(b.w)});
+    }
+  }
+  return kConverts ? __uint_as_float(unit) : 1.0f;
+}
+
+template <class Shape>
+class KeyProducts {
+ public:
+  using Fragment = typename Shape::Fragment;
+
+  KC_DEVICE KeyProducts(uint32_t queries, uint32_t keys, int warp)
+      : queries_(queries), keys_(keys), first_key_(kWarpRows * warp) {}
+
+  // s = the latent part's product + rope_scale * the rope's
+  KC_DEVICE void score(Fragment& s, float rope_scale) const {
+    if constexpr (Shape::kScaled) {
+      score_scaled_rows(s);
+    } else {
+      Fragment rope;
+      if constexpr (Shape::kWidensKeys) {
+        multiply_widened<kLatentSteps + kRopeSteps>(
+            [&](int step, const uint4& a) {
+              Widening::run(step < kLatentSteps ? s : rope, a, queries_.columns(step),
+                            step % kLatentSteps > 0);
+            },
+            [](int) {});
+      } else {
+        begin_products();
+        start_as_stored<typename Keys::Latent>(s, keys_, 0);
+        start_as_stored<typename Keys::Rest>(rope, keys_ + Keys::kRopeAt, kLatentSteps);
+        commit_products();
+      }
+      wait_products<0>();
+      pin(s), pin(rope);
+#pragma unroll
+      for (int i = 0; i < Shape::kElements; ++i) s[i] = fmaf(rope[i], rope_scale, s[i]);
+    }
+  }
+
+ private:
+  using Keys = typename Shape::Keys;
+  using Widening = Wgmma<typename Shape::Weight, Shape::kRows, false>;
+  static constexpr int kStepDims = 32 / sizeof(typename Shape::Q);
+  static constexpr int kLatentSteps = kLatentDims / kStepDims, kRopeSteps = kRopeDims / kStepDims;
+  static constexpr int kBatch = Shape::kRows < 64 ? 4 : 2;  // steps that are widened together
+
+  // Each group's product is descaled in fp32, so nothing is rounded.
+  KC_DEVICE void score_scaled_rows(Fragment& s) const {
+    constexpr int kGroupSteps = kLatentSteps / Keys::kGroups;
+    Fragment group;
+    begin_products();
+    start_as_stored<typename Keys::Rest>(s, keys_ + Keys::kRopeAt, kLatentSteps);
+    commit_products();
+    multiply_widened<kLatentSteps>(
+        [&](int step, const uint4& a) {
+          Widening::run(group, a, queries_.columns(step), step % kGroupSteps > 0);
+        },
+        [&](int steps) {
+          if (steps % kGroupSteps) return;
+          const uint32_t own =
+              Keys::descale(keys_, steps / kGroupSteps - 1, first_key_ + lane_index() / 4);
+          const float descales[] = {shared_value<float>(own), shared_value<float>(own + 32)};
+          wait_products<0>();
+          pin(s), pin(group);
+#pragma unroll
+          for (int i = 0; i < Shape::kElements; ++i) {
+            s[i] = fmaf(group[i], descales[is_lower(i)], s[i]);
+          }
+          pin(s);
+        });
+  }
+
+  template <class Tile>
+  KC_DEVICE void start_as_stored(Fragment& s, uint32_t tile, int first_step) const {
+    const Operand<Tile> keys(tile);
+#pragma unroll
+    for (int step = 0; step < Tile::kChunks / 2; ++step) {
+      Wgmma<typename Tile::Element, Shape::kRows, false>::run(
+          s, keys.columns(step), queries_.columns(first_step + step), step > 0);
+    }
+  }
+
+  // Calls start(step, keys) for each step, and after(steps so far) for each batch. A batch is
+  // widened while the one before it is multiplied.
+  template <int kCount, class Start, class After>
+  KC_DEVICE void multiply_widened(Start start, After after) const {
+    uint32_t stored[kBatch / 2][4];
+    uint4 widened[2][kBatch];
+    load(stored, 0);
+    widen_batch(widened[0], stored);
+    load(stored, kBatch);
+#pragma unroll
+    for (int step = 0; step < kCount; step += kBatch) {
+      const int turn = step / kBatch % 2;
+      pin(widened[turn]);
+      begin_products();
+#pragma unroll
+      for (int i = 0; i < kBatch; ++i) start(step + i, widened[turn][i]);
+      commit_products();
+      wait_products<1>();
+      if (step + kBatch < kCount) widen_batch(widened[1 - turn], stored);
+      if (step + 2 * kBatch < kCount) load(stored, step + 2 * kBatch);
+      after(step + kBatch);
+    }
+  }
+
+  // An FP8 rope follows the latent part as one more block of it.
+  KC_DEVICE void load(uint32_t (&stored)[kBatch / 2][4], int step) const {
+    const int lane = lane_index();
+#pragma unroll
+    for (int i = 0; i < kBatch / 2; ++i) {
+      load_matrices(stored[i], keys_ + pair_offset<typename Keys::Latent>(first_key_ + lane % 16,
+                                                                          lane / 16, step / 2 + i));
+    }
+  }
+
+  KC_DEVICE static void widen_batch(uint4 (&widened)[kBatch],
+                                    const uint32_t (&stored)[kBatch / 2][4]) {
+#pragma unroll
+    for (int i = 0; i < kBatch; ++i) {
+      const uint32_t* words = stored[i / 2] + i % 2 * 2;
+      const uint2 upper = widen<FP16, typename Shape::KV>(words[0]);
+      const uint2 lower = widen<FP16, typename Shape::KV>(words[1]);
+      widened[i] = {upper.x, lower.x, upper.y, lower.y};
+    }
+  }
+
+  Operand<typename Shared<Shape>::Queries::Tile> queries_;
+  uint32_t keys_;
+  int first_key_;
+};
+
+}  // namespace kernelcut::mla::transposed
