@@ -24,7 +24,7 @@ bool has_short_sequences(const AttentionParams& p, int64_t max_seqlen_q) {
 
 template <class AnyTable>
 unsigned features_of(const AttentionArguments& a, const AttentionParams& p) {
-  const unsigned features = a.features<AnyTable>();
+  const unsigned features = a.features<AnyTable>() | AnyTable::kExponentRows * p.exponent_rows;
   const bool is_latent = p.score_dims() == kLatentDims + kRopeDims && p.head_dim_v == kLatentDims;
   if (!is_latent) return features;
   return features | AnyTable::kSeparateV * (p.value_form == ValueForm::kApart) |
@@ -73,7 +73,7 @@ py::object call(py::handle router, py::handle arguments, py::handle before_launc
   const Torch& torch = Torch::get();
   const AttentionArguments a(arguments);
   const DType q_type = torch.dtype_of(a.q);
-  const DType kv_type = has_scaled_rows(a) ? DType::kE4M3 : torch.dtype_of(a.k);
+  const DType kv_type = holds_descales(a) ? DType::kE4M3 : torch.dtype_of(a.k);
   const DType out_type = a.out ? torch.dtype_of(a.out) : usual_output(q_type);
   AttentionParams p = check_inputs(a);
   if (a.out) p.out = check_output(a, p);

@@ -77,12 +77,12 @@ void check_operands(const AttentionArguments& a, AttentionParams& p) {
   p.total_q = checked_size(a.q, 0);
   p.heads = checked_size(a.q, 1);
   p.head_dim_qk = checked_head_dim(a.q);
-  p.head_dim_v = has_scaled_rows(a) ? ScaledRow::kLatentDims : checked_head_dim(a.v);
+  p.head_dim_v = holds_descales(a) ? ScaledRow::kLatentDims : checked_head_dim(a.v);
   p.pages = a.k.dims() == 4 ? checked_size(a.k, 0) : 1;
   p.page_size = checked_size(a.k, -3);
   p.kv_heads = checked_size(a.k, -2);
   if (p.heads == 0) reject(a.q, "have at least one head");
-  if (!has_scaled_rows(a) && a.k.size(-1) != p.head_dim_qk) {
+  if (!holds_descales(a) && a.k.size(-1) != p.head_dim_qk) {
     reject(a.k, "have the head dim of q, ", p.head_dim_qk);
   }
   if (p.kv_heads == 0 || p.heads % p.kv_heads != 0) {
@@ -113,26 +113,47 @@ void check_value_form(const AttentionArguments& a, AttentionParams& p) {
   p.value_form = ValueForm::kScored;
 }
 
-// Leaves the call in the q_v form, whichever it came in.
-void check_scaled_rows(const AttentionArguments& a, AttentionParams& p) {
-  constexpr int kBytes = sizeof(ScaledRow);
+void check_rows_with_descales(const AttentionArguments& a, const AttentionParams& p, int q_dims) {
+  const int64_t bytes = a.k.size(-1);
   if (!(a.q.view.dtype == DLDataType{kDLBfloat, 16, 1})) {
-    reject<TypeError>(a.q, "be torch.bfloat16 over cache rows of ", kBytes, " bytes");
+    reject<TypeError>(a.q, "be torch.bfloat16 over cache rows of ", bytes, " bytes");
   }
-  const int dims = ScaledRow::kRopeDims + (a.q_v ? 0 : ScaledRow::kLatentDims);
-  if (p.head_dim_qk != dims) {
-    reject(a.q, "have head dim ", dims, " over cache rows of ", kBytes, " bytes");
+  if (p.head_dim_qk != q_dims) {
+    reject(a.q, "have head dim ", q_dims, " over cache rows of ", bytes, " bytes");
   }
-  if (a.v.size(-1) != kBytes || !same_rows(p.v, p.k)) {
-    reject(a.v, "be k itself when that has rows of ", kBytes, " bytes");
-  }
-  const int64_t strides = p.k.page_stride | p.k.token_stride | p.k.head_stride;
-  if ((reinterpret_cast<uintptr_t>(p.k.data) | strides) % 16 != 0) {
-    reject(a.k, "have rows that start at multiples of 16 bytes");
+  if (a.v.size(-1) != bytes || !same_rows(p.v, p.k)) {
+    reject(a.v, "be k itself when that has rows of ", bytes, " bytes");
   }
   for (const Tensor* descale : {&a.k_descale, &a.v_descale}) {
-    if (*descale) reject(*descale, "be None, as rows of ", kBytes, " bytes hold their descales");
+    if (*descale) reject(*descale, "be None, as rows of ", bytes, " bytes hold their descales");
   }
+}
+
+void require_aligned_rows(const Tensor& k, const TensorView& rows, int alignment) {
+  const int64_t strides = rows.page_stride | rows.token_stride | rows.head_stride;
+  if ((reinterpret_cast<uintptr_t>(rows.data) | strides) % alignment != 0) {
+    reject(k, "have rows that start at multiples of ", alignment, " bytes");
+  }
+}
+
+void check_exponent_rows(const AttentionArguments& a, AttentionParams& p) {
+  if (a.q_v) reject(a.q_v, "be None over cache rows of ", kExponentSlotBytes, " bytes");
+  check_rows_with_descales(a, p, ExponentRow::kDims);
+  if (a.k.dims() != 4 || p.kv_heads != 1) {
+    reject(a.k, "have shape [pages, page size, 1, ", kExponentSlotBytes, "]");
+  }
+  if (p.page_size > 1 && p.pages && p.k.token_stride != kExponentSlotBytes) {
+    reject(a.k, "be contiguous within each page");
+  }
+  require_aligned_rows(a.k, p.k, 8);
+  p.k.token_stride = p.v.token_stride = sizeof(ExponentRow);
+  p.exponent_rows = true;
+}
+
+// Leaves the call in the q_v form, whichever it came in.
+void check_scaled_rows(const AttentionArguments& a, AttentionParams& p) {
+  check_rows_with_descales(a, p, ScaledRow::kRopeDims + (a.q_v ? 0 : ScaledRow::kLatentDims));
+  require_aligned_rows(a.k, p.k, 16);
   if (!a.q_v) {
     p.q_v = p.q;
     p.q = from_column<BF16>(p.q, ScaledRow::kLatentDims);
@@ -145,13 +166,16 @@ void check_scaled_rows(const AttentionArguments& a, AttentionParams& p) {
 
 void check_indices(const AttentionArguments& a, AttentionParams& p) {
   if (is_quantised(a.q)) reject<TypeError>(a.q, "be fp16, bf16 or fp32 in sparse attention");
-  if (a.indices.dims() != 2 || a.indices.size(0) != p.total_q) {
-    reject(a.indices, "have shape [", p.total_q, ", keys for each token]");
+  const bool by_head =
+      a.indices.dims() == 3 && (a.indices.size(1) == p.kv_heads || a.indices.size(1) == 1);
+  if (!(by_head || a.indices.dims() == 2) || a.indices.size(0) != p.total_q) {
+    reject(a.indices, "have shape [", p.total_q, ", keys for each token] or [", p.total_q, ", ",
+           p.kv_heads, ", keys for each token and KV head]");
   }
   static constexpr int32_t kNoIndices = -1;  // an empty tensor's null would mean a dense call
   const int32_t* data = indices_of(a.indices, a.q);
   p.indices = {a.indices.empty() ? &kNoIndices : data, a.indices.stride(0),
-               checked_size(a.indices, 1)};
+               by_head ? a.indices.stride(1) : 0, checked_size(a.indices, -1)};
 }
 
 // The indices are slots of the cache, and the call is one sequence.
@@ -238,7 +262,7 @@ void check_options(const AttentionArguments& a, AttentionParams& p) {
   p.lse_base2 = a.lse_base;
 
   p.q_descale = descale_of(a.q_descale, a.q, a.q, p);
-  if (!has_scaled_rows(a)) {
+  if (!holds_descales(a)) {
     p.k_descale = descale_of(a.k_descale, a.k, a.q, p);
     p.v_descale = descale_of(a.v_descale, a.v, a.q, p);
   }
@@ -258,7 +282,10 @@ AttentionParams check_inputs(const AttentionArguments& arguments) {
   check_operands(arguments, p);
   check_value_form(arguments, p);
   if (arguments.indices) check_indices(arguments, p);
-  if (has_scaled_rows(arguments)) check_scaled_rows(arguments, p);
+  if (holds_descales(arguments)) {
+    (arguments.k.size(-1) == kExponentSlotBytes ? check_exponent_rows : check_scaled_rows)(
+        arguments, p);
+  }
   check_layout(arguments, p);
   check_options(arguments, p);
   if (checks_metadata(arguments.q)) check_metadata(arguments, p);

@@ -6,9 +6,10 @@
 
 namespace kernelcut {
 
-// Whether k and v are both a cache of ScaledRows.
-inline bool has_scaled_rows(const AttentionArguments& a) {
-  return a.indices && is_quantised(a.k) && a.k.dims() && a.k.size(-1) == sizeof(ScaledRow);
+// Whether k and v are both a cache of ScaledRows or of ExponentRows.
+inline bool holds_descales(const AttentionArguments& a) {
+  return a.indices && is_quantised(a.k) && a.k.dims() &&
+         (a.k.size(-1) == sizeof(ScaledRow) || a.k.size(-1) == kExponentSlotBytes);
 }
 
 // Checks everything but `out` and the dtypes of q and k, which belong to dispatch.

@@ -47,14 +47,18 @@ void check_lengths(const AttentionArguments& a, const AttentionParams& p) {
 void check_index_values(const Tensor& indices, AttentionParams p) {
   p.indices.data = static_cast<const int32_t*>(indices.data());
   p.indices.stride = indices.stride(0);
+  const bool by_head = indices.dims() == 3;
+  p.indices.head_stride = by_head ? indices.stride(1) : 0;
   for (int token = 0; token < p.total_q; ++token) {
     const Sequence s = sequence_of_token(p, token);
-    for (int column = 0; s.q_len && column < p.indices.count; ++column) {
-      const int index = key_index(p, token, column);
-      if (index == -1 || names_key(s, index)) continue;
-      fail("indices must be -1, or name one of the ", s.k_len,
-           p.cu_seqlens_q ? " keys of the token's sequence" : " slots of k", "; got indices[",
-           token, ", ", column, "] = ", index);
+    for (int head = 0; s.q_len && head < (by_head ? indices.size(1) : 1); ++head) {
+      for (int column = 0; column < p.indices.count; ++column) {
+        const int index = key_index(p, token, head, column);
+        if (index == -1 || names_key(s, index)) continue;
+        fail("indices must be -1, or name one of the ", s.k_len,
+             p.cu_seqlens_q ? " keys of the token's sequence" : " slots of k", "; got indices[",
+             token, ", ", by_head ? std::to_string(head) + ", " : "", column, "] = ", index);
+      }
     }
   }
 }

@@ -20,8 +20,8 @@ enum class ValueForm : int32_t {
 
 // The keys that each query token of a sparse call attends to, in any order.
 struct KeyIndices {
-  const int32_t* data;  // [total_q, count]; null only in a dense call
-  int64_t stride;
+  const int32_t* data;          // [total_q, kv_heads, count]; null only in a dense call
+  int64_t stride, head_stride;  // the latter is 0 if the KV heads share their keys
   int count;
 };
 
@@ -61,6 +61,7 @@ struct AttentionParams {
   TensorView q_v;      // [total_q, heads, head_dim_v], for kScored
   KeyIndices indices;  // for the sparse op: see common/sparse.h
   bool scaled_rows;    // a kScored sparse call whose v and k point into ScaledRows
+  bool exponent_rows;  // a kInKeys sparse call whose k and v point to ExponentRows
 
   int new_row_bytes;  // of an `out` that the call made, and else 0: see common/padding.h
 

@@ -1,7 +1,9 @@
 // Multi-head latent attention, where V is also a part of K.
 #pragma once
 
-#include "common/attention_params.h"
+#include <type_traits>
+
+#include "common/sequence.h"
 
 namespace kernelcut {
 
@@ -14,6 +16,30 @@ struct ScaledRow {
   float descales[kLatentDims / kGroupDims];
   BF16 rope[kRopeDims];
 };
+
+// A cache row that is both the key and the value. Its descales are powers of two, whose exponents
+// follow the last row of its page.
+struct ExponentRow {
+  static constexpr int kDims = kLatentDims, kFp8Dims = kDims - kRopeDims, kGroupDims = 64;
+  static constexpr int kExponentBytes = 8;  // one for each group, and a spare one
+
+  E4M3 latent[kFp8Dims];
+  BF16 rope[kRopeDims];
+
+  KC_INLINE static const uint8_t* exponents(const AttentionParams& p, KeyPlace at) {
+    return p.k.row<const uint8_t>(at.page, p.page_size, 0) + int64_t{at.slot} * kExponentBytes;
+  }
+
+  KC_INLINE static float descale(uint8_t exponent) { return float_from_bits(exponent << 23); }
+};
+
+inline constexpr int kExponentSlotBytes = sizeof(ExponentRow) + ExponentRow::kExponentBytes;
+
+enum class RowFormat { kPlain, kScaled, kExponents };
+
+// The sparse kernel of these dtypes also serves caches of ScaledRows and of ExponentRows.
+template <class Q, class KV>
+inline constexpr bool kMeetScaledRows = std::is_same_v<Q, BF16> && std::is_same_v<KV, E4M3>;
 
 // Whether a call may hold more tiles of 64 rows by 64 keys than an int counts, with three to spare
 // for each 64 rows.

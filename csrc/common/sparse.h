@@ -30,8 +30,10 @@ KC_INLINE Sequence token_as_sequence(const AttentionParams& p, int token) {
 }
 
 // -1 past the end of the token's indices.
-KC_INLINE int key_index(const AttentionParams& p, int token, int column) {
-  return column < p.indices.count ? p.indices.data[token * p.indices.stride + column] : -1;
+KC_INLINE int key_index(const AttentionParams& p, int token, int kv_head, int column) {
+  const KeyIndices& all = p.indices;
+  return column < all.count ? all.data[token * all.stride + kv_head * all.head_stride + column]
+                            : -1;
 }
 
 // Every other index is skipped, as -1 is.

@@ -146,6 +146,43 @@ def test_bad_arguments_beside_rows_of_656_bytes(device, name, change, error, mes
         sparse_attention(**call | {name: change(call)})
 
 
+def test_rows_of_584_bytes_have_their_exponents_after_the_page(device):
+    """Slot 1 of a page of 3 holds 1.5 in every group, under the descales 2^-3 to 2^3."""
+    page = torch.full((3 * 584,), 0xFF, dtype=torch.uint8)
+    page[576:1024] = torch.full((448,), 1.5).to(torch.float8_e4m3fn).view(torch.uint8)
+    page[1024:1152] = torch.full((64,), -5.0).bfloat16().view(torch.uint8)
+    page[3 * 576 + 8 : 3 * 576 + 15] = torch.arange(124, 131)
+    cache = page.view(1, 3, 1, 584).to(device)
+    out = sparse_attention(rows([0], device, head_dim=512), cache, cache, ints([[1]], device))
+    assert_rows_are(out.view(8, 64), [*(1.5 * 2.0**power for power in range(-3, 4)), -5])
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda k: k[0], r"k must have shape \[pages, page size, 1, 584\]"),
+        (lambda k: k[:, ::2], "k must be contiguous within each page"),
+    ],
+)
+def test_rows_of_584_bytes_need_whole_pages(device, change, message):
+    cache = change(torch.zeros(2, 8, 1, 584, dtype=torch.uint8, device=device))
+    with pytest.raises(ValueError, match=message):
+        sparse_attention(rows([0], device, head_dim=512), cache, cache, ints([[1]], device))
+
+
+def test_each_kv_head_sees_its_own_keys(device):
+    cache = rows(range(64), device, heads=2)
+    indices = ints([[[3, 9, -1], [-1, -1, 40]], [[-1, -1, -1], [1, 2, 6]]], device)
+    out = sparse_attention(rows([0, 0], device, heads=4), cache, cache, indices)
+    assert_rows_are(out.flatten(0, 1), [6, 6, 40, 40, 0, 0, 3, 3])
+
+
+def test_a_bad_index_is_named_with_its_kv_head():
+    cache, indices = rows(range(8), "cpu", heads=2), ints([[[3, 1], [0, 8]]], "cpu")
+    with pytest.raises(ValueError, match=r"indices\[0, 1, 1\] = 8"):
+        sparse_attention(rows([0], "cpu", heads=4), cache, cache, indices)
+
+
 def test_one_split_ignores_batch_mates(device):
     call = sparse_call(device, lengths=[(40, 900)], top_k=600, slots=True, num_splits=1)
     together = sparse_attention(**call | {"out": None})[0]
@@ -173,7 +210,7 @@ def test_an_index_out_of_range_raises_on_the_cpu_and_is_skipped_on_a_gpu(device,
         ("indices", lambda _: None, TypeError, "indices must be a torch.Tensor"),
         ("indices", lambda x: x.long(), TypeError, "indices must be torch.int32"),
         ("indices", lambda x: x[1:], ValueError, r"indices must have shape \[11, "),
-        ("indices", lambda x: x[:, None], ValueError, "indices must have shape"),
+        ("indices", lambda x: x[:, None].expand(-1, 2, -1), ValueError, "indices must have shape"),
         ("indices", lambda x: x[:, ::2], ValueError, "indices must have a stride of 1"),
         ("cu_seqlens_q", lambda _: None, ValueError, "seqused_k must come with cu_seqlens_q"),
         ("seqused_k", lambda _: None, ValueError, "exactly one of cu_seqlens_k and seqused_k"),

@@ -55,6 +55,7 @@ ATTENTION = Call(
 LATENT_FORMS = (
     Feature("separate_v"),  # v is no view of k, and there is no q_v
     Feature("scaled_rows"),  # the cache's rows hold their own descales
+    Feature("exponent_rows"),  # its pages hold them, as powers of two; only at head dim 512
     Feature("kv_heads", lambda heads: heads is not None and heads > 1),
     Feature("vast"),  # about 2^42 pairs of a row and a key
 )

@@ -18,8 +18,8 @@ _PLAIN = frozenset(
     {"seqused_k", "causal", "window_size", "s_aux", "num_splits", "return_softmax_lse"}
 )
 _DENSE = _PLAIN | {"softcap", "alibi_slopes"}
-_WIDE = _DENSE | {"q_v", "separate_v", "scaled_rows", "kv_heads", "vast"}
-_MLA = _PLAIN | {"q_v"}
+_WIDE = _DENSE | {"q_v", "separate_v", "scaled_rows", "exponent_rows", "kv_heads", "vast"}
+_MLA = _PLAIN | {"q_v", "scaled_rows"}
 
 
 def _step(point: Point) -> str:

@@ -69,9 +69,9 @@ ROPE_LIMIT: Limit[Point] = Limit(
 
 MLA_LIMIT: Limit[Point] = Limit(
     "mla-head-dim",
-    f"the mla kernel takes head dim {format_head_dim(WIDE_TILE)} alone",
+    f"the mla kernel takes head dim {format_head_dim(WIDE_TILE)} alone, but for rows of 584 bytes",
     (SM90.name,),
-    lambda p, _: p.head_dim != WIDE_TILE,
+    lambda p, features: p.head_dim != WIDE_TILE and "exponent_rows" not in features,
     variant="mla",
 )
 

@@ -35,8 +35,15 @@ int pieces_per_task(double piece_work, double task_work, int limit) {
   return std::clamp<double>(task_work / piece_work, 1, limit);
 }
 
-void add_blocks(const AttentionParams& p, const Sequence& s, bool wide, double task_work,
+// Some KV heads of a sequence, which see the same keys.
+struct HeadRun {
+  Sequence sequence;
+  int first_head, end_head;
+};
+
+void add_blocks(const AttentionParams& p, const HeadRun& run, bool wide, double task_work,
                 KeySplitting splitting, std::vector<Block>& blocks) {
+  const Sequence& s = run.sequence;
   const int64_t rows = int64_t{s.q_len} * p.group();
   const KeyRange keys = s.used_keys(p);
   const bool may_split = splitting == KeySplitting::kAllowed;
@@ -49,10 +56,10 @@ void add_blocks(const AttentionParams& p, const Sequence& s, bool wide, double t
     task_heads = pieces_per_task(work(1, rows, cuts_keys ? KeyRange{0, kMinSplitKeys} : keys),
                                  task_work, kMaxTaskRows / rows);
   }
-  for (int head = 0; head < p.kv_heads; head += task_heads) {
+  for (int head = run.first_head; head < run.end_head; head += task_heads) {
     for (int64_t row = 0; row < rows; row += task_rows) {
       const int count = std::min<int64_t>(task_rows, rows - row);
-      const Task task{s,   head,  std::min(task_heads, p.kv_heads - head),
+      const Task task{s,   head,  std::min(task_heads, run.end_head - head),
                       row, count, s.visible(p, row / p.group(), (row + count - 1) / p.group())};
       blocks.push_back({task, may_split ? split_count(p, task, task_work) : 1});
     }
@@ -60,11 +67,11 @@ void add_blocks(const AttentionParams& p, const Sequence& s, bool wide, double t
 }
 
 // Its keys are only the indices that are not skipped, so that no tile has holes.
-Sequence sparse_token(const AttentionParams& p, int token) {
+Sequence sparse_token(const AttentionParams& p, int token, int kv_head) {
   const Sequence owner = sequence_of_token(p, token);
   Sequence s = token_as_sequence(p, token);
   for (int column = 0; column < p.indices.count; ++column) {
-    s.k_len -= !names_key(owner, key_index(p, token, column));
+    s.k_len -= !names_key(owner, key_index(p, token, kv_head, column));
   }
   return s;
 }
@@ -84,22 +91,25 @@ Task Block::split(int index) const {
 
 Schedule make_schedule(const AttentionParams& p, const Routines& routines, int threads,
                        KeySplitting splitting) {
-  std::vector<Sequence> sequences;
+  std::vector<HeadRun> runs;
   double total_work = 0;
   const bool sparse = p.indices.data;
+  const int run_heads = p.indices.head_stride ? 1 : p.kv_heads;
   for (int index = 0; index < (sparse ? p.total_q : p.batch); ++index) {
-    const Sequence s = sparse ? sparse_token(p, index) : load_sequence(p, index);
-    if (!s.served_by(p)) continue;
-    sequences.push_back(s);
-    total_work += work(p.kv_heads, int64_t{s.q_len} * p.group(), s.used_keys(p));
+    for (int head = 0; head < p.kv_heads; head += run_heads) {
+      const Sequence s = sparse ? sparse_token(p, index, head) : load_sequence(p, index);
+      if (!s.served_by(p)) continue;
+      runs.push_back({s, head, head + run_heads});
+      total_work += work(run_heads, int64_t{s.q_len} * p.group(), s.used_keys(p));
+    }
   }
   // All threads or one: OpenMP ends the threads that a smaller team leaves out.
   Schedule schedule{{}, total_work < 2 * kMinTaskWork ? 1 : std::max(threads, 1)};
   const double task_work = schedule.threads == 1
                                ? total_work
                                : std::max(kMinTaskWork, total_work / (threads * kTasksPerThread));
-  for (const Sequence& s : sequences) {
-    add_blocks(p, s, is_wide(p, routines, s), task_work, splitting, schedule.blocks);
+  for (const HeadRun& run : runs) {
+    add_blocks(p, run, is_wide(p, routines, run.sequence), task_work, splitting, schedule.blocks);
   }
   std::sort(schedule.blocks.begin(), schedule.blocks.end(), [](const Block& a, const Block& b) {
     return work(a.whole) * b.splits > work(b.whole) * a.splits;

@@ -11,7 +11,7 @@
 namespace kernelcut::cpu {
 
 bool is_wide(const AttentionParams& p, const Routines& routines, const Sequence& s) {
-  return !routines.bundles || p.value_form == ValueForm::kScored ||
+  return !routines.bundles || p.value_form == ValueForm::kScored || p.exponent_rows ||
          int64_t{s.q_len} * p.group() >= KC_FOR_ACTIVE_ISA(kMinWideRows);
 }
 

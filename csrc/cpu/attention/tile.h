@@ -46,6 +46,14 @@ inline void finish_scaled_row(const void* stored, float* to) {
   for (const BF16 value : row.rope) *to++ = to_float(value);
 }
 
+// The same for an ExponentRow.
+inline void finish_exponent_row(const void* stored, const uint8_t* exponents, float* to) {
+  for (int d = 0; d < ExponentRow::kFp8Dims; ++d) {
+    *to++ *= ExponentRow::descale(exponents[d / ExponentRow::kGroupDims]);
+  }
+  for (const BF16 value : static_cast<const ExponentRow*>(stored)->rope) *to++ = to_float(value);
+}
+
 struct Tile {
   KeyRange keys;
   TileRows k, v;
@@ -56,7 +64,7 @@ struct Tile {
     k.tensor = &p.k, k.dim = p.head_dim_qk;
     v.tensor = &p.v, v.dim = p.head_dim_v;
     k.count = v.count = keys.end - keys.begin;
-    if (p.indices.data) return locate_indexed(p, task.sequence.q_start);
+    if (p.indices.data) return locate_indexed(p, task.sequence.q_start, task.first_kv_head);
     const Sequence& s = task.sequence;
     for (int index = 0; index < k.count;) {
       const int key = keys.begin + index;
@@ -69,6 +77,7 @@ struct Tile {
   // Widens the rows that scores are made from: with q_v, each is V's row and then K's.
   void read_scored(const AttentionParams& p, const Routines& routines, int kv_head,
                    float* to) const {
+    if (p.exponent_rows) return read_exponent_rows(p, routines, to);
     if (p.value_form != ValueForm::kScored) return k.read(routines, kv_head, to);
     for (int index = 0; index < k.count; ++index, to += row_stride(p.score_dims())) {
       const RowList latent = v.list(routines, kv_head, index, 1);
@@ -82,23 +91,35 @@ struct Tile {
   }
 
  private:
+  void read_exponent_rows(const AttentionParams& p, const Routines& routines, float* to) const {
+    k.read(routines, 0, to);
+    for (int index = 0; index < k.count; ++index, to += row_stride(k.dim)) {
+      const char* row = static_cast<const char*>(p.k.data) + k.offsets[index];
+      finish_exponent_row(row, ExponentRow::exponents(p, named_places_[index]), to);
+    }
+  }
+
   void place(int index, KeyPlace at) {
     k.offsets[index] = at.page * k.tensor->page_stride + at.slot * k.tensor->token_stride;
     v.offsets[index] = at.page * v.tensor->page_stride + at.slot * v.tensor->token_stride;
   }
 
   // A tile only moves forward, so it goes on from the column at which it stopped.
-  void locate_indexed(const AttentionParams& p, int token) {
+  void locate_indexed(const AttentionParams& p, int token, int kv_head) {
     const Sequence owner = sequence_of_token(p, token);
     for (; named_ < keys.end && column_ < p.indices.count; ++column_) {
-      const int index = key_index(p, token, column_);
+      const int index = key_index(p, token, kv_head, column_);
       if (!names_key(owner, index)) continue;
-      if (named_ >= keys.begin) place(named_ - keys.begin, indexed_place(p, owner, index));
+      if (const int row = named_ - keys.begin; row >= 0) {
+        named_places_[row] = indexed_place(p, owner, index);
+        place(row, named_places_[row]);
+      }
       ++named_;
     }
   }
 
   int column_ = 0, named_ = 0;  // how many keys the columns before column_ name
+  KeyPlace named_places_[kTileKeys];
 };
 
 // Widens one term of a row's query, times the descale of the keys that it meets.

@@ -2,6 +2,7 @@
 // cuda/decode/, with a block where those have a warp.
 #pragma once
 
+#include "common/padding.h"
 #include "cuda/common/runtime.h"
 #include "cuda/decode/partials.cuh"
 #include "cuda/wide/block.cuh"
@@ -68,14 +69,15 @@ __global__ void __launch_bounds__(Block<Config>::kThreads, 1)
   release_next_kernel();
   DecodeSchedule<Scheduled<Config>>(p).for_each_segment(
       p, [&](const Segment& segment) { attend_segment<Config>(p, segment, scratch); });
+  clear_padding(p, blockIdx.x * blockDim.x + threadIdx.x, gridDim.x * blockDim.x);
 }
 
 template <class Config>
 void decode(const AttentionParams& call, LaunchContext& context) {
   if constexpr (Config::kSparse && !kScaledRows<Config> &&
-                std::is_same_v<typename Config::Q, BF16> &&
-                std::is_same_v<typename Config::KV, E4M3>) {
+                kMeetScaledRows<typename Config::Q, typename Config::KV>) {
     if (call.scaled_rows) return decode<OverScaledRows<Config>>(call, context);
+    if (call.exponent_rows) return decode<OverExponentRows<Config>>(call, context);
   }
   using Shape = Block<Config>;
   constexpr int kCombineThreads = 32 * DecodeWorkers<Scheduled<Config>>::kCombiners;

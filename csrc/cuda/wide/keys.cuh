@@ -33,7 +33,9 @@ class SparseKeys {
       : owner_{sequence_of_token(p, group.sequence.q_start), group.kv_head},
         token_(group.sequence.q_start) {}
 
-  KC_DEVICE int index(const Params& p, int key) const { return key_index(p, token_, key); }
+  KC_DEVICE int index(const Params& p, int key) const {
+    return key_index(p, token_, owner_.kv_head, key);
+  }
   KC_DEVICE int position(int index) const { return names_key(owner_.sequence, index) ? index : -1; }
   KC_DEVICE uint32_t entry(const Params& p, int position) const {
     return position < 0 ? 0 : owner_.table_entry(p, position);

@@ -19,6 +19,18 @@ inline constexpr bool kScaledRows = false;
 template <class Config>
 inline constexpr bool kScaledRows<OverScaledRows<Config>> = true;
 
+// Its twin for a cache of ExponentRows, which BF16 holds exactly once they are descaled.
+template <class Config>
+struct OverExponentRows : Config {
+  using KV = BF16;
+  static constexpr int kBlockKeys = 16, kSlots = 2;
+};
+
+template <class Config>
+inline constexpr bool kExponentRows = false;
+template <class Config>
+inline constexpr bool kExponentRows<OverExponentRows<Config>> = true;
+
 // The type of the rest of a key.
 template <class Config>
 using RestElement = std::conditional_t<kScaledRows<Config>, BF16, typename Config::KV>;

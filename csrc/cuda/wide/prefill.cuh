@@ -1,6 +1,7 @@
 // Prefill for wide heads: a block takes a run of packed rows through all their keys.
 #pragma once
 
+#include "common/padding.h"
 #include "cuda/common/row_blocks.cuh"
 #include "cuda/common/runtime.h"
 #include "cuda/wide/block.cuh"
@@ -19,6 +20,11 @@ __global__ void __launch_bounds__(Block<Config>::kThreads, 1)
                             store_output<Slice<Config>>(p, group, first_row, output, softmax);
                           });
   });
+  constexpr int kClearingBlocks = 1024;  // few enough that an int counts their threads
+  if (blockIdx.x < kClearingBlocks) {
+    clear_padding(p, blockIdx.x * blockDim.x + threadIdx.x,
+                  min(gridDim.x, kClearingBlocks) * blockDim.x);
+  }
 }
 
 template <class Config>

@@ -2,6 +2,7 @@
 // one slot when V is a part of K, and otherwise two: K, then V.
 #pragma once
 
+#include "cuda/common/exponent_rows.cuh"
 #include "cuda/common/tile.cuh"
 #include "cuda/wide/keys.cuh"
 
@@ -63,7 +64,9 @@ class Ring {
   KC_DEVICE void load_next(const Params& p, int slot) {
     if (key_ < end_key_) {
       const uint32_t target = memory_ + slot * kSlotBytes;
-      if (values_next_) {
+      if constexpr (kExponentRows<Config>) {
+        store_exponent_rows(p, target);
+      } else if (values_next_) {
         copy<PartTile>(p, p.v, p.head_dim_v, part(), target);
       } else {
         copy<PartTile>(p, p.terms.k_main, p.terms.main_dims, part(), target);
@@ -91,6 +94,30 @@ class Ring {
                                 stored_row(p, p.v, pass) + sizeof(ScaledRow::latent),
                                 position_[pass] >= 0);
     }
+  }
+
+  // These pass through registers, a block of the tile for each group.
+  KC_DEVICE void store_exponent_rows(const Params& p, uint32_t tile) const {
+    static_assert(kParts == 1 && kPasses == 1);
+    constexpr int kGroups = ExponentRow::kFp8Dims / ExponentRow::kGroupDims;
+    const int chunk = threadIdx.x % 8;
+    uint2 exponents = {}, stored[kGroups] = {}, rope[2] = {};
+    if (position_[0] >= 0) {
+      const KeyPlace place = source_.place(p, position_[0], entry_[0]);
+      const auto* eights = reinterpret_cast<const uint2*>(p.k.row<char>(place.page, place.slot, 0));
+      exponents = *reinterpret_cast<const uint2*>(ExponentRow::exponents(p, place));
+#pragma unroll
+      for (int group = 0; group < kGroups; ++group) stored[group] = eights[8 * group + chunk];
+      rope[0] = eights[8 * kGroups + 2 * chunk], rope[1] = eights[8 * kGroups + 2 * chunk + 1];
+    }
+    const uint32_t target = tile + MainTile::offset(row(0), chunk);
+#pragma unroll
+    for (int group = 0; group < kGroups; ++group) {
+      const uint32_t descales = descale_pair(exponents, group);
+      store_shared(target + group * MainTile::kBlockBytes, descaled(stored[group].x, descales),
+                   descaled(stored[group].y, descales));
+    }
+    store_shared(target + kGroups * MainTile::kBlockBytes, rope[0], rope[1]);
   }
 
   // Missing keys and the columns from `dims` on become zeros.

@@ -15,7 +15,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import groupby, pairwise
 from typing import Any
 
@@ -188,6 +188,8 @@ def sparse_attention(q: Tensor, k: Tensor, v: Tensor, indices: Tensor, **call: A
     if scaled_rows.is_cache(k):
         k = scaled_rows.unpack(k)
         k, v = k[..., -q.shape[-1] :], k[..., : scaled_rows.LATENT_DIMS]
+    if indices.dim() == 3 and indices.shape[1] > 1:
+        return _sparse_by_kv_head(q, k, v, indices, call)
     if call.get("cu_seqlens_q") is None:  # one sequence, whose positions are the cache's slots
         slots = math.prod(k.shape[:-2])
         call["cu_seqlens_q"] = indices.new_tensor([0, len(q)])
@@ -196,7 +198,30 @@ def sparse_attention(q: Tensor, k: Tensor, v: Tensor, indices: Tensor, **call: A
         else:
             call["seqused_k"] = indices.new_tensor([slots])
             call["block_table"] = torch.arange(len(k), device=k.device)[None]
-    return attention(q, k, v, indices=indices, **call)
+    return attention(q, k, v, indices=indices.flatten(1), **call)
+
+
+def _sparse_by_kv_head(
+    q: Tensor, k: Tensor, v: Tensor, indices: Tensor, call: dict[str, Any]
+) -> Expected:
+    kv_heads = k.shape[-2]
+    head_axes = {"q": -2, "k": -2, "v": -2, "indices": -2, "q_v": -2}
+    head_axes |= {"k_descale": -1, "v_descale": -1, "s_aux": -1}
+
+    def share(name: str, value: Any, kv_head: int) -> Any:
+        axis = head_axes.get(name)
+        if axis is None or value is None or value.dim() == 0 or value.shape[axis] == 1:
+            return value
+        return value.chunk(kv_heads, axis)[kv_head]
+
+    whole = {**call, "q": q, "k": k, "v": v, "indices": indices}
+    parts = [
+        sparse_attention(**{name: share(name, value, kv_head) for name, value in whole.items()})
+        for kv_head in range(kv_heads)
+    ]
+    by_head = ("out", "lse", "out_tolerance", "lse_tolerance")
+    joined: dict[str, Any] = {n: torch.cat([getattr(p, n) for p in parts], dim=1) for n in by_head}
+    return replace(parts[0], **joined)
 
 
 def compare(expected: Expected, out: Tensor, lse: Tensor | None = None) -> list[Mismatch]:

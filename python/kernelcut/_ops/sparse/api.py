@@ -32,6 +32,7 @@ def sparse_attention(
     """Attention in which each token of ``q`` sees only the keys in its row of ``indices``.
 
     ``indices`` is int32 [tokens, any count], in any order, and -1 is skipped wherever it stands.
+    With [tokens, KV heads, any count], each KV head has keys of its own.
     There is no mask besides: the indexer supplies causality.
 
     With ``cu_seqlens_q``, an index is a position in its token's sequence, as ``indexer_topk``
@@ -39,7 +40,9 @@ def sparse_attention(
     a row of a 3-D ``k``, or ``page * page size + offset`` in a 4-D one.
 
     A cache of one-byte elements whose last dim is 656 holds, in each row, 512 e4m3 values, a
-    positive fp32 descale for each 128 of them, and 64 bf16 values. Pass it as both ``k`` and ``v``.
+    positive fp32 descale for each 128 of them, and 64 bf16 values. One of shape
+    [pages, page size, 1, 584] is DeepSeek-V4's, for queries of 512 dims. Pass either as both ``k``
+    and ``v``.
 
     The other arguments and the results are those of ``flash_attn_varlen_func``.
     """

@@ -21,6 +21,7 @@ from kernelcut.codegen.inventory import Built
 
 _FEW_TOKENS = ((3, 400), (0, 5), (1, 0), (5, 70), (1, 1))
 _SMALL = latent_trial("small", ((2, 128), (1, 130), (2, 64)), 3, top_k=64)
+_BY_HEAD = Scenario(_FEW_TOKENS, heads=(12, 3), layout=16, top_k=90, by_head=True, sinks=True)
 
 
 def _small(name: str, *changes: Edit, **options: Any) -> Trial:
@@ -42,6 +43,9 @@ _TRIALS = (
     Trial("apart", Dims.FULL, Scenario(_FEW_TOKENS, layout=16, top_k=100, sinks=True)),
     Trial("small heads", Dims.SMALLEST, Scenario(_FEW_TOKENS, heads=(3, 3), top_k=33)),
     latent_trial("many tokens", ((150, 600), *ragged(20, 9, 900)), 64, gpu_only=True, top_k=300),
+    Trial("by KV head", (128, 128), _BY_HEAD, manners="all"),
+    Trial("slots by KV head", Dims.FULL, replace(_BY_HEAD, heads=(6, 2), slots=True, num_splits=3)),
+    _small("by its one KV head", by_head=True),
     replace(_small("positions"), manners="all"),
     replace(_small("slots", slots=True, latent="q_v"), manners="all"),
     _small("shared pages", edits.share_two_pages, layout=16),
@@ -59,13 +63,31 @@ _SCALED_ROW_TRIALS = tuple(
     if trial.dims is Dims.FULL and trial.scenario.latent
 )
 
+_EXPONENT_ROW_TRIALS = tuple(
+    Trial(
+        trial.name.replace("scaled", "exponent"),
+        Dims.SQUARE,
+        replace(trial.scenario, latent="view"),
+        trial.gpu_only,
+        trial.edits,
+        "graph" if trial.manners == "all" else "plain",  # a page's rows have no stride to choose
+    )
+    for trial in _SCALED_ROW_TRIALS
+    if trial.scenario.layout != "packed"
+)
+
 _DESCALE_TRIALS = tuple(form_scenarios.descale_forms(_SMALL.scenario))
 _IDLE_DESCALES = _small("idle descales", edits.add_idle_descales)
 
 
 def apis(kernel: Built) -> list[Api]:
     function = kernelcut.sparse_attention
-    forms = {"k": ("3-D", "4-D"), "lse_base": ("2",), "num_splits": ("1",)}
+    forms = {
+        "k": ("3-D", "4-D"),
+        "indices": ("2-D", "3-D"),
+        "lse_base": ("2",),
+        "num_splits": ("1",),
+    }
     required = ("k_descale", "v_descale") if DTYPES[kernel.point.kv].is_quantised else ()
     exempt = exemptions(function, ATTENTION, kernel)
     return [Api(function, forms, exempt, written=("out",), required=required)]
@@ -75,7 +97,7 @@ def checks(kernel: Built, selected: Sequence[Point], device: str) -> Iterator[Ch
     point = kernel.point
     trials = [*_TRIALS, *(_DESCALE_TRIALS if DTYPES[point.kv].is_quantised else [_IDLE_DESCALES])]
     if (point.q, point.kv) == ("bf16", "e4m3"):
-        trials += _SCALED_ROW_TRIALS
+        trials += [*_SCALED_ROW_TRIALS, *_EXPONENT_ROW_TRIALS]
     trials += [Trial("selected point", each.head_dim, _short_scenario(each)) for each in selected]
     return checks_of(trials, kernel, device)
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, fields
-from itertools import accumulate
+from itertools import accumulate, count, islice
 from typing import Any, Literal
 
 import torch
@@ -44,6 +44,7 @@ class Scenario:
     latent: Literal["", "view", "q_v"] = ""  # v is the leading columns of k's rows
     top_k: int = 0  # makes the call sparse, with this many indices for each token
     slots: bool = False  # the indices name slots of the cache, not positions
+    by_head: bool = False  # each KV head has indices of its own
     scaled_rows: bool = False  # the cache's rows hold their descales, which vary by 1000 times
 
     def __str__(self) -> str:
@@ -133,7 +134,8 @@ def make_call(
     if scenario.scaled_rows:
         gains = 0.001 ** uniform(0, 1, *slots, kv_heads, head_dim[0] // 64) / _FP8_GAIN
         rows = whole_keys.float() * gains.repeat_interleave(64, dim=-1)
-        call["k"] = call["v"] = _scaled_rows.pack(rows)
+        pack = _scaled_rows.pack_pages if head_dim[0] == head_dim[1] else _scaled_rows.pack
+        call["k"] = call["v"] = pack(rows)
         del call["k_descale"], call["v_descale"]
     if scenario.alibi:
         call["alibi_slopes"] = uniform(0.002, 0.1, batch, heads)
@@ -149,9 +151,9 @@ def make_call(
     return call
 
 
-def _make_sparse(
-    call: Call, scenario: Scenario, slot_of_key: Tensor, generator: torch.Generator
-) -> None:
+def _draw_indices(
+    rows: int, scenario: Scenario, slot_of_key: Tensor, generator: torch.Generator
+) -> Tensor:
     """Every third token has -1 among its indices, and every seventh has nothing else."""
     device = slot_of_key.device
     q_lens, k_lens = torch.tensor(scenario.lengths, device=device).T
@@ -165,9 +167,19 @@ def _make_sparse(
         first_keys = (k_lens.cumsum(0) - k_lens)[sequence, None]
         chosen = slot_of_key[(first_keys + chosen).masked_fill(skipped, 0)]
     # What lies beyond a row, and the rows of no sequence, must not be used.
-    indices = torch.zeros((len(call["q"]), width + 1), dtype=torch.int32, device=device)
+    indices = torch.zeros((rows, width + 1), dtype=torch.int32, device=device)
     indices[: len(token), :width] = chosen.masked_fill(skipped, -1)
-    call["indices"] = indices[:, : scenario.top_k]
+    return indices
+
+
+def _make_sparse(
+    call: Call, scenario: Scenario, slot_of_key: Tensor, generator: torch.Generator
+) -> None:
+    draws = (_draw_indices(len(call["q"]), scenario, slot_of_key, generator) for _ in count())
+    indices = (
+        torch.stack([*islice(draws, scenario.heads[1])], 1) if scenario.by_head else next(draws)
+    )
+    call["indices"] = indices[..., : scenario.top_k]
 
     for name in ("max_seqlen_q", "max_seqlen_k", "causal", "window_size", "softcap"):
         del call[name]
@@ -175,7 +187,7 @@ def _make_sparse(
         for name in ("cu_seqlens_q", "cu_seqlens_k", "seqused_k", "block_table"):
             call.pop(name, None)
         for name in call.keys() & {"q", "q_v", "indices", "out"}:
-            call[name] = call[name][: len(token)]
+            call[name] = call[name][: sum(queries for queries, _ in scenario.lengths)]
         for name in call.keys() & {"k_descale", "v_descale"}:
             call[name] = call[name][0]
 
