@@ -66,7 +66,8 @@ def assert_right(call, function=flash_attn_with_kvcache):
     lengths = call["cache_seqlens"].tolist()
     out, lse = function(**call)
     assert call["cache_seqlens"].tolist() == lengths
-    masks = {name: call[name] for name in ("causal", "window_size", "softcap") if name in call}
+    names = ("causal", "window_size", "softcap", "attention_chunk")
+    masks = {name: call[name] for name in names if name in call} | {"s_aux": call.get("sinks")}
 
     for b, length in enumerate(lengths):
         row = int(call["cache_batch_idx"][b]) if "cache_batch_idx" in call else b
@@ -80,7 +81,7 @@ def assert_right(call, function=flash_attn_with_kvcache):
             end += len(call["k"][b])
             start = int(call["rotary_seqlens"][b]) if "rotary_seqlens" in call else length
             at = list(range(start, start + end - length))
-            ordered = "causal" in call or call.get("window_size")
+            ordered = "causal" in call or call.get("window_size") or "attention_chunk" in call
             q = rotated(call, q, at if ordered else [start] * len(q))
             for name, new in (("k", rotated(call, call["k"][b], at)), ("v", call["v"][b])):
                 dtype = call[f"{name}_cache"].dtype
@@ -137,6 +138,54 @@ def test_fp8_cache_with_a_descale_for_each_sequence(device, quantised):
         call[f"{name}_descale"] = 2.0 ** torch.randint(-3, 2, (BATCH, KV_HEADS), device=device)
         if quantised:
             call[name] = call[name].to(torch.float8_e4m3fn)
+    assert_right(call)
+
+
+def test_an_fp8_cache_with_no_descales_has_descales_of_1(device):
+    call = with_rotary(make_call(device, kv=torch.float8_e4m3fn))
+    ones = torch.ones(BATCH, KV_HEADS, device=device)
+
+    def without_descales(k_descale, v_descale, **others):
+        return flash_attn_with_kvcache(**others)
+
+    assert_right(call | {"k_descale": ones, "v_descale": ones}, without_descales)
+
+
+@pytest.mark.parametrize("leftpad", [False, True], ids=["", "leftpad"])
+@pytest.mark.parametrize("paged", [False, True], ids=["", "paged"])
+def test_a_head_dim_that_is_no_multiple_of_8(device, paged, leftpad):
+    call = with_rotary(make_call(device, paged=paged, leftpad=leftpad), causal=True)
+    for name in ("q", "k", "v", "k_cache", "v_cache"):
+        call[name] = call[name][..., :59].contiguous()
+    assert_right(call)
+
+
+@pytest.mark.parametrize("layout", ["plain", "head major"])
+def test_sglangs_keywords(device, layout):
+    call = make_call(device, paged=True)
+    out = LAYOUTS[layout](torch.empty_like(call["q"]))
+
+    def into_out(**arguments):
+        result = flash_attn_with_kvcache(**arguments, out=out, ver=3)
+        assert result[0] is out
+        return result
+
+    assert_right(call | {"sinks": normal(device, HEADS), "causal": True}, into_out)
+
+
+def test_a_window_given_as_a_tensor(device):
+    def with_tensor(window_size, **others):
+        return flash_attn_with_kvcache(**others, window_size=torch.tensor(window_size))
+
+    assert_right(with_rotary(make_call(device), window_size=(9, 1)), with_tensor)
+
+
+def test_the_kernel_works_out_the_lengths(device, monkeypatch):
+    """As on a GPU, where the host does not read them."""
+    monkeypatch.setattr("kernelcut.compat._kvcache.checks_metadata", lambda q: False)
+    monkeypatch.setattr(torch, "empty_like", torch.zeros_like)  # the CPU checks them all the same
+    monkeypatch.setattr(torch.Tensor, "new_empty", torch.Tensor.new_zeros)
+    call = with_rotary(make_call(device, paged=True), causal=True)
     assert_right(call)
 
 
@@ -305,7 +354,12 @@ REFUSALS = {
     "v_cache requires a gradient": lambda call: {
         "v_cache": call["v_cache"].clone().requires_grad_()
     },
-    "attention_chunk must be 0": lambda call: {"attention_chunk": 16},
+    "ver must be 2, 3 or 4": lambda call: {"ver": 1},
+    "out must have shape": lambda call: {"out": call["q"][:2]},
+    "k_cache must not share memory with k": lambda call: {"k": call["k_cache"][:, :3]},
+    r"block_table must name one of the 3 pages.*block_table\[2, 0\] = 7": lambda call: {
+        "block_table": ints([[0], [1], [7]], call["q"].device)
+    },
     "softcap must be finite and positive": lambda call: {"softcap": -1.0},
     "window_size must hold two counts": lambda call: {"window_size": (-2, 0)},
     "num_splits must be positive": lambda call: {"num_splits": -1},
@@ -321,7 +375,9 @@ REFUSALS = {
 
 
 @pytest.mark.parametrize("message", REFUSALS)
-def test_a_refused_call_leaves_the_cache_alone(device, message):
+def test_a_refused_call_leaves_the_cache_alone(device, message, monkeypatch):
+    if message.startswith("block_table"):
+        monkeypatch.setenv("KERNELCUT_CHECK", "1")
     call = with_rotary(make_call(device))
     before = call["k_cache"].clone()
     with pytest.raises((ValueError, TypeError), match=message):

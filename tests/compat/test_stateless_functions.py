@@ -13,6 +13,11 @@ ORDERS = {
     "flash_attn_func": f"q k v dropout_p {TAIL}",
     "flash_attn_varlen_func": "q k v cu_seqlens_q cu_seqlens_k max_seqlen_q max_seqlen_k "
     f"dropout_p {TAIL} block_table",
+    "flash_attn_qkvpacked_func": f"qkv dropout_p {TAIL}",
+    "flash_attn_kvpacked_func": f"q kv dropout_p {TAIL}",
+    "flash_attn_varlen_qkvpacked_func": f"qkv cu_seqlens max_seqlen dropout_p {TAIL}",
+    "flash_attn_varlen_kvpacked_func": "q kv cu_seqlens_q cu_seqlens_k max_seqlen_q max_seqlen_k "
+    f"dropout_p {TAIL}",
     "flash_attn_with_kvcache": "q k_cache v_cache k v rotary_cos rotary_sin cache_seqlens "
     "cache_batch_idx cache_leftpad block_table softmax_scale causal window_size softcap "
     "rotary_interleaved alibi_slopes num_splits return_softmax_lse",
@@ -20,10 +25,10 @@ ORDERS = {
 OPTIONS = [{}, {"causal": True}, {"window_size": (5, 2), "softcap": 3.0, "softmax_scale": 0.3}]
 
 
-@pytest.mark.parametrize("name", compat.__all__)
+@pytest.mark.parametrize("name", ORDERS)
 def test_positional_arguments_are_in_upstreams_order(name):
     parameters = inspect.signature(getattr(compat, name)).parameters.values()
-    assert [p.name for p in parameters if p.kind != p.KEYWORD_ONLY] == ORDERS[name].split()
+    assert [p.name for p in parameters if p.kind == p.POSITIONAL_OR_KEYWORD] == ORDERS[name].split()
 
 
 def batched(device, queries=20, keys=33, dim=DIM, dtype=torch.bfloat16):
@@ -66,6 +71,47 @@ def test_fp8_with_a_descale_for_each_sequence(device):
     out = compat.flash_attn_func(q, k, v, **descales)
     for b in range(3):
         assert_attends(out[b], None, q[b], k[b], v[b], **{n: d[b] for n, d in descales.items()})
+
+
+def test_fp8_with_no_descales_has_descales_of_1(device):
+    q, k, v = batched(device, dtype=torch.float8_e4m3fn)
+    descales = {f"{name}_descale": torch.ones(3, KV_HEADS, device=device) for name in "qkv"}
+    assert_same_bits(compat.flash_attn_func(q, k, v), compat.flash_attn_func(q, k, v, **descales))
+
+
+def test_a_window_given_as_a_tensor(device):
+    tensors = batched(device)
+    got = compat.flash_attn_func(*tensors, window_size=torch.tensor([5, 2]))
+    assert_same_bits(got, compat.flash_attn_func(*tensors, window_size=(5, 2)))
+
+
+@pytest.mark.parametrize("dim", [DIM, 59])
+def test_sglangs_keywords(device, dim):
+    q, k, v = (each[0] for each in batched(device, dim=dim))
+    out, sinks = torch.empty_like(q), normal(device, HEADS)
+    lengths = *ints([[0, 20], [0, 33]], device), 20, 33
+    got, lse = compat.flash_attn_varlen_func(
+        q, k, v, *lengths, sinks=sinks, out=out, return_softmax_lse=True, ver=3
+    )
+    assert got is out
+    assert_attends(out, lse, q, k, v, s_aux=sinks)
+
+
+def test_stacked_operands(device):
+    qkv = normal(device, 2, 20, 3, HEADS, DIM)
+    options = 0.0, 0.3, True, (9, -1), 2.0, torch.rand(HEADS, device=device)
+    wanted = compat.flash_attn_func(*qkv.unbind(2), *options)
+    assert_same_bits(compat.flash_attn_qkvpacked_func(qkv, *options), wanted)
+    assert_same_bits(compat.flash_attn_kvpacked_func(qkv[:, :, 0], qkv[:, :, 1:], *options), wanted)
+
+    qkv, offsets = qkv.flatten(0, 1), ints([0, 7, 40], device)
+    lengths = offsets, offsets, 33, 33
+    wanted = compat.flash_attn_varlen_func(*qkv.unbind(1), *lengths, *options)
+    assert_same_bits(compat.flash_attn_varlen_qkvpacked_func(qkv, offsets, 33, *options), wanted)
+    got = compat.flash_attn_varlen_kvpacked_func(qkv[:, 0], qkv[:, 1:], *lengths, *options)
+    assert_same_bits(got, wanted)
+    with pytest.raises(ValueError, match=r"qkv must have shape \[tokens, 3, "):
+        compat.flash_attn_varlen_qkvpacked_func(qkv[:, 1:], offsets, 33)
 
 
 @pytest.mark.parametrize("shape", [(0, 4, 4), (2, 0, 4), (2, 4, 0)])
@@ -139,7 +185,6 @@ def test_a_tensor_that_needs_a_gradient(device, name):
     ("change", "message"),
     [
         (lambda q, k: {"dropout_p": 0.1}, "dropout_p must be 0.0"),
-        (lambda q, k: {"attention_chunk": 8}, "attention_chunk must be 0"),
         (lambda q, k: {"q": q[0]}, r"q must have shape \[batch, tokens, heads, head dim\]"),
         (lambda q, k: {"k": k[:2]}, r"k must have shape \[3, "),
         (lambda q, k: {"k": k[..., :59]}, r"k must have shape \[3, 33, 2, 64\]"),

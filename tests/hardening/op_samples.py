@@ -98,6 +98,24 @@ def left_padded():
     return Sample(kernelcut.compat.flash_attn_with_kvcache, arguments)
 
 
+def append():
+    k_cache, v_cache = normal(2, 12, 16, 2, 128)
+    arguments = {
+        "q": normal(3, 2, 4, 128),
+        "k_cache": k_cache,
+        "v_cache": v_cache,
+        "k": normal(3, 2, 2, 128),
+        "v": normal(3, 2, 2, 128),
+        "rotary_cos": normal(64, 16),
+        "rotary_sin": normal(64, 16),
+        "cache_seqlens": ints([5, 0, 60]),
+        "block_table": torch.randperm(12).int().view(3, 4),
+        "causal": True,
+    }
+    metadata, written = ("cache_seqlens",), ("k_cache", "v_cache")
+    return Sample(kernelcut.compat.flash_attn_with_kvcache, arguments, metadata, written)
+
+
 def sparse():
     arguments = {
         "q": normal(4, 16, 576),
@@ -188,6 +206,7 @@ SAMPLES = {
     "FP8 decode": fp8_decode,
     "latent decode": latent_decode,
     "left padded": left_padded,
+    "append": append,
     "sparse": sparse,
     "sparse slots": sparse_slots,
     "cache write": cache_write,

@@ -6,12 +6,13 @@ from ...cost import Cost
 from ..builtin import Builtin
 from ..implementations import CPU, SM80, SM90, SYCL
 from ..records import Record
+from .append import APPEND
 
 _RECORDS: tuple[Record[Any], ...] = (
-    Record(CPU, "cpu/cache/kernel.h", "cpu::cache", Cost(0.6, 90, 0.02)),
-    Record(SM80, "cuda/cache/kernel.cuh", "cuda::cache", Cost(1.8, 190, 0.03)),
-    Record(SM90, "cuda/cache/kernel.cuh", "cuda::cache", Cost(1.8, 190, 0.03)),
-    Record(SYCL, "sycl/cache/kernel.h", "xpu::cache", Cost(3.2, 215, 0.05)),
+    Record(CPU, "cpu/cache/kernel.h", "cpu::cache", Cost(1.2, 90, 0.02)),
+    Record(SM80, "cuda/cache/kernel.cuh", "cuda::cache", Cost(2.0, 190, 0.05)),
+    Record(SM90, "cuda/cache/kernel.cuh", "cuda::cache", Cost(2.0, 190, 0.05)),
+    Record(SYCL, "sycl/cache/kernel.h", "xpu::cache", Cost(4.0, 215, 0.08)),
 )
 
-FAMILY = Builtin("cache", (), _RECORDS)
+FAMILY = Builtin("cache", (APPEND,), _RECORDS)

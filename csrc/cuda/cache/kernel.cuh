@@ -2,6 +2,7 @@
 #pragma once
 
 #include "common/cache_token.h"
+#include "cuda/cache/append.cuh"
 #include "cuda/common/runtime.h"
 
 namespace kernelcut::cuda {
@@ -16,6 +17,7 @@ __global__ void __launch_bounds__(kCacheThreads)
 
 template <class Config>
 void cache(const CacheParams& p, LaunchContext& context) {
+  if (p.append) return append<Config>(*p.append, context);
   static Kernel wide(cache_kernel<Config, kPacketWidth>, kCacheThreads, 0);
   static Kernel narrow(cache_kernel<Config, 1>, kCacheThreads, 0);
   (p.wide_packets ? wide : narrow).launch(context, p.tokens, Start::kInOrder, p);

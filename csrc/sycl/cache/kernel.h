@@ -2,6 +2,7 @@
 #pragma once
 
 #include "common/cache_token.h"
+#include "sycl/cache/append.h"
 #include "sycl/common/work_item.h"
 
 namespace kernelcut::xpu {
@@ -19,6 +20,7 @@ void submit_cache(const CacheParams& p, sycl::queue& queue) {
 
 template <class Config>
 void cache(const CacheParams& p, LaunchContext& context) {
+  if (p.append) return append<Config>(*p.append, context);
   with_queue(context, [&](sycl::queue& queue) {
     (p.wide_packets ? submit_cache<Config, kPacketWidth> : submit_cache<Config, 1>)(p, queue);
   });

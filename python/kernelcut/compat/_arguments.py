@@ -2,8 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor
+
+from kernelcut._runtime.dtypes import QUANTISED
+from kernelcut.codegen.families.attention.axes import HEAD_DIM_STEP
 
 BATCHED = ("batch", "tokens", "heads", "head dim")
 PACKED = ("tokens", "heads", "head dim")
@@ -13,10 +18,7 @@ def checked(name: str, tensor: object, shape: tuple[str | int, ...]) -> Tensor:
     """A tensor that needs no gradient. In ``shape``, a word stands for any size."""
     if not isinstance(tensor, Tensor):
         raise TypeError(f"{name} must be a torch.Tensor; got {type(tensor).__name__}")
-    if tensor.dim() != len(shape) or any(
-        not isinstance(wanted, str) and size != wanted
-        for size, wanted in zip(tensor.shape, shape, strict=True)
-    ):
+    if not _fits(tensor.shape, shape):
         wanted = ", ".join(map(str, shape))
         raise ValueError(f"{name} must have shape [{wanted}]; got {list(tensor.shape)}")
     if tensor.requires_grad and torch.is_grad_enabled():
@@ -27,6 +29,13 @@ def checked(name: str, tensor: object, shape: tuple[str | int, ...]) -> Tensor:
     return tensor
 
 
+def _fits(sizes: Sequence[int], shape: tuple[str | int, ...]) -> bool:
+    for size, wanted in zip(sizes, shape, strict=False):
+        if not isinstance(wanted, str) and size != wanted:
+            return False
+    return len(sizes) == len(shape)
+
+
 def indices(name: str, tensor: object, shape: tuple[str | int, ...], q: Tensor) -> Tensor:
     tensor = checked(name, tensor, shape)
     if tensor.dtype != torch.int32:
@@ -34,6 +43,17 @@ def indices(name: str, tensor: object, shape: tuple[str | int, ...], q: Tensor) 
     if tensor.device != q.device:
         raise ValueError(f"{name} must be on the device of q, {q.device}; got {tensor.device}")
     return dense_rows(tensor)
+
+
+def offsets_of(
+    name: str, tensor: Tensor, offsets_name: str, offsets: object, q: Tensor
+) -> tuple[Tensor | None, int]:
+    """Checks a tensor that is batched, or else packed by ``offsets``, and counts its sequences."""
+    if offsets is None:
+        return None, checked(name, tensor, BATCHED).shape[0]
+    checked(name, tensor, PACKED)
+    offsets = indices(offsets_name, offsets, ("batch + 1",), q)
+    return offsets, offsets.shape[0] - 1
 
 
 def dense_rows(tensor: Tensor) -> Tensor:
@@ -56,9 +76,24 @@ def batched_lse(lse: Tensor, q: Tensor) -> Tensor:
     return torch.unflatten(lse, 1, q.shape[:2]).transpose(0, 1).contiguous()
 
 
-def refuse_chunks(attention_chunk: int) -> None:
-    if attention_chunk:
-        raise ValueError(
-            "attention_chunk must be 0, because kernelcut does not implement chunked masks; "
-            f"got {attention_chunk}"
-        )
+def padded(tensor: Tensor) -> Tensor:
+    """With zeros after its head dim, up to one that the kernels take."""
+    missing = -tensor.shape[-1] % HEAD_DIM_STEP
+    return torch.nn.functional.pad(tensor, (0, missing)) if missing else dense_rows(tensor)
+
+
+def descale_of(operand: Tensor, descale: Tensor | None) -> Tensor | None:
+    """As in FlashAttention, an FP8 operand with no descale has a descale of 1."""
+    if descale is None and operand.dtype in QUANTISED:
+        return operand.new_ones((), dtype=torch.float32)
+    return descale
+
+
+def window_of(window_size: Sequence[int] | Tensor | None) -> Sequence[int] | None:
+    return window_size.tolist() if isinstance(window_size, Tensor) else window_size
+
+
+def check_version(ver: int) -> None:
+    """SGLang's argument. Every version names the same kernels."""
+    if ver not in (2, 3, 4):
+        raise ValueError(f"ver must be 2, 3 or 4; got {ver!r}")

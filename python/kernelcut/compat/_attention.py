@@ -14,12 +14,14 @@ from kernelcut.compat._arguments import (
     BATCHED,
     PACKED,
     batched_lse,
+    check_version,
     checked,
-    dense_rows,
+    descale_of,
     equal_offsets,
     indices,
     packed,
-    refuse_chunks,
+    padded,
+    window_of,
 )
 
 
@@ -30,7 +32,7 @@ def flash_attn_func(
     dropout_p: float = 0.0,
     softmax_scale: float | None = None,
     causal: bool = False,
-    window_size: Sequence[int] = (-1, -1),
+    window_size: Sequence[int] | Tensor = (-1, -1),
     softcap: float = 0.0,
     alibi_slopes: Tensor | None = None,
     deterministic: bool = False,
@@ -44,6 +46,7 @@ def flash_attn_func(
     num_splits: int = 0,
     pack_gqa: bool | None = None,
     sm_margin: int = 0,
+    sinks: Tensor | None = None,
 ) -> Any:
     """Attention over [batch, tokens, heads, dim] tensors.
 
@@ -51,35 +54,29 @@ def flash_attn_func(
     empty dropout mask.
     """
     _check_order(dropout_p)
-    refuse_chunks(attention_chunk)
     batch = len(checked("q", q, BATCHED))
     checked("k", k, (batch, *BATCHED[1:]))
     checked("v", v, (batch, *BATCHED[1:]))
-    result = _attend(
-        packed(q),
+    out, lse = attend_batched(
+        q,
         k,
         v,
         return_attn_probs,
         softmax_scale,
         qv=None if qv is None else packed(checked("qv", qv, (*q.shape[:3], v.shape[-1]))),
-        max_seqlen_q=q.shape[1],
-        cu_seqlens_q=equal_offsets(q),
-        max_seqlen_k=k.shape[1],
-        seqused_k=q.new_full((batch,), k.shape[1], dtype=torch.int32),
         dropout_p=dropout_p,
         causal=causal,
-        window_size=window_size,
+        window_size=window_of(window_size),
+        attention_chunk=attention_chunk,
         softcap=softcap,
         alibi_slopes=alibi_slopes,
+        s_aux=sinks,
         q_descale=q_descale,
         k_descale=k_descale,
         v_descale=v_descale,
         num_splits=num_splits,
     )
-    if not return_attn_probs:
-        return torch.unflatten(result, 0, q.shape[:2])
-    out, lse, dropout_mask = result
-    return torch.unflatten(out, 0, q.shape[:2]), batched_lse(lse, q), dropout_mask
+    return out if lse is None else (out, batched_lse(lse, q), out.new_empty(0))
 
 
 def flash_attn_varlen_func(
@@ -93,7 +90,7 @@ def flash_attn_varlen_func(
     dropout_p: float = 0.0,
     softmax_scale: float | None = None,
     causal: bool = False,
-    window_size: Sequence[int] = (-1, -1),
+    window_size: Sequence[int] | Tensor = (-1, -1),
     softcap: float = 0.0,
     alibi_slopes: Tensor | None = None,
     deterministic: bool = False,
@@ -110,17 +107,21 @@ def flash_attn_varlen_func(
     num_splits: int = 0,
     pack_gqa: bool | None = None,
     sm_margin: int = 0,
+    sinks: Tensor | None = None,
+    return_softmax_lse: bool = False,
+    out: Tensor | None = None,
+    ver: int = 3,
 ) -> Any:
     """Attention over [tokens, heads, dim] tensors, which ``cu_seqlens_*`` cut into sequences.
 
     With ``block_table``, ``k`` and ``v`` are [pages, page size, heads, dim]. ``seqused_*`` keep
     only the first tokens of each sequence, and the other queries give 0.
 
-    Returns ``out``, or with ``return_attn_probs`` also the LSE [heads, tokens] and an empty
-    dropout mask.
+    Returns ``out``. ``return_softmax_lse`` adds the LSE [heads, tokens], and ``return_attn_probs``
+    that and an empty dropout mask.
     """
     _check_order(dropout_p)
-    refuse_chunks(attention_chunk)
+    check_version(ver)
     checked("q", q, PACKED)
     for name, tensor in (("k", k), ("v", v)):
         checked(name, tensor, PACKED if block_table is None else ("pages", *PACKED))
@@ -156,22 +157,28 @@ def flash_attn_varlen_func(
         k_used, k_end = _ends(cu_seqlens_k, seqused_k)
         sequences["cu_seqlens_q"] = _in_thirds(cu_seqlens_q, q_used, q_used)
         sequences["cu_seqlens_k"] = _in_thirds(cu_seqlens_k, k_used, k_end)
-    return _attend(
+    out, lse = _attend(
         q,
         k,
         v,
-        return_attn_probs,
+        return_attn_probs or return_softmax_lse,
         softmax_scale,
         qv=qv,
+        out=out,
         max_seqlen_q=max_seqlen_q,
         max_seqlen_k=max_seqlen_k,
         dropout_p=dropout_p,
         causal=causal,
-        window_size=window_size,
+        window_size=window_of(window_size),
+        attention_chunk=attention_chunk,
+        s_aux=sinks,
         softcap=softcap,
         num_splits=num_splits,
         **sequences,
     )
+    if return_attn_probs:
+        return out, lse, out.new_empty(0)
+    return (out, lse) if return_softmax_lse else out
 
 
 def _check_order(dropout_p: object) -> None:
@@ -193,35 +200,57 @@ def _in_thirds(offsets: Tensor, first_end: Tensor, second_end: Tensor) -> Tensor
     return torch.cat([offsets[:1], ends.flatten()])
 
 
+def attend_batched(
+    q: Tensor, k: Tensor, v: Tensor, with_lse: bool, softmax_scale: float | None, **options: Any
+) -> tuple[Tensor, Tensor | None]:
+    """Over [batch, tokens, heads, dim] tensors. The LSE is [heads, batch * tokens]."""
+    out, lse = _attend(
+        packed(q),
+        k,
+        v,
+        with_lse,
+        softmax_scale,
+        max_seqlen_q=q.shape[1],
+        cu_seqlens_q=equal_offsets(q),
+        max_seqlen_k=k.shape[1],
+        seqused_k=q.new_full((len(q),), k.shape[1], dtype=torch.int32),
+        **options,
+    )
+    return torch.unflatten(out, 0, q.shape[:2]), lse
+
+
 def _attend(
     q: Tensor,
     k: Tensor,
     v: Tensor,
-    return_attn_probs: bool,
+    with_lse: bool,
     softmax_scale: float | None,
-    qv: Tensor | None,
+    qv: Tensor | None = None,
+    out: Tensor | None = None,
     **options: Any,
-) -> Any:
+) -> tuple[Tensor, Tensor | None]:
     """Takes any head dim, as FlashAttention does, by padding it with zeros."""
     qk_dim, v_dim = q.shape[-1], v.shape[-1]
     checked("k", k, (*k.shape[:-1], qk_dim))
     if softmax_scale is None and (qk_dim % HEAD_DIM_STEP or v_dim % HEAD_DIM_STEP):
         softmax_scale = (qk_dim if qv is None else qk_dim + v_dim) ** -0.5
+    for name, operand in (("q_descale", q), ("k_descale", k), ("v_descale", v)):
+        options[name] = descale_of(operand, options.get(name))
+    if not options.get("attention_chunk"):
+        options.pop("attention_chunk", None)
     result = attention(
-        _padded(q),
-        _padded(k),
-        _padded(v),
-        q_v=None if qv is None else _padded(qv),
+        padded(q),
+        padded(k),
+        padded(v),
+        q_v=None if qv is None else padded(qv),
         softmax_scale=softmax_scale,
-        return_softmax_lse=return_attn_probs,
+        return_softmax_lse=with_lse,
+        out=None if v_dim % HEAD_DIM_STEP else out,
         **options,
     )
-    out = result[0] if return_attn_probs else result
-    if v_dim % HEAD_DIM_STEP:
-        out = out[..., :v_dim].contiguous()
-    return (out, result[1], out.new_empty(0)) if return_attn_probs else out
-
-
-def _padded(tensor: Tensor) -> Tensor:
-    missing = -tensor.shape[-1] % HEAD_DIM_STEP
-    return torch.nn.functional.pad(tensor, (0, missing)) if missing else dense_rows(tensor)
+    rows, lse = result if with_lse else (result, None)
+    if v_dim % HEAD_DIM_STEP == 0:
+        return rows, lse
+    if out is None:
+        return rows[..., :v_dim].contiguous(), lse
+    return checked("out", out, (*q.shape[:2], v_dim)).copy_(rows[..., :v_dim]), lse

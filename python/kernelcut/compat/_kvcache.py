@@ -2,29 +2,34 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from kernelcut._ops.attention.api import flash_attn_varlen_func as attention
-from kernelcut._ops.cache.api import reshape_and_cache
+from kernelcut._ops.append.op import append
+from kernelcut._ops.attention import op as attention
+from kernelcut._ops.registration import Arguments, is_traced
+from kernelcut.codegen.families.attention.axes import HEAD_DIM_STEP
+from kernelcut.compat._append import describe_append
 from kernelcut.compat._arguments import (
-    BATCHED,
     PACKED,
     batched_lse,
+    check_version,
     checked,
+    descale_of,
     equal_offsets,
     indices,
+    offsets_of,
     packed,
-    refuse_chunks,
+    padded,
+    window_of,
 )
 from kernelcut.compat._layout import NOWHERE, CacheLayout
-from kernelcut.compat._leftpad import attend_past_padding, require_same_layout
+from kernelcut.compat._leftpad import attend_past_padding
 from kernelcut.compat._metadata import checks_metadata, require_within
-from kernelcut.compat._rotary import Rotary
-from kernelcut.compat._tokens import Tokens
 
 
 def flash_attn_with_kvcache(
@@ -41,7 +46,7 @@ def flash_attn_with_kvcache(
     block_table: Tensor | None = None,
     softmax_scale: float | None = None,
     causal: bool = False,
-    window_size: Sequence[int] | None = (-1, -1),
+    window_size: Sequence[int] | Tensor | None = (-1, -1),
     softcap: float = 0.0,
     rotary_interleaved: bool = True,
     alibi_slopes: Tensor | None = None,
@@ -61,6 +66,9 @@ def flash_attn_with_kvcache(
     scheduler_metadata: Tensor | None = None,
     pack_gqa: bool | None = None,
     sm_margin: int = 0,
+    sinks: Tensor | None = None,
+    out: Tensor | None = None,
+    ver: int = 3,
 ) -> Any:
     """Appends ``k`` and ``v`` to the caches in place, and attends over what they then hold.
 
@@ -71,9 +79,8 @@ def flash_attn_with_kvcache(
 
     Returns ``out``, or with ``return_softmax_lse`` the pair of it and the LSE.
     """
-    refuse_chunks(attention_chunk)
-    q_offsets = _offsets("q", q, "cu_seqlens_q", cu_seqlens_q, q)
-    batch = len(q_offsets) - 1
+    check_version(ver)
+    cu_seqlens_q, batch = offsets_of("q", q, "cu_seqlens_q", cu_seqlens_q, q)
     if cu_seqlens_q is None:
         max_seqlen_q = q.shape[1]
     elif max_seqlen_q is None:
@@ -90,101 +97,105 @@ def flash_attn_with_kvcache(
     cache = _layout(k_cache, v_cache, table, cache_batch_idx, batch)
     lengths = _lengths(cache_seqlens, cache.capacity, batch, q)
 
-    checking = checks_metadata(q)
-    if checking:
-        require_within("cu_seqlens_q", cu_seqlens_q, q_offsets.cummax(0).values.clamp(0), len(q))
+    if checking := checks_metadata(q):
+        if cu_seqlens_q is not None:
+            lowest = cu_seqlens_q.cummax(0).values.clamp(0)
+            require_within("cu_seqlens_q", cu_seqlens_q, lowest, len(q))
         require_within("cache_seqlens", lengths, 0, cache.capacity)
         require_within("cache_leftpad", cache_leftpad, 0, lengths)
         rows = len(k_cache if table is None else table)
         require_within("cache_batch_idx", cache_batch_idx, 0, rows - 1)
 
-    queries = packed(q)
-    q_v = None if qv is None else packed(checked("qv", qv, (*q.shape[:-1], v_cache.shape[-1])))
-    call: dict[str, Any] = {
+    v_dim = v_cache.shape[-1]
+    if out is not None:
+        checked("out", out, (*q.shape[:-1], v_dim))
+    call: Arguments = {
+        "k": cache.k,
+        "v": cache.v,
         "max_seqlen_q": max_seqlen_q,
-        "cu_seqlens_q": q_offsets,
+        "cu_seqlens_q": cu_seqlens_q,
         "max_seqlen_k": cache.capacity,
         "seqused_k": lengths,
         "block_table": cache.table,
-        "q_v": q_v,
+        "q_v": None if qv is None else packed(checked("qv", qv, (*q.shape[:-1], v_dim))),
         "softmax_scale": softmax_scale,
         "causal": causal,
-        "window_size": window_size,
+        "window_size": window_of(window_size),
         "softcap": softcap,
         "alibi_slopes": alibi_slopes,
-        "q_descale": q_descale,
-        "k_descale": k_descale,
-        "v_descale": v_descale,
+        "s_aux": sinks,
+        "q_descale": descale_of(q, q_descale),
+        "k_descale": descale_of(k_cache, k_descale),
+        "v_descale": descale_of(v_cache, v_descale),
         "num_splits": num_splits,
         "return_softmax_lse": return_softmax_lse,
     }
+    if attention_chunk:
+        call["attention_chunk"] = attention_chunk
+
+    first: list[Callable[[], object]] = []
     if k is None:
         for name, unused in (("v", v), ("rotary_cos", rotary_cos), ("rotary_sin", rotary_sin)):
             if unused is not None:
                 raise ValueError(f"{name} must come with k, the keys to append; got k=None")
+        call["q"] = packed(q)
+        if cu_seqlens_q is None:
+            call["cu_seqlens_q"] = equal_offsets(q)
     else:
         if cache_seqlens is None:
             raise ValueError("cache_seqlens must say where k and v are appended; got None")
-        k_offsets = _offsets("k", k, "cu_seqlens_k_new", cu_seqlens_k_new, q)
-        if len(k_offsets) != batch + 1:
-            raise ValueError(f"k must hold {batch} sequences, as q does; got {len(k_offsets) - 1}")
-        keys = packed(checked("k", k, (*k.shape[:-2], *k_cache.shape[2:])))
-        values = packed(checked("v", v, (*k.shape[:-2], *v_cache.shape[2:])))
-        added = k_offsets.diff()
-        if checking:
-            require_within("cu_seqlens_k_new", k_offsets, k_offsets.cummax(0).values, len(keys))
-            require_within("cache_seqlens", lengths, 0, cache.capacity - added)
-        new = Tokens.of(k_offsets, len(keys))
+        rotary = rotary_cos, rotary_sin, rotary_seqlens, rotary_interleaved
+        early = checking or cache_leftpad is not None
+        new_tokens = describe_append(call, q, k, v, cu_seqlens_k_new, rotary, checking, early)
+        first.append(partial(append, new_tokens))
 
-        if rotary_cos is not None or rotary_sin is not None:
-            rotary = Rotary.of(rotary_cos, rotary_sin, rotary_interleaved, q, cache.capacity)
-            starts = lengths
-            if rotary_seqlens is not None:
-                starts = indices("rotary_seqlens", rotary_seqlens, (batch,), q)
-                if checking:
-                    require_within("rotary_seqlens", starts, 0, len(rotary.cos) - added)
-            keys = rotary.turn(keys, new.positions(starts))
-            asking = Tokens.of(q_offsets, len(queries))
-            # With no mask to order them, all of a sequence's queries sit at its first new token.
-            ordered = causal or (window_size is not None and max(window_size) >= 0)
-            at = asking.positions(starts) if ordered else starts[asking.sequence]
-            queries = rotary.turn(queries, at)
+    if q.shape[-1] % HEAD_DIM_STEP or v_dim % HEAD_DIM_STEP:
+        first.append(_pad_operands(call))
+    elif out is not None and cache_leftpad is None and (out.dim() == 3 or out.is_contiguous()):
+        call["out"] = out.flatten(0, -3)
+    result = _attend(call, cache_leftpad, first)
 
-        slots = cache.slots(new.sequence, new.positions(lengths))
-        k_scale = new.scales("k_descale", k_descale, batch)
-        v_scale = new.scales("v_descale", v_descale, batch)
-        if not torch.compiler.is_compiling():
-            _rehearse(queries, cache, cache_leftpad, call)
-        reshape_and_cache(keys, values, cache.k, cache.v, slots, k_scale=k_scale, v_scale=v_scale)
-        call["seqused_k"] = lengths + added
-
-    if cache_leftpad is None:
-        result = attention(queries, cache.k, cache.v, **call)
-    else:
-        result = attend_past_padding(queries, cache.k, cache.v, cache_leftpad, **call)
-    if cu_seqlens_q is not None:
-        return result
-    if return_softmax_lse:
-        return torch.unflatten(result[0], 0, q.shape[:2]), batched_lse(result[1], q)
-    return torch.unflatten(result, 0, q.shape[:2])
+    attended, lse = result if return_softmax_lse else (result, None)
+    if v_dim % HEAD_DIM_STEP:
+        attended = attended[..., :v_dim].contiguous()
+    if cu_seqlens_q is None:
+        attended = attended.view(*q.shape[:-1], v_dim)
+        lse = None if lse is None else batched_lse(lse, q)
+    if out is not None:
+        attended = out if "out" in call else out.copy_(attended)
+    return (attended, lse) if return_softmax_lse else attended
 
 
-def _rehearse(q: Tensor, cache: CacheLayout, leftpad: Tensor | None, call: dict[str, Any]) -> None:
-    """Raises what attention would, while the cache is unchanged, by a call with no queries."""
+def _attend(call: Arguments, leftpad: Tensor | None, first: list[Callable[[], object]]) -> Any:
+    """An eager call takes the steps of ``first`` only once nothing can refuse it any more."""
+
+    def prepare() -> None:
+        for step in first:
+            step()
+
     if leftpad is not None:
-        require_same_layout(cache.k, cache.v)
-    no_queries: dict[str, Any] = {
-        "cu_seqlens_q": torch.zeros_like(call["cu_seqlens_q"]),
-        "q_v": None if call["q_v"] is None else call["q_v"][:0],
-    }
-    attention(q[:0], cache.k, cache.v, **call | no_queries)
+        return attend_past_padding(call, leftpad, prepare)
+    if not is_traced():
+        return attention.eager(call, prepare)
+    prepare()
+    return attention.attend(call)
 
 
-def _offsets(name: str, tensor: Tensor, offsets_name: str, offsets: object, q: Tensor) -> Tensor:
-    if offsets is None:
-        return equal_offsets(checked(name, tensor, BATCHED))
-    checked(name, tensor, PACKED)
-    return indices(offsets_name, offsets, ("batch + 1",), q)
+def _pad_operands(call: Arguments) -> Callable[[], None]:
+    """Gives ``call`` copies whose head dims the kernels take, and returns what fills them."""
+    checked("k_cache", call["k"], (*call["k"].shape[:-1], call["q"].shape[-1]))
+    if call["softmax_scale"] is None:
+        scored = (call[name].shape[-1] for name in ("q", "q_v") if call[name] is not None)
+        call["softmax_scale"] = sum(scored) ** -0.5
+    originals = {name: call[name] for name in ("q", "k", "v", "q_v") if call[name] is not None}
+    call |= {name: padded(tensor) for name, tensor in originals.items()}
+
+    def fill() -> None:
+        for name, tensor in originals.items():
+            if tensor.shape[-1] % HEAD_DIM_STEP:
+                call[name][..., : tensor.shape[-1]] = tensor
+
+    return fill
 
 
 def _layout(

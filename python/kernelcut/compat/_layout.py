@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-NOWHERE = -1  # a slot that is not written, and a page that the CPU refuses to read
+NOWHERE = -1  # a page that is not written, and that the CPU refuses to read
 
 
 @dataclass(frozen=True)
@@ -21,9 +21,6 @@ class CacheLayout:
     @property
     def capacity(self) -> int:
         return self.k.shape[1] * (1 if self.table is None else self.table.shape[1])
-
-    def slots(self, sequences: Tensor, positions: Tensor) -> Tensor:
-        return self.addresses(sequences, positions, self.k.shape[1], 1)
 
     def addresses(
         self, sequences: Tensor, positions: Tensor, page_step: int, token_step: int

@@ -5,15 +5,17 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
+from kernelcut._ops.registration import is_traced
 from kernelcut._runtime.switches import checks_enabled
 
 
 def checks_metadata(q: Tensor) -> bool:
     """In a compiled graph the kernels' own checks remain, under their own arguments' names."""
-    if torch.compiler.is_compiling():
+    if is_traced():
         return False
-    capturing = q.is_cuda and torch.cuda.is_current_stream_capturing()
-    return q.is_cpu or (checks_enabled() and not capturing)
+    if q.is_cpu:
+        return True
+    return checks_enabled() and not (q.is_cuda and torch.cuda.is_current_stream_capturing())
 
 
 def require_within(name: str, values: Tensor | None, low: int | Tensor, high: int | Tensor) -> None:

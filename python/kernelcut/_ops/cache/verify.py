@@ -11,6 +11,7 @@ from itertools import product
 import torch
 
 from kernelcut import reshape_and_cache
+from kernelcut._ops.append import verify as append
 from kernelcut._ops.cache import reference
 from kernelcut._runtime.dtypes import TORCH_DTYPES
 from kernelcut._verify.forms import Api
@@ -99,7 +100,7 @@ def apis(kernel: object) -> list[Api]:
         "k_scale": scale_forms,
         "v_scale": scale_forms,
     }
-    return [Api(reshape_and_cache, forms, written=("key_cache", "value_cache"))]
+    return [Api(reshape_and_cache, forms, written=("key_cache", "value_cache")), append.API]
 
 
 def checks(kernel: object, selected: object, device: str) -> Iterator[Check]:
@@ -118,3 +119,4 @@ def checks(kernel: object, selected: object, device: str) -> Iterator[Check]:
     yield check(replace(usual, tokens=700, scale_shape=()))  # enough to be shared out
     for case in (usual, replace(usual, dtypes=("bf16", "bf16"), scale_dtype=None, seed=1)):
         yield from in_every_manner(check(case), device)
+    yield from append.checks(device)
