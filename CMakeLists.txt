@@ -29,3 +29,14 @@ target_include_directories(_C SYSTEM PRIVATE "${dlpack_include}")
 target_link_libraries(_C PRIVATE kernelcut_kernels ${CMAKE_DL_LIBS})
 
 install(TARGETS _C LIBRARY DESTINATION kernelcut)
+
+# The structs that the binding hands to kernels. `kernelcut add` compiles only against these very ones.
+file(GLOB interface_headers RELATIVE "${PROJECT_SOURCE_DIR}/csrc"
+     csrc/common/*params.h csrc/common/launch.h csrc/common/views.h)
+set(interface)
+foreach(header IN LISTS interface_headers)
+  file(SHA256 "${PROJECT_SOURCE_DIR}/csrc/${header}" digest)
+  string(APPEND interface "${digest}  ${header}\n")
+endforeach()
+file(WRITE "${PROJECT_BINARY_DIR}/interface.sha256" "${interface}")
+install(FILES "${PROJECT_BINARY_DIR}/interface.sha256" DESTINATION kernelcut)

@@ -1,39 +1,136 @@
-"""pip's build backend: that of scikit-build-core, with a dependency that follows the options."""
+"""The build backend: that of scikit-build-core, with what depends on the build's options.
+
+The version's local part, the run-time dependencies and the need for PyPI's nvcc all follow them.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
-from contextlib import redirect_stderr, suppress
+import fcntl
+import hashlib
+import json
+import os
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, redirect_stderr, suppress
 from io import StringIO
+from pathlib import Path
 from typing import Any
 
 from scikit_build_core import build
 
-from codegen import UserError
+from codegen import UserError, config, report, toolchain
 from codegen.backends import BACKENDS
 from codegen.families import LIBRARY
-from codegen.options import resolve
+from codegen.options import load_file, options_of, resolve
+from codegen.plan import make_plan
 
+RELEASE = "0.1.0"
+
+# The release that CI builds with. Its PTX also suits every driver for CUDA 13.
+_PYPI_NVCC = f"{toolchain.PYPI_TOOLKIT}=={toolchain.PYPI_TOOLKIT_MAJOR}.0.*"
+
+# scikit-build-core keeps the installer's settings from a metadata hook, so they are noted here.
 _flags: dict[str, str] = {}
+_is_sdist = False
 
 
 def __getattr__(name: str) -> Callable[..., Any]:
-    """scikit-build-core keeps pip's settings from a metadata hook, so they are noted on the way."""
+    """The hooks that take a folder to write to, and have no definition here."""
     hook = getattr(build, name)
     if not name.startswith(("build_", "prepare_metadata_")):
         return hook  # type: ignore[no-any-return]
 
     def noting(folder: str, config_settings: Any = None, *rest: Any, **named: Any) -> Any:
-        for key, value in (config_settings or {}).items():
-            _flags[key.removeprefix("kernelcut.")] = str(value)
-        return hook(folder, config_settings, *rest, **named)
+        _note(config_settings)
+        with _alone_in_build_folder(config_settings or {}):
+            return hook(folder, config_settings, *rest, **named)
 
     return noting
 
 
-def dynamic_metadata(settings: object, project: Mapping[str, object]) -> dict[str, list[str]]:
-    """Adds what the backends of this build need at run time."""
-    backends: tuple[str, ...] = ()
-    with suppress(UserError), redirect_stderr(StringIO()):  # the build reports both
-        backends = resolve(_flags, LIBRARY).backends
-    return {"dependencies": [need for name in backends for need in BACKENDS[name].requires]}
+def get_requires_for_build_wheel(config_settings: Any = None) -> list[str]:
+    _note(config_settings)
+    return [*build.get_requires_for_build_wheel(config_settings), *_missing_compilers()]
+
+
+def get_requires_for_build_editable(config_settings: Any = None) -> list[str]:
+    _note(config_settings)
+    return [*build.get_requires_for_build_editable(config_settings), *_missing_compilers()]
+
+
+def build_state(state: str) -> None:
+    global _is_sdist
+    _is_sdist = state == "sdist"
+
+
+def dynamic_metadata(settings: object, project: Mapping[str, object]) -> dict[str, object]:
+    """The version, and what the backends of this build need at run time."""
+    version, needs = RELEASE, []
+    if not _is_sdist:
+        with suppress(UserError, OSError), redirect_stderr(StringIO()):  # the build reports all
+            options = resolve(_flags, LIBRARY)
+            needs = [need for name in options.backends for need in BACKENDS[name].requires]
+            version += f"+{_local_version(report.contents(make_plan(LIBRARY, options)))}"
+    return {"version": version, "dependencies": needs}
+
+
+def _local_version(contents: Mapping[str, Any]) -> str:
+    """Such as ``cpu.sm90.k1a2b3c4d``: the implementations, and a digest of their kernels."""
+    kernels = [*contents["kernels"], *contents["always"]]
+    built = [
+        sorted(kernel["name"] for kernel in kernels),
+        contents["targets"],
+        contents["selector"],
+    ]
+    digest = hashlib.sha256(json.dumps(built).encode()).hexdigest()
+    implementations = sorted({kernel["implementation"] for kernel in kernels})
+    return ".".join([*implementations, f"k{digest[:8]}"])  # digits alone would lose leading zeros
+
+
+def _note(config_settings: Mapping[str, object] | None) -> None:
+    for key, value in (config_settings or {}).items():
+        name = key.removeprefix("skbuild.").lower()
+        _flags[name.removeprefix("kernelcut.").removeprefix("cmake.define.kernelcut_")] = str(value)
+
+
+def _missing_compilers() -> list[str]:
+    """PyPI's nvcc, for a build that needs one, finds none, and could run what that one compiles."""
+    with suppress(UserError, OSError), redirect_stderr(StringIO()):  # the build reports all
+        backends, archs = _setting("backends"), _setting("archs")
+        if backends or archs:
+            is_wanted = "cuda" in backends.lower() or not backends
+        else:
+            major = str(toolchain.PYPI_TOOLKIT_MAJOR)
+            is_wanted = toolchain.has_gpu() and not toolchain.driver_problem(major)
+        if is_wanted and not toolchain.find_nvcc():
+            return [_PYPI_NVCC]
+    return []
+
+
+def _setting(name: str) -> str:
+    """An option's text, which is needed before the options can be resolved."""
+    texts = {option.name: option.text(_flags, LIBRARY.name) for option in options_of(LIBRARY)}
+    if texts[name] or texts["config"].lower() in ("", "none"):
+        return texts[name]
+    file = load_file(config.find(texts["config"], LIBRARY.presets), LIBRARY)
+    return ",".join(given.text for given in file.items(name))
+
+
+@contextmanager
+def _alone_in_build_folder(settings: Mapping[str, str]) -> Iterator[None]:
+    """Two builds in one kept folder would install each other's kernels, so they take turns."""
+    kept = settings.get("build-dir") or settings.get("skbuild.build-dir")
+    kept = kept or os.environ.get("SKBUILD_BUILD_DIR")
+    if not kept:
+        yield
+        return
+    fixed, placeholder, _ = kept.partition("{")
+    folder = Path(os.path.dirname(fixed) if placeholder else fixed)
+    folder.mkdir(parents=True, exist_ok=True)
+    with (folder / ".kernelcut.lock").open("a") as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            print(f"Waiting for another build in {folder.absolute()}", file=sys.stderr, flush=True)
+            fcntl.flock(lock, fcntl.LOCK_EX)
+        yield

@@ -24,6 +24,10 @@ class Built:
     point: Any  # folded
     row: int  # in its family's table
     entry: Mapping[str, Any]  # in the manifest
+    target: Mapping[str, Any] | None = None  # its GPU archs
+
+    def runs_on(self, arch: archs.Arch | None) -> bool:
+        return arch is None or self.target is None or _runs(self.target, arch)
 
     @property
     def variant(self) -> str:
@@ -54,8 +58,9 @@ class Inventory:
         for entry in (*manifest["kernels"], *manifest["always"]):
             point, name = library.point_of(entry), entry["name"]
             family, own = library.family_of(point), implementations[entry["implementation"]]
+            target = entry.get("target") or manifest["targets"].get(own.name)
             self.kernels[name] = Built(
-                name, family, own, family.fold(point), rows[family.name], entry
+                name, family, own, family.fold(point), rows[family.name], entry, target
             )
             rows[family.name] += 1
 

@@ -29,6 +29,24 @@ def pip_command(
     It spells out the built points, so it needs no model file, and no default or old exclusion
     can change its meaning. A wheel does not record its source, so ``path/to/LIBRARY`` stands in.
     """
+    settings = options_for(manifest, select, backend, arch)
+    settings = {name: shlex.quote(text) for name, text in settings.items()}
+    is_new = backend not in manifest["options"]["backends"]
+    needs = BACKENDS[backend].requires if backend and is_new else ()
+    install = Installation.of(library)
+    source = install.source or [f"path/to/{library}"]
+    command = shlex.join([*install.installer, *install.destination, *source, *needs])
+    if not install.takes_settings:
+        variables = (f"{library.upper()}_{name.upper()}={text}" for name, text in settings.items())
+        return " ".join(["env", *variables, command])
+    flag = install.settings_flag
+    return " ".join([command, *(f"{flag}{library}.{n}={text}" for n, text in settings.items())])
+
+
+def options_for(
+    manifest: Mapping[str, Any], select: str, backend: str | None = None, arch: str | None = None
+) -> dict[str, str]:
+    """The build options for what a manifest holds, plus a selector, a backend and an arch."""
     options = manifest["options"]
     settings = {
         "select": _joined("; ", manifest["selector"], select),
@@ -38,16 +56,7 @@ def pip_command(
         "config": "none" if options.get("config") else "",
         "fp8": "auto" if options.get("fp8") == "off" else "",
     }
-    settings = {name: shlex.quote(text) for name, text in settings.items() if text}
-    needs = BACKENDS[backend].requires if backend and backend not in options["backends"] else ()
-    install = Installation.of(library)
-    source = install.source or [f"path/to/{library}"]
-    command = shlex.join([*install.installer, *install.destination, *source, *needs])
-    if not install.takes_settings:
-        variables = (f"{library.upper()}_{name.upper()}={text}" for name, text in settings.items())
-        return " ".join(["env", *variables, command])
-    flag = install.settings_flag
-    return " ".join([command, *(f"{flag}{library}.{n}={text}" for n, text in settings.items())])
+    return {name: text for name, text in settings.items() if text}
 
 
 def _joined(separator: str, *parts: str | None) -> str:

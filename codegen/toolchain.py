@@ -129,5 +129,11 @@ def present_gpus() -> str:
     return ";".join(re.findall(r"^[0-9]+\.[0-9]$", listing, re.MULTILINE))
 
 
+def has_gpu() -> bool:
+    """An old driver does not tell its GPUs' archs."""
+    listing = _output("nvidia-smi", "--list-gpus") if shutil.which("nvidia-smi") else ""
+    return listing.startswith("GPU ") or bool(present_gpus())
+
+
 def _output(*command: str) -> str:
     return subprocess.run(command, capture_output=True, text=True, check=False).stdout

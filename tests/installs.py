@@ -15,12 +15,19 @@ import pytest
 
 ROOT = Path(__file__).parents[1]
 SMALLEST = {"select": "op=decode q=bf16 head_dim=64", "backends": "cpu"}
+PRIVATE_MOUNTS = ["unshare", "--map-root-user", "--mount"]
+# Root ignores permissions until it gives up this capability.
+OBEYING_PERMISSIONS = ["setpriv", "--bounding-set=-dac_override"] if os.getuid() == 0 else []
 
 
 def needs(present, what):
     """Skips a test that lacks something, except under KERNELCUT_TEST_STRICT=1."""
     lenient = os.environ.get("KERNELCUT_TEST_STRICT") != "1"
     return pytest.mark.skipif(lenient and not present, reason=f"needs {what}")
+
+
+def works(*command):
+    return shutil.which(command[0]) and subprocess.run(command, capture_output=True).returncode == 0
 
 
 def copy_checkout(destination):

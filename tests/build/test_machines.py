@@ -1,18 +1,11 @@
 """Builds and installs on machines that are short of memory, read-only, or made for other GPUs."""
 
-import os
 import re
-import shutil
-import subprocess
 
 import pytest
-from installs import SMALLEST, needs
+from installs import OBEYING_PERMISSIONS, PRIVATE_MOUNTS, SMALLEST, needs, works
 
 from codegen.toolchain import find_nvcc
-
-PRIVATE_MOUNTS = ["unshare", "--map-root-user", "--mount"]
-# Root ignores permissions until it gives up this capability.
-OBEYING_PERMISSIONS = ["setpriv", "--bounding-set=-dac_override"] if os.getuid() == 0 else []
 
 # torch is told that it has an A10, whose arch is 8.6.
 ON_ANOTHER_GPU = """
@@ -23,10 +16,6 @@ torch.cuda.get_device_capability = lambda device: (8, 6)
 answer = kernelcut.supports(op="decode", q="bf16", head_dim=64, device="cuda")
 print(bool(answer), answer.reason)
 """
-
-
-def works(*command):
-    return shutil.which(command[0]) and subprocess.run(command, capture_output=True).returncode == 0
 
 
 @needs(works(*PRIVATE_MOUNTS, "true"), "user namespaces")

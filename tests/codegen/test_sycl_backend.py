@@ -47,7 +47,7 @@ def test_only_a_build_with_sycl_depends_on_tbb(icpx, monkeypatch, tmp_path, back
     monkeypatch.setattr(build_hooks, "_flags", {})
     monkeypatch.setattr(build_hooks.build, "build_wheel", lambda *_: None)
     build_hooks.build_wheel(tmp_path, {"kernelcut.backends": backends})
-    assert build_hooks.dynamic_metadata({}, {}) == {"dependencies": ["tbb>=2022.3"] * needed}
+    assert build_hooks.dynamic_metadata({}, {})["dependencies"] == ["tbb>=2022.3"] * needed
 
 
 def test_a_missing_or_foreign_compiler_is_explained(refusal, program):

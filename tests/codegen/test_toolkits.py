@@ -2,6 +2,7 @@
 
 import pytest
 
+import build_hooks
 from codegen import toolchain
 
 ARCHS_OF_12_4 = "compute_75 compute_80 compute_86 compute_87 compute_89 compute_90"
@@ -63,3 +64,56 @@ def test_a_driver_runs_the_toolkits_of_its_own_major_release_and_older(gpu_of):
     gpu_of("9.0", driver="12.4")
     assert toolchain.driver_problem("12.8.93") is None
     assert "stops at CUDA 12.4: update the driver" in toolchain.driver_problem("13.0.88")
+
+
+@pytest.fixture
+def hooks(monkeypatch):
+    """The build backend, less all that scikit-build-core would do."""
+    monkeypatch.setattr(build_hooks, "_flags", {})
+    monkeypatch.setattr(build_hooks, "_is_sdist", False)
+    monkeypatch.setattr(build_hooks.build, "get_requires_for_build_wheel", lambda _: [])
+    return build_hooks
+
+
+@pytest.mark.usefixtures("no_nvcc_on_path")
+@pytest.mark.parametrize(
+    ("settings", "driver", "asks"),
+    [
+        ({}, None, False),
+        ({}, "13.0", True),
+        ({}, "12.8", False),
+        ({"kernelcut.backends": "cpu"}, "13.0", False),
+        ({"kernelcut.backends": "cpu,cuda"}, None, True),
+        ({"kernelcut.archs": "9.0"}, None, True),
+        ({"kernelcut.config": "kernels.toml"}, None, True),
+    ],
+    ids=str,
+)
+def test_a_build_that_needs_nvcc_and_finds_none_asks_for_it(
+    hooks, gpu_of, monkeypatch, tmp_path, settings, driver, asks
+):
+    (tmp_path / "kernels.toml").write_text('schema = 1\nbackends = ["cuda"]\n')
+    monkeypatch.chdir(tmp_path)
+    if driver:
+        gpu_of("9.0", driver)
+    asked = hooks.get_requires_for_build_wheel(settings)
+    assert asked == ["cuda-toolkit[nvcc,cudart,cccl,crt,nvvm]==13.0.*"] * asks
+
+
+def test_a_build_that_finds_nvcc_asks_for_none(hooks):
+    assert hooks.get_requires_for_build_wheel({"kernelcut.backends": "cuda"}) == []
+
+
+def test_the_versions_local_part_tells_selections_apart(hooks):
+    def version(**options):
+        hooks._flags.clear()
+        hooks.get_requires_for_build_wheel({f"kernelcut.{k}": v for k, v in options.items()})
+        return hooks.dynamic_metadata({}, {})["version"]
+
+    usual = version(select="q=bf16 head_dim=64,128", archs="9.0")
+    assert usual.startswith(f"{hooks.RELEASE}+cpu.sm90.k")
+    assert usual == version(select="head_dim=128 q=bf16; q=bf16 head_dim=64", archs="Hopper")
+    others = [version(select="q=bf16 head_dim=64", archs=archs) for archs in ("8.0", "8.9", "9.0")]
+    assert len({usual, *others}) == 4
+    hooks.build_state("sdist")
+    assert version() == hooks.RELEASE

@@ -17,6 +17,8 @@ _COMMANDS = {
     "import-conf": ("kernelcut._cli.import_conf", "turn vllm-xpu-kernels' .conf files into TOML"),
     "doctor": ("kernelcut._cli.doctor", "check this install against the machine, and a model"),
     "list": ("kernelcut._cli.listing", "show the kernels of this install"),
+    "add": ("kernelcut._cli.add", "compile more kernels for this install, with no pip"),
+    "remove": ("kernelcut._cli.remove", "delete kernels that were added"),
     "verify": ("kernelcut._cli.verify", "check every built kernel against a float64 reference"),
     "bench": ("kernelcut._bench", "time the kernels against their peers"),
 }

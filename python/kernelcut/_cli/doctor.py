@@ -6,7 +6,9 @@ import argparse
 import json
 import os
 import shutil
+import warnings
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from typing import Any, Literal
 
@@ -59,11 +61,15 @@ def _checks(named_models: Sequence[Given]) -> Iterator[Check]:
     except ImportError as error:
         yield Check("install", "problem", f"the extension does not load: {error}")
         return
-    built = inventory()
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # of the cache's problems, which get lines of their own
+        built = inventory()
     options = built.manifest["options"]
     archs = f", CUDA arch {', '.join(options['archs'])}" if options["archs"] else ""
     backends = ", ".join(options["backends"])
     yield Check("install", "ok", f"{len(built.kernels)} kernels for {backends}{archs}")
+    yield from _added_kernels()
+    yield from _driver(built)
     yield from _gpus(built, gpus)
     if "sycl" in options["backends"]:
         yield sycl()
@@ -123,6 +129,25 @@ def _torch() -> tuple[Check, list[tuple[str, Arch]]]:
     return Check("torch", "ok", str(version)), gpus
 
 
+def _added_kernels() -> Iterator[Check]:
+    from kernelcut._add import cache
+
+    records, problems = cache.read()
+    damaged = [name for name, record in records.items() if not cache.is_intact(record)]
+    if len(records) > len(damaged):
+        yield Check("added kernels", "ok", f"{len(records) - len(damaged)} in {cache.folder()}")
+    for problem in (*problems, *map(cache.damage_of, damaged)):
+        yield Check("added kernels", "problem", problem)
+
+
+def _driver(built: Inventory) -> Iterator[Check]:
+    """torch may run on a driver that is too old for the toolkit that built these kernels."""
+    added = (kernel.entry.get("compiler") for kernel in built.kernels.values() if kernel.target)
+    compilers = {built.manifest["compilers"].get("cuda"), *added} - {None}
+    for problem in sorted(set(filter(None, map(toolchain.driver_problem, compilers)))):
+        yield Check("driver", "problem", problem)
+
+
 def _gpus(built: Inventory, gpus: Sequence[tuple[str, Arch]]) -> Iterator[Check]:
     backends = built.manifest["options"]["backends"]
     if not gpus and "cuda" in backends:
@@ -156,7 +181,9 @@ def _switches() -> Iterator[Check]:
         return
     if disabled:
         yield Check("switches", "note", f"KERNELCUT_DISABLE turns off {len(disabled)} kernels")
-    if router.switches.fallback:
+    if router.switches.build:
+        yield Check("switches", "note", "a call that has no kernel compiles it")
+    elif router.switches.fallback:
         yield Check("switches", "note", "the slow reference serves calls that have no kernel")
 
 
@@ -207,7 +234,9 @@ def _served(
             point
             for point in points
             if point not in refused[dtype]
-            and not any(built.kernel(point, name) for name in implementations)
+            and not any(
+                k and k.runs_on(arch) for k in (built.kernel(point, i) for i in implementations)
+            )
         ]
     default = next(iter(needed))
     served = [dtype for dtype in needed if not refused[dtype] and not lacking[dtype]]
@@ -222,6 +251,20 @@ def _served(
         missing = [point for dtype in needed if not refused[dtype] for point in lacking[dtype]]
     error = built.miss(missing or refused[default], backend, arch)
     fix = error.select if isinstance(error, KernelNotBuiltError) else ""
+    if not refused[default] and _is_compiled_on_a_miss(error):
+        return Check(
+            "model", "ok", f"{subject} is served, once its first calls have compiled {fix}"
+        )
     if served:
         subject += f" needs dtype=torch.{DTYPES[served[-1]].torch}: in its default, {default}, it"
     return Check("model", "problem", f"{subject} is not served: {error}", fix)
+
+
+def _is_compiled_on_a_miss(error: Exception) -> bool:
+    from kernelcut._add.fallback import obstacle
+    from kernelcut._runtime.switches import Switches
+
+    with suppress(ValueError):  # a mistaken switch has a line of its own
+        if Switches.from_environment().build and isinstance(error, KernelNotBuiltError):
+            return obstacle(error) is None
+    return False

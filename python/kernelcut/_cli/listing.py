@@ -1,4 +1,4 @@
-"""``kernelcut list``: the manifest of the installed binary."""
+"""``kernelcut list``: the manifest of this install."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import argparse
 import json
 from typing import Any
 
+from kernelcut._add import cache
 from kernelcut._runtime.manifest import manifest
 
 
@@ -29,7 +30,11 @@ def _as_text(built: dict[str, Any]) -> str:
     kernels = [*built["kernels"], *built["always"]]
     width = max(len(kernel["name"]) for kernel in kernels)
     lines += ["", f"Kernels, each for contiguous KV and any page size: {len(kernels)}"]
-    lines += [f"  {kernel['name']:{width}}  {_head_dims(kernel)}".rstrip() for kernel in kernels]
+    for kernel in kernels:
+        notes = filter(None, [_head_dims(kernel), "added" if kernel.get("added") else ""])
+        lines.append(f"  {kernel['name']:{width}}  {', '.join(notes)}".rstrip())
+    if any(kernel.get("added") for kernel in kernels):
+        lines += ["", f"Added kernels are in {cache.folder()}"]
     return "\n".join(lines)
 
 

@@ -8,16 +8,18 @@ from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
-from functools import cache, cached_property
+from functools import cache, lru_cache
 from typing import Any
 
+from kernelcut._add import loading
+from kernelcut._add.contents import Added
 from kernelcut._runtime.devices import KINDS, Device
 from kernelcut._runtime.errors import KernelNotBuiltError
-from kernelcut._runtime.manifest import inventory
+from kernelcut._runtime.manifest import admit, inventory, refresh
 from kernelcut._runtime.switches import Switches, backend_name
 from kernelcut.codegen import UserError, archs
 from kernelcut.codegen.families import LIBRARY
-from kernelcut.codegen.inventory import Built
+from kernelcut.codegen.inventory import Built, Inventory
 
 _NO_KERNEL = -1
 
@@ -29,7 +31,10 @@ class Decision:
 
 
 class Router(dict[bytes, int]):
-    """The key of a call, as dispatch.h packs it, to a table's row. A call pays one look-up."""
+    """The key of a call, as dispatch.h packs it, to a table's row or an added kernel's address.
+
+    A call pays one look-up.
+    """
 
     def __init__(
         self,
@@ -48,6 +53,8 @@ class Router(dict[bytes, int]):
         features = frozenset(f.name for at, f in enumerate(family.features) if bits >> at & 1)
         device = self.device(KINDS[device_type], index)
         decision = self.decide(point, features, device)
+        if not decision.kernel and required:
+            decision = self._decide_again(point, features, device)
         if decision.kernel:
             device.prepare()
         elif required:
@@ -59,7 +66,7 @@ class Router(dict[bytes, int]):
 
             arch = str(device.arch) if device.arch else None
             record(self.switches.record, family.selector([point]), device.backend, arch)
-        row = self[key] = decision.kernel.row if decision.kernel else _NO_KERNEL
+        row = self[key] = _row_of(decision.kernel) if decision.kernel else _NO_KERNEL
         return row
 
     @property
@@ -72,17 +79,9 @@ class Router(dict[bytes, int]):
     def backend(self) -> str | None:
         return self._backend or self.switches.backend
 
-    @cached_property
+    @property
     def disabled(self) -> frozenset[str]:
-        if not self.switches.disable.strip("; "):
-            return frozenset()
-        try:
-            names = frozenset(k.name for k in inventory().matching(self.switches.disable))
-        except UserError as error:
-            raise ValueError(f"KERNELCUT_DISABLE: {error}") from None
-        if not names:
-            _warn_once(f"KERNELCUT_DISABLE={self.switches.disable!r} matches no built kernel")
-        return names
+        return _disabled(inventory(), self.switches.disable)
 
     def device(self, kind: str, index: int | None) -> Device:
         device = Device.of(kind, index, self.backend)
@@ -101,13 +100,15 @@ class Router(dict[bytes, int]):
             if self._implementation not in (None, name):
                 continue
             for kernel in inventory().candidates(point, name):
+                if not kernel.runs_on(device.arch):
+                    continue
                 if self._kernel and kernel.variant and kernel.name != self._kernel:
                     continue
                 if kernel.name in self.disabled:
                     passed_over[kernel.name] = "KERNELCUT_DISABLE turns it off"
                 elif limit := family.limit(point, name, features, kernel.variant):
                     passed_over[kernel.name] = f"{limit.reason} (rule {limit.name})"
-                else:
+                elif admit(kernel.name):
                     return Decision(kernel, passed_over)
         return Decision(None, passed_over)
 
@@ -133,7 +134,8 @@ class Router(dict[bytes, int]):
         if all(limits.values()):
             rule = next(filter(None, limits.values()))
             return ValueError(f"no build serves {what}: {rule.reason} (rule {rule.name})")
-        spare = [i for i, limit in limits.items() if not (limit or built.kernel(points[0], i.name))]
+        general = [built.kernel(points[0], i.name) for i, limit in limits.items() if not limit]
+        spare = not all(kernel and kernel.runs_on(device.arch) for kernel in general)
         cause = f"no other kernel serves {what} on {device}{why_not(passed_over)}"
         if passed_over and not spare:
             return KernelNotBuiltError(cause, miss.select)
@@ -141,6 +143,21 @@ class Router(dict[bytes, int]):
             # This arch's own implementation is no use, so the portable one must be added.
             return built.not_built(cause, miss.select, device.backend, archs.OLDEST)
         return miss
+
+    def _decide_again(self, point: Any, features: frozenset[str], device: Device) -> Decision:
+        """After a miss. Another process may have added the kernel, or this one may compile it."""
+        refresh()
+        decision = self.decide(point, features, device)
+        if not decision.kernel and self.switches.build:
+            error = self._error_with_other_ops(point, features, device, decision)
+            if isinstance(error, KernelNotBuiltError):
+                from kernelcut._add import fallback
+
+                fallback.build_for(error)
+                decision = self.decide(point, features, device)
+        if decision.kernel:
+            self.clear()  # of the calls that did without an optional kernel
+        return decision
 
     def _miss(
         self, point: Any, features: frozenset[str], device: Device, decision: Decision
@@ -152,7 +169,12 @@ class Router(dict[bytes, int]):
         if self.switches.fallback:
             _warn_once(f"the slow reference serves this call: {error}")
             return
-        # A caller who lacks a family's other ops will need them too, and should build only once.
+        raise self._error_with_other_ops(point, features, device, decision)
+
+    def _error_with_other_ops(
+        self, point: Any, features: frozenset[str], device: Device, decision: Decision
+    ) -> KernelNotBuiltError | ValueError:
+        """A caller who lacks a family's other ops will need them, and should build only once."""
         others = (replace(point, op=op) for op in LIBRARY.family_of(point).ops if op != point.op)
         missing = [
             other
@@ -160,7 +182,24 @@ class Router(dict[bytes, int]):
             if not self.decide(other, features, device).kernel
             and not LIBRARY.family_of(other).refusal(other, device.backend)
         ]
-        raise self.error([point, *missing], features, device, decision.passed_over)
+        return self.error([point, *missing], features, device, decision.passed_over)
+
+
+@lru_cache(maxsize=8)
+def _disabled(built: Inventory, text: str) -> frozenset[str]:
+    if not text.strip("; "):
+        return frozenset()
+    try:
+        names = frozenset(kernel.name for kernel in built.matching(text))
+    except UserError as error:
+        raise ValueError(f"KERNELCUT_DISABLE: {error}") from None
+    if not names:
+        _warn_once(f"KERNELCUT_DISABLE={text!r} matches no built kernel")
+    return names
+
+
+def _row_of(kernel: Built) -> int:
+    return loading.address(kernel.record) if isinstance(kernel, Added) else kernel.row
 
 
 def why_not(passed_over: Mapping[str, str]) -> str:
@@ -223,10 +262,11 @@ def use_backend(name: str) -> AbstractContextManager[None]:
     It overrides ``KERNELCUT_BACKEND``. With neither, the tensors' device picks the backend.
     """
     backend = backend_name("the backend", name)
-    if backend not in inventory().manifest["options"]["backends"]:
+    switches = Switches.from_environment()
+    if backend not in inventory().manifest["options"]["backends"] and not switches.build:
         cause = f"this install was built without the {backend} backend"
         raise inventory().not_built(cause, "", backend)
-    return routed(_shared_router(backend, None, Switches.from_environment()))
+    return routed(_shared_router(backend, None, switches))
 
 
 def use_implementation(name: str, kernel: str | None = None) -> AbstractContextManager[None]:

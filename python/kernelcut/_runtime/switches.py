@@ -18,6 +18,7 @@ class Switches:
     fallback: bool = False
     log: bool = False
     record: str = ""
+    build: bool = False  # a miss compiles its kernel. `fallback` is for the reference.
 
     @classmethod
     def from_environment(cls) -> Switches:
@@ -25,8 +26,10 @@ class Switches:
             os.environ.get(f"KERNELCUT_{name}", "").strip()
             for name in ("BACKEND", "DISABLE", "FALLBACK", "LOG", "RECORD")
         )
-        if fallback.lower() not in (*_OFF, "reference"):
-            raise ValueError(f"KERNELCUT_FALLBACK must be reference or none; got {fallback!r}")
+        if fallback.lower() not in (*_OFF, "reference", "build"):
+            raise ValueError(
+                f"KERNELCUT_FALLBACK must be build, reference or none; got {fallback!r}"
+            )
         if record.lower() in words.ON:
             raise ValueError(f"KERNELCUT_RECORD must be a path, as kernels.toml is; got {record!r}")
         disable, record = ("" if text.lower() in _OFF else text for text in (disable, record))
@@ -36,6 +39,7 @@ class Switches:
             fallback.lower() == "reference" or bool(record),
             log.lower() not in _OFF,
             record and os.path.abspath(os.path.expanduser(record)),
+            fallback.lower() == "build",
         )
 
 

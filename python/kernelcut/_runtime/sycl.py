@@ -119,8 +119,15 @@ def _numbers(release: str) -> list[int]:
 
 
 def library() -> ctypes.CDLL:
-    """The SYCL kernels that were built with the extension."""
-    return load(Path(str(import_extension().__file__)).parent / LIBRARY)
+    """The SYCL kernels that were built with the extension, or else any that was added."""
+    from kernelcut._add.loading import open_library
+    from kernelcut._runtime.manifest import admit, inventory
+
+    path = Path(str(import_extension().__file__)).parent / LIBRARY
+    for name, record in () if path.exists() else inventory().added.items():
+        if record.entry["backend"] == "sycl" and admit(name):
+            return open_library(record)
+    return load(path)
 
 
 def _load_tbb() -> bool:
