@@ -12,8 +12,6 @@
 namespace kernelcut {
 namespace {
 
-constexpr DLDataType kInt32{kDLInt, 32, 1};
-
 int checked_head_dim(const Tensor& tensor) {
   if (tensor.size(-1) == 0 || tensor.size(-1) % kHeadDimStep != 0) {
     reject(tensor, "have a head dim that is a positive multiple of ", kHeadDimStep);
@@ -36,20 +34,13 @@ TensorView rows_of(const Tensor& tensor) {
   return rows;
 }
 
-const int32_t* indices_of(const Tensor& tensor, const Tensor& q) {
-  if (!(tensor.view.dtype == kInt32)) reject<TypeError>(tensor, "be torch.int32");
-  require_same_device(tensor, q);
-  require_dense_rows(tensor);
-  return static_cast<const int32_t*>(tensor.data());
-}
-
-HeadScalars descale_of(const Tensor& descale, const Tensor& operand, const Tensor& q,
+HeadScalars descale_of(const Tensor& descale, const Tensor& operand, const AttentionArguments& a,
                        const AttentionParams& p) {
-  if (is_quantised(operand) && !descale) {
+  if (is_quantised(operand) && !descale && !a.descales_are_optional) {
     fail(descale.name, " must be a tensor when ", operand.name, " is FP8 (", operand,
          "); got None");
   }
-  return scalars_of(descale, q, p.batch, p.kv_heads);
+  return scalars_of(descale, a.q, p.batch, p.kv_heads);
 }
 
 void require_output_shape(const Tensor& tensor, const AttentionParams& p) {
@@ -255,16 +246,16 @@ void check_options(const AttentionArguments& a, AttentionParams& p) {
          ", ", a.window_size.right, ")");
   }
   p.window_left = window_side(a.window_size.left);
-  p.window_right = a.causal ? 0 : window_side(a.window_size.right);
+  p.window_right = a.causal && !a.dynamic_causal ? 0 : window_side(a.window_size.right);
   if (a.num_splits < 0) fail("num_splits must be positive, or 0 for automatic; got ", a.num_splits);
   // No GPU has use for more, and kernels may multiply it by a size.
   p.num_splits = static_cast<int>(std::min<int64_t>(a.num_splits, 256));
   p.lse_base2 = a.lse_base;
 
-  p.q_descale = descale_of(a.q_descale, a.q, a.q, p);
+  p.q_descale = descale_of(a.q_descale, a.q, a, p);
   if (!holds_descales(a)) {
-    p.k_descale = descale_of(a.k_descale, a.k, a.q, p);
-    p.v_descale = descale_of(a.v_descale, a.v, a.q, p);
+    p.k_descale = descale_of(a.k_descale, a.k, a, p);
+    p.v_descale = descale_of(a.v_descale, a.v, a, p);
   }
   for (const Tensor* per_head : {&a.alibi_slopes, &a.s_aux}) {
     if (*per_head && (per_head->dims() == 0 || per_head->size(-1) != p.heads)) {
@@ -288,6 +279,7 @@ AttentionParams check_inputs(const AttentionArguments& arguments) {
   }
   check_layout(arguments, p);
   check_options(arguments, p);
+  check_masks(arguments, p);
   if (checks_metadata(arguments.q)) check_metadata(arguments, p);
   return p;
 }
@@ -302,6 +294,7 @@ TensorView check_output(const AttentionArguments& a, const AttentionParams& p) {
     reject(out, "not share memory with q, k or v");
   }
   require_apart(out, a.q_v);
+  require_apart(out, a.attn_mask);
   return rows;
 }
 

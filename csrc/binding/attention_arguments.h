@@ -6,14 +6,26 @@
 
 namespace kernelcut {
 
+inline constexpr DLDataType kInt32{kDLInt, 32, 1};
+
 // Whether k and v are both a cache of ScaledRows or of ExponentRows.
 inline bool holds_descales(const AttentionArguments& a) {
   return a.indices && is_quantised(a.k) && a.k.dims() &&
          (a.k.size(-1) == sizeof(ScaledRow) || a.k.size(-1) == kExponentSlotBytes);
 }
 
+inline const int32_t* indices_of(const Tensor& tensor, const Tensor& q) {
+  if (!(tensor.view.dtype == kInt32)) reject<TypeError>(tensor, "be torch.int32");
+  require_same_device(tensor, q);
+  require_dense_rows(tensor);
+  return static_cast<const int32_t*>(tensor.data());
+}
+
 // Checks everything but `out` and the dtypes of q and k, which belong to dispatch.
 AttentionParams check_inputs(const AttentionArguments& arguments);
+
+// The last part of check_inputs() that needs no values.
+void check_masks(const AttentionArguments& arguments, AttentionParams& p);
 
 // The part of check_inputs() that reads tensors, where checks_metadata() allows it.
 void check_metadata(const AttentionArguments& arguments, AttentionParams p);

@@ -1,6 +1,7 @@
 // Checks the values of a call's lengths, block table and indices, which the host must read for it.
 #include "binding/attention_arguments.h"
 #include "binding/dispatch.h"
+#include "common/mask.h"
 #include "common/sparse.h"
 
 namespace kernelcut {
@@ -16,14 +17,22 @@ void check_offsets(const char* name, const int32_t* offsets, int batch, int toke
   }
 }
 
-// Only pages that some query sees must exist: engines free those that fall out of a window.
+bool may_see_any(const AttentionParams& p, const Sequence& s, KeyRange keys) {
+  for (int query = 0; query < s.q_len; ++query) {
+    if (KeySpans(p, s, query, query).next(keys.begin) < keys.end) return true;
+  }
+  return false;
+}
+
+// Only pages that some query may see must exist: engines free those that fall out of a window.
 void check_pages(const AttentionParams& p, const Sequence& s) {
   if (s.q_len == 0) return;
   const KeyRange keys = s.used_keys(p);
   if (keys.empty()) return;
   for (int slot = keys.begin / p.page_size; slot <= (keys.end - 1) / p.page_size; ++slot) {
     const int page = static_cast<int32_t>(raw_table_entry(p, s, slot));
-    if (page < 0 || page >= p.pages) {
+    const KeyRange held = {slot * p.page_size, (slot + 1) * p.page_size};
+    if ((page < 0 || page >= p.pages) && may_see_any(p, s, held)) {
       fail("block_table must name one of the ", p.pages, " pages of k wherever it is used; got ",
            "block_table[", s.index, ", ", slot, "] = ", page);
     }
@@ -31,6 +40,11 @@ void check_pages(const AttentionParams& p, const Sequence& s) {
 }
 
 void check_lengths(const AttentionArguments& a, const AttentionParams& p) {
+  for (int i = 0; p.masks.all_keys && i < p.batch; ++i) {
+    if (p.masks.all_keys[i] >= 0 && p.masks.all_keys[i] < kUnbounded) continue;
+    fail("cp_tot_seqused_k must be at least 0 and below ", kUnbounded, "; got cp_tot_seqused_k[", i,
+         "] = ", p.masks.all_keys[i]);
+  }
   check_offsets("cu_seqlens_q", p.cu_seqlens_q, p.batch, p.total_q);
   if (p.cu_seqlens_k) return check_offsets("cu_seqlens_k", p.cu_seqlens_k, p.batch, p.page_size);
   const int64_t capacity = p.pages ? int64_t{p.page_size} * (a.block_table ? p.table_width : 1) : 0;
@@ -77,6 +91,18 @@ void check_metadata(const AttentionArguments& a, AttentionParams p) {
     const Tensor table = on_host(a.block_table);
     p.block_table = static_cast<const int32_t*>(table.data());
     p.table_stride = table.stride(0);
+  }
+
+  p.masks.all_keys = readable(a.cp_tot_seqused_k);
+  if (a.dynamic_causal) {
+    const Tensor flags = on_host(a.dynamic_causal);
+    p.masks.causal_flags = static_cast<const char*>(flags.data());
+    p.masks.causal_stride = flags.stride(0) * (flags.view.dtype.bits / 8);
+  }
+  if (p.masks.range_count && p.total_q) {
+    const Tensor ranges = on_host(a.key_ranges);
+    p.masks.ranges = static_cast<const int32_t*>(ranges.data());
+    p.masks.ranges_token_stride = ranges.stride(0), p.masks.ranges_stride = ranges.stride(1);
   }
 
   if (a.cu_seqlens_q) check_lengths(a, p);

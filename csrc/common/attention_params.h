@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "common/launch.h"
+#include "common/mask_params.h"
 #include "common/views.h"
 
 namespace kernelcut {
@@ -62,6 +63,11 @@ struct AttentionParams {
   KeyIndices indices;  // for the sparse op: see common/sparse.h
   bool scaled_rows;    // a kScored sparse call whose v and k point into ScaledRows
   bool exponent_rows;  // a kInKeys sparse call whose k and v point to ExponentRows
+
+  Masks masks;
+  // Whether it has any of those masks, a soft cap or ALiBi. A kernel may be compiled once with
+  // none of them, and once with all.
+  bool general;
 
   int new_row_bytes;  // of an `out` that the call made, and else 0: see common/padding.h
 

@@ -19,7 +19,19 @@ struct KeyRange {
     return begin <= first && first + count <= end;
   }
   KC_INLINE bool empty() const { return begin >= end; }
+  KC_INLINE int size() const { return end - begin; }
 };
+
+KC_INLINE KeyRange intersect(KeyRange a, KeyRange b) {
+  const int begin = a.begin > b.begin ? a.begin : b.begin, end = a.end < b.end ? a.end : b.end;
+  return {begin, end > begin ? end : begin};
+}
+
+// The shortest range that holds the keys of both.
+KC_INLINE KeyRange hull(KeyRange a, KeyRange b) {
+  if (a.empty() || b.empty()) return a.empty() ? b : a;
+  return {a.begin < b.begin ? a.begin : b.begin, a.end > b.end ? a.end : b.end};
+}
 
 struct Sequence {
   int index;
@@ -29,8 +41,17 @@ struct Sequence {
   // Masks align bottom-right: the last query sits at the last key.
   KC_INLINE int position(int query) const { return query + k_len - q_len; }
 
-  // The keys that any of the queries first..last sees.
+  // The same two over all the ranks that share its keys.
+  KC_INLINE int whole_length(const AttentionParams& p) const {
+    return p.masks.all_keys ? clamp_to(p.masks.all_keys[index], 0, kUnbounded - 1) : k_len;
+  }
+  KC_INLINE int whole_position(const AttentionParams& p, int query) const {
+    return query + whole_length(p) - q_len;
+  }
+
+  // The queries first..last see no key outside this. Neither end falls from one query to the next.
   KC_INLINE KeyRange visible(const AttentionParams& p, int first, int last) const {
+    if (p.general && p.masks.narrows) return narrowed(p, first, last);
     const int begin = clamp_to(position(first) - p.window_left, 0, k_len);
     return {begin, clamp_to(position(last) + p.window_right + 1, begin, k_len)};
   }
@@ -39,6 +60,20 @@ struct Sequence {
 
   KC_INLINE bool served_by(const AttentionParams& p) const {
     return p.min_queries <= q_len && q_len <= p.max_queries;
+  }
+
+ private:
+  KC_INLINE KeyRange narrowed(const AttentionParams& p, int first, int last) const {
+    const Masks& m = p.masks;
+    const int length = whole_length(p), low = first + length - q_len, high = last + length - q_len;
+    const int right = m.is_causal(index) ? 0 : p.window_right;
+    KeyRange positions = intersect({0, length}, {low - p.window_left, high + right + 1});
+    if (m.chunk) {
+      const auto start = [&](int at) { return at < 0 ? -m.chunk : at - at % m.chunk; };
+      positions = intersect(positions, {start(low), start(high) + m.chunk});
+    }
+    const int begin = clamp_to(m.key_from(positions.begin), 0, k_len);
+    return {begin, clamp_to(m.key_from(positions.end), begin, k_len)};
   }
 };
 

@@ -93,22 +93,19 @@ BAD = {
     "alibi_slopes must have shape [4] or [4, 4]": ones("alibi_slopes", 2),
     "s_aux must have shape [4] or": ones("s_aux"),
     "s_aux must be torch.float32": ones("s_aux", 4, dtype=torch.float64),
-    "fa_version must be 2 or 3; got 4": given(fa_version=4),
+    "fa_version must be 2, 3 or 4; got 5": given(fa_version=5),
     "dropout_p must be 0.0": given(dropout_p=0.1),
     "return_attn_probs must be False": given(return_attn_probs=True),
-    "cp_world_size must be 1": given(cp_world_size=2),
-    "cp_rank must be 0": given(cp_rank=1),
     **{
         f"{name} must be None": ones(name, 4)
         for name in (
             "host_kv_lens",
             "output_scale",
-            "cp_tot_seqused_k",
+            "gather_kv_indices",
             "mask_mod",
             "block_sparse_tensors",
             "aux_tensors",
             "aux_tensor_leading_dims",
-            "dynamic_causal",
         )
     },
 }

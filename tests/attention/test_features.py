@@ -226,6 +226,14 @@ def test_hints_change_nothing(device):
 
 
 def test_fa_versions():
-    assert [v for v in range(6) if kernelcut.is_fa_version_supported(v)] == [2, 3]
+    assert [v for v in range(6) if kernelcut.is_fa_version_supported(v)] == [2, 3, 4]
     assert kernelcut.fa_version_unsupported_reason(3) is None
-    assert kernelcut.fa_version_unsupported_reason(4) == "fa_version must be 2 or 3; got 4"
+    assert kernelcut.fa_version_unsupported_reason(5) == "fa_version must be 2, 3 or 4; got 5"
+
+
+def test_version_4_takes_a_missing_descale_for_1(device):
+    call = random_call(device, dtypes=("bf16", "e4m3", "bf16"))
+    ones = call | {"k_descale": torch.ones(1, device=device)}
+    assert_identical(run(call | {"k_descale": None, "fa_version": 4}), run(ones))
+    with pytest.raises(ValueError, match="k_descale must be a tensor"):
+        run(call | {"k_descale": None, "fa_version": 3})

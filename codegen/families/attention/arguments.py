@@ -9,6 +9,7 @@ from ..arguments import (
     INTEGER,
     LSE_BASE,
     NUMBER,
+    OPTIONAL_COUNT,
     OPTIONAL_TENSOR,
     OPTIONAL_WRITTEN,
     TENSOR,
@@ -17,6 +18,17 @@ from ..arguments import (
     Call,
     Use,
     basic,
+)
+
+# What csrc/common/mask.h applies. A kernel that is built on it accepts them all.
+MASKS = (
+    Argument("attention_chunk", OPTIONAL_COUNT, use=Use(bool, "{0}.value_or(0) != 0")),
+    Argument("dynamic_causal", OPTIONAL_TENSOR),
+    Argument("key_ranges", OPTIONAL_TENSOR),
+    Argument("attn_mask", OPTIONAL_TENSOR),
+    Argument("cp_world_size", OPTIONAL_COUNT, use=Use(lambda n: (n or 1) > 1, "{0} > 1")),
+    Argument("cp_rank", OPTIONAL_COUNT, use=Use(bool, "{0} > 0")),
+    Argument("cp_tot_seqused_k", OPTIONAL_TENSOR),
 )
 
 ATTENTION = Call(
@@ -38,6 +50,7 @@ ATTENTION = Call(
         basic("q_descale", OPTIONAL_TENSOR, scales="q"),
         basic("k_descale", OPTIONAL_TENSOR, scales="k"),
         basic("v_descale", OPTIONAL_TENSOR, scales="v"),
+        basic("descales_are_optional", FLAG),  # a missing one is then 1
         basic("softmax_scale", NUMBER),
         Argument("softcap", NUMBER),
         Argument("alibi_slopes", OPTIONAL_TENSOR),
@@ -46,6 +59,7 @@ ATTENTION = Call(
         Argument("return_softmax_lse", FLAG),
         basic("lse_base", LSE_BASE),
         basic("out", OPTIONAL_WRITTEN),
+        *MASKS,
         basic("out_is_new", FLAG),  # a graph allocated it, so its padding rows are to be cleared
     ),
     "Tensor",

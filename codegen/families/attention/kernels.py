@@ -9,6 +9,7 @@ from ..dims import LATENT_DIMS
 from ..dtypes import DTYPES
 from ..implementations import CPU, SM80, SM90, SYCL
 from ..records import Record, Wgmma
+from .arguments import MASKS
 from .axes import Point
 from .rules import is_wide
 from .sycl_tiles import sycl_tile
@@ -19,6 +20,7 @@ _PLAIN = frozenset(
 )
 _DENSE = _PLAIN | {"softcap", "alibi_slopes"}
 _WIDE = _DENSE | {"q_v", "separate_v", "scaled_rows", "exponent_rows", "kv_heads", "vast"}
+_MASKS = {mask.name for mask in MASKS}
 _MLA = _PLAIN | {"q_v", "scaled_rows"}
 
 
@@ -74,7 +76,7 @@ _CPU: tuple[Record[Point], ...] = (
         "cpu/attention/prefill.h",
         "cpu::prefill",
         Cost(0.15, 40, 0.002),
-        accepts=_WIDE,
+        accepts=_WIDE | _MASKS,
         serves=_of("prefill"),
     ),
     Record(
@@ -82,7 +84,7 @@ _CPU: tuple[Record[Point], ...] = (
         "cpu/attention/decode.h",
         "cpu::decode",
         Cost(1.0, 65, 0.025),
-        accepts=_WIDE,
+        accepts=_WIDE | _MASKS,
         serves=_of("decode"),
     ),
 )

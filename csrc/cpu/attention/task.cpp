@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "common/softmax.h"
+#include "cpu/attention/row_masks.h"
 #include "cpu/attention/tile.h"
 
 #define KC_ISA_SOURCE "cpu/attention/vector/kernels.h"

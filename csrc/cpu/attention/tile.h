@@ -4,15 +4,11 @@
 #include <algorithm>
 
 #include "common/latent.h"
+#include "common/mask.h"
 #include "common/sparse.h"
 #include "cpu/attention/task.h"
 
 namespace kernelcut::cpu {
-
-KC_INLINE KeyRange intersect(KeyRange a, KeyRange b) {
-  const int begin = std::max(a.begin, b.begin);
-  return {begin, std::max(begin, std::min(a.end, b.end))};
-}
 
 // The rows of one tile in K or in V.
 struct TileRows {
@@ -58,8 +54,10 @@ struct Tile {
   KeyRange keys;
   TileRows k, v;
 
-  // Moves to the task's keys from `first` to the end of their tile: none, after the last.
-  void locate(const AttentionParams& p, const Task& task, int first) {
+  // Moves to the task's keys from the first that `spans` cover, at `from` or later, to the end of
+  // their tile: none, after the last.
+  void locate(const AttentionParams& p, const Task& task, const KeySpans& spans, int from) {
+    const int first = spans.next(from);
     keys = intersect(task.keys, {first, (first / kTileKeys + 1) * kTileKeys});
     k.tensor = &p.k, k.dim = p.head_dim_qk;
     v.tensor = &p.v, v.dim = p.head_dim_v;

@@ -3,12 +3,13 @@
 
 // Turns a row's dots into weights, and returns what its earlier sums shrink by.
 inline float row_softmax(const Scoring scoring, float slope, int position, KeyRange keys,
-                         float* dots, float& row_max, float& row_sum) {
+                         const float* bias, float* dots, float& row_max, float& row_sum) {
   const int count = keys.end - keys.begin;
   Floats new_max = splat(row_max);
   for (int index = 0; index < count; index += kLanes) {
     const Ints key = lane_numbers(EachLane{}) + (keys.begin + index);
     Floats scores = scoring(load(dots + index), splat(slope), position - key);
+    if (bias) scores += load(bias + index);
     scores = key < keys.end ? scores : splat(-kInfinity);
     store(dots + index, scores);
     new_max = max(new_max, scores);
@@ -37,32 +38,58 @@ struct NarrowStep {
   Prefetcher next_keys, next_values;
 };
 
+// Closes up the keys of a tile that one row's `bias` does not hide.
+struct SeenKeys {
+  int64_t k_offsets[kTileKeys], v_offsets[kTileKeys];
+  alignas(64) float bias[kTileKeys];
+
+  void keep(RowList& k, RowList& v) {
+    int count = 0;
+    for (int index = 0; index < k.count; ++index) {
+      k_offsets[count] = k.offsets[index], v_offsets[count] = v.offsets[index];
+      bias[count] = bias[index];
+      count += bias[count] != -kInfinity;
+    }
+    k.offsets = k_offsets, v.offsets = v_offsets;
+    k.count = v.count = count;
+  }
+};
+
 // Attends `rows` heads of one query, from the task's row `first`.
 inline void attend_bundle(NarrowStep& step, int first, int rows) {
   const AttentionParams& p = step.p;
   const Sequence& s = step.task.sequence;
   const Row row = task_row(p, step.task, first);
-  const KeyRange keys = intersect(step.tile.keys, s.visible(p, row.query, row.query));
+  KeyRange keys = intersect(step.tile.keys, s.visible(p, row.query, row.query));
   if (keys.empty()) return;
   const int skipped = keys.begin - step.tile.keys.begin, seen = keys.end - keys.begin;
+  RowList k = step.tile.k.list(step.routines, row.kv_head, skipped, seen);
+  RowList v = step.tile.v.list(step.routines, row.kv_head, skipped, seen);
+  SeenKeys kept;
+  if (p.masks.by_key) {
+    fill_row_biases(p, step.task, first, 1, keys, kept.bias, 1);
+    kept.keep(k, v);
+    keys.end = keys.begin + k.count;
+    if (keys.empty()) return;
+  }
   const BundleProducts& products = step.routines.bundles[rows / 2];
   alignas(64) float weights[kMaxBundleRows * kTileKeys];
-  products.dots(step.queries + first * row_stride(p.head_dim_qk),
-                step.tile.k.list(step.routines, row.kv_head, skipped, seen), weights,
-                step.next_keys);
+  products.dots(step.queries + first * row_stride(p.head_dim_qk), k, weights, step.next_keys);
   const Scoring scoring(p, s, row.kv_head);
   float shrink[kMaxBundleRows];
   for (int i = 0; i < rows; ++i) {
-    shrink[i] = row_softmax(scoring, p.alibi_slopes.at(s.index, row.head + i, 0),
-                            s.position(row.query), keys, weights + i * kTileKeys,
-                            step.result.max[first + i], step.result.sum[first + i]);
+    shrink[i] =
+        row_softmax(scoring, p.alibi_slopes.at(s.index, row.head + i, 0), s.position(row.query),
+                    keys, p.masks.by_key ? kept.bias : nullptr, weights + i * kTileKeys,
+                    step.result.max[first + i], step.result.sum[first + i]);
   }
-  products.values(weights, shrink, step.tile.v.list(step.routines, row.kv_head, skipped, seen),
-                  step.result.values + first * row_stride(p.head_dim_v), step.next_values);
+  products.values(weights, shrink, v, step.result.values + first * row_stride(p.head_dim_v),
+                  step.next_values);
 }
 
 inline void attend_query(NarrowStep& step, int first) {
-  for (int rows = kMaxBundleRows, left = step.p.group(); left > 0; rows /= 2) {
+  const int most = step.p.masks.differ_by_head() ? 1 : kMaxBundleRows;
+  for (int rows = most, left = step.p.group(); left > 0; rows /= 2) {
     for (; left >= rows; first += rows, left -= rows) attend_bundle(step, first, rows);
   }
 }
@@ -75,10 +102,11 @@ inline void run_narrow(const AttentionParams& p, const Routines& routines, const
   std::fill_n(result.max, rows, -kInfinity);
   std::fill_n(result.sum, rows, 0.0f);
 
+  const KeySpans spans = spans_of(p, task, 0, task.rows);
   Tile tiles[2];
   Tile *tile = &tiles[0], *next = &tiles[1];
-  for (tile->locate(p, task, task.keys.begin); !tile->keys.empty(); std::swap(tile, next)) {
-    next->locate(p, task, tile->keys.end);
+  for (tile->locate(p, task, spans, task.keys.begin); !tile->keys.empty(); std::swap(tile, next)) {
+    next->locate(p, task, spans, tile->keys.end);
     for (int head = 0; head < task.kv_heads; ++head) {
       const Tile& ahead = head + 1 < task.kv_heads ? *tile : *next;
       const int ahead_head = task.first_kv_head + (head + 1) % task.kv_heads;

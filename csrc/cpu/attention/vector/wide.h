@@ -12,14 +12,10 @@ static_assert(kRowGranule % kPanelRows == 0 && kBlock <= Workspace::kSlackKeys);
 struct Panel {
   Floats max[kPanelVectors], sum[kPanelVectors], slope[kPanelVectors];
   Ints position[kPanelVectors], begin[kPanelVectors], end[kPanelVectors];
-  int rows;
-  KeyRange seen_by_any, seen_by_all;
-  float* queries;  // [score_dims, kPanelRows]
-  float* values;   // [head_dim_v, kPanelRows]
-
-  KC_INLINE Ints sees(int vector, int key) const {
-    return (begin[vector] <= key) & (key < end[vector]);
-  }
+  int first_row, rows;
+  KeyRange seen_by_any, seen_by_all;  // the latter with no bias
+  float* queries;                     // [score_dims, kPanelRows]
+  float* values;                      // [head_dim_v, kPanelRows]
 };
 
 // sums[i] += a[i] * b, where the a[i] lie `stride` apart.
@@ -55,14 +51,17 @@ __attribute__((noinline)) void panel_dots(const Panel& panel, const float* keys,
 }
 
 // Turns one vector of rows' dots into weights, and returns what their earlier sums shrink by.
-inline Floats panel_softmax(Panel& panel, int v, const Scoring scoring, KeyRange keys, bool masked,
-                            float* dots) {
+inline Floats panel_softmax(Panel& panel, int v, const Scoring scoring, KeyRange keys,
+                            const float* bias, float* dots) {
   const Floats old_max = panel.max[v];
   Floats new_max = old_max;
   float* at = dots;
   for (int key = keys.begin; key < keys.end; ++key, at += kPanelRows) {
     Floats scores = scoring(load(at), panel.slope[v], panel.position[v] - key);
-    if (masked) scores = panel.sees(v, key) ? scores : splat(-kInfinity);
+    if (bias) {
+      const Floats added = load(bias + (at - dots));
+      scores = added == -kInfinity ? added : scores + added;
+    }
     store(at, scores);
     new_max = max(new_max, scores);
   }
@@ -82,8 +81,9 @@ inline Floats panel_softmax(Panel& panel, int v, const Scoring scoring, KeyRange
 // A weight of 0 would still pass a NaN in V on, so Masked skips the rows that do not see a key.
 template <int Vectors, bool Masked>
 __attribute__((noinline)) void panel_values(const Panel& panel, const float* weights,
-                                            const Floats* shrink, const float* values, int stride,
-                                            KeyRange keys, int dim, Prefetcher& prefetcher) {
+                                            const float* bias, const Floats* shrink,
+                                            const float* values, int stride, KeyRange keys, int dim,
+                                            Prefetcher& prefetcher) {
   for (int d = 0; d < dim; d += kBlock) {
     prefetcher.fetch_row();
     Floats sums[kBlock][Vectors] = {};
@@ -93,7 +93,7 @@ __attribute__((noinline)) void panel_values(const Panel& panel, const float* wei
       if constexpr (Masked) {
         KC_UNROLL
         for (int v = 0; v < Vectors; ++v) {
-          const Ints seen = panel.sees(v, key);
+          const Ints seen = load(bias + (b - weights) + v * kLanes) != -kInfinity;
           KC_UNROLL
           for (int i = 0; i < kBlock; ++i) {
             sums[i][v] += Floats(Ints(splat(a[i])) & seen) * load(b + v * kLanes);
@@ -115,8 +115,22 @@ __attribute__((noinline)) void panel_values(const Panel& panel, const float* wei
   }
 }
 
+// Gives what each row adds to each key's score, laid out as the dots are.
+inline void fill_bias(const AttentionParams& p, const Task& task, const Panel& panel, KeyRange keys,
+                      float* bias) {
+  for (int key = keys.begin; key < keys.end; ++key) {
+    for (int v = 0; v < kPanelVectors; ++v) {
+      const Ints seen = (panel.begin[v] <= key) & (key < panel.end[v]);
+      store(bias + (key - keys.begin) * kPanelRows + v * kLanes,
+            seen ? Floats{} : splat(-kInfinity));
+    }
+  }
+  if (p.masks.by_key) fill_row_biases(p, task, panel.first_row, panel.rows, keys, bias, kPanelRows);
+}
+
 struct WideStep {
   const AttentionParams& p;
+  const Task& task;
   const Workspace& workspace;
   Scoring scoring;
   KeyRange tile;
@@ -134,25 +148,28 @@ void attend_panel(WideStep& step, Panel& panel, KeyRange keys) {
   panel_dots<Vectors>(panel, step.workspace.keys + skipped * row_stride(dim_qk), count, dim_qk,
                       weights, step.next_keys);
   const bool masked = !panel.seen_by_all.covers(keys.begin, count);
+  alignas(64) float bias[kTileKeys * kPanelRows];
+  if (masked) fill_bias(step.p, step.task, panel, keys, bias);
   Floats shrink[Vectors];
   for (int v = 0; v < Vectors; ++v) {
-    shrink[v] = panel_softmax(panel, v, step.scoring, keys, masked, weights + v * kLanes);
+    shrink[v] = panel_softmax(panel, v, step.scoring, keys, masked ? bias + v * kLanes : nullptr,
+                              weights + v * kLanes);
   }
   // V that is a part of K has been widened with it.
   const bool apart = step.p.value_form == ValueForm::kApart;
   const float* values = apart ? step.workspace.values : step.workspace.keys;
   const int stride = row_stride(apart ? dim_v : dim_qk);
   (masked ? panel_values<Vectors, true>
-          : panel_values<Vectors, false>)(panel, weights, shrink, values + skipped * stride, stride,
-                                          keys, dim_v, step.next_values);
+          : panel_values<Vectors, false>)(panel, weights, bias, shrink, values + skipped * stride,
+                                          stride, keys, dim_v, step.next_values);
 }
 
 inline void start_panel(const AttentionParams& p, const Routines& routines, const Task& task,
                         const Workspace& workspace, int first, Panel& panel) {
   const Sequence& s = task.sequence;
+  panel.first_row = first;
   panel.rows = std::min(kPanelRows, task.rows - first);
-  panel.seen_by_any =
-      s.visible(p, task_row(p, task, first).query, task_row(p, task, first + panel.rows - 1).query);
+  panel.seen_by_any = spans_of(p, task, first, panel.rows).whole();
   panel.seen_by_all = panel.seen_by_any;
   for (int index = 0; index < kPanelRows; ++index) {
     const Row row = task_row(p, task, first + std::min(index, panel.rows - 1));
@@ -164,7 +181,7 @@ inline void start_panel(const AttentionParams& p, const Routines& routines, cons
     panel.position[v][lane] = s.position(row.query);
     panel.begin[v][lane] = seen.begin;
     panel.end[v][lane] = seen.end;
-    panel.seen_by_all = intersect(panel.seen_by_all, seen);
+    panel.seen_by_all = intersect(panel.seen_by_all, p.masks.by_key ? plain_keys(p, s, row) : seen);
   }
   const int stride = row_stride(p.score_dims());
   panel.queries = workspace.queries + first * stride;
@@ -194,15 +211,17 @@ inline void run_wide(const AttentionParams& p, const Routines& routines, const T
   const int stride = row_stride(p.score_dims());
   AttentionParams scoring = p;
   if (p.value_form == ValueForm::kScored) scoring.k_descale = {};  // it is in the queries
+  const KeySpans spans = spans_of(p, task, 0, task.rows);
   Tile tile;
-  for (tile.locate(p, task, task.keys.begin); !tile.keys.empty();) {
+  for (tile.locate(p, task, spans, task.keys.begin); !tile.keys.empty();) {
     const KeyRange keys = tile.keys;
     tile.read_scored(p, routines, kv_head, workspace.keys);
     // Stale memory after the keys could hold subnormals, which are slow to multiply.
     std::fill_n(workspace.keys + tile.k.count * stride, kBlock * stride, 0.0f);
     if (p.value_form == ValueForm::kApart) tile.v.read(routines, kv_head, workspace.values);
-    tile.locate(p, task, keys.end);
+    tile.locate(p, task, spans, keys.end);
     WideStep step{p,
+                  task,
                   workspace,
                   Scoring(scoring, task.sequence, kv_head),
                   keys,

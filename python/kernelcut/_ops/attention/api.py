@@ -10,7 +10,7 @@ from kernelcut._ops import attention
 if TYPE_CHECKING:
     from torch import Tensor
 
-_FA_VERSIONS = (2, 3)
+_FA_VERSIONS = (2, 3, 4)
 
 
 def flash_attn_varlen_func(
@@ -49,12 +49,16 @@ def flash_attn_varlen_func(
     output_scale: object = None,
     cp_world_size: int = 1,
     cp_rank: int = 0,
-    cp_tot_seqused_k: object = None,
+    cp_tot_seqused_k: Tensor | None = None,
     mask_mod: object = None,
     block_sparse_tensors: object = None,
     aux_tensors: object = None,
     aux_tensor_leading_dims: object = None,
-    dynamic_causal: object = None,
+    dynamic_causal: Tensor | None = None,
+    attention_chunk: int = 0,
+    key_ranges: Tensor | None = None,
+    attn_mask: Tensor | None = None,
+    gather_kv_indices: object = None,
 ) -> Any:
     """Attention over a batch of sequences of different lengths.
 
@@ -68,10 +72,17 @@ def flash_attn_varlen_func(
     [tokens, heads, v's dim], a score is ``q . k + q_v . v``, and the default scale counts the dims
     of both.
 
+    A query sees a key only if every mask lets it. ``attention_chunk`` keeps it to the keys of its
+    own chunk. ``dynamic_causal`` [batch] takes the place of ``causal``. ``key_ranges`` [tokens, up
+    to 4, 2] keeps it to the union of half-open ranges. ``attn_mask`` [tokens, width] or [tokens,
+    heads, width] covers its sequence's last keys, and is boolean or added to the scores. With
+    ``cp_world_size``, key j stands at ``j * cp_world_size + cp_rank`` of ``cp_tot_seqused_k`` keys.
+
     Masks align bottom-right, and a row that sees no key gives 0 with an LSE of -inf. An FP8
-    operand needs its descale. ``s_aux`` holds each head's sink logit. ``num_splits=1`` makes a
-    sequence's result independent of its batch. ``deterministic``, ``scheduler_metadata`` and
-    ``is_mix_batch`` are hints that the kernels have no need of.
+    operand needs its descale, except that ``fa_version=4`` takes a missing one for 1. ``s_aux``
+    holds each head's sink logit. ``num_splits=1`` makes a sequence's result independent of its
+    batch. ``deterministic``, ``scheduler_metadata`` and ``is_mix_batch`` are hints that the
+    kernels have no need of.
 
     Returns ``out`` [tokens, heads, v's dim], or with ``return_softmax_lse`` the pair of it and
     the fp32 log-sum-exp [heads, tokens] in base ``lse_base``.
@@ -80,12 +91,9 @@ def flash_attn_varlen_func(
     if (
         dropout_p
         or return_attn_probs
-        or cp_rank
-        or cp_world_size != 1
         or not (
-            None is host_kv_lens is output_scale is cp_tot_seqused_k is mask_mod
+            None is host_kv_lens is output_scale is gather_kv_indices is mask_mod
             and None is block_sparse_tensors is aux_tensors is aux_tensor_leading_dims
-            and None is dynamic_causal
         )
     ):
         _refuse_unimplemented(locals())
@@ -97,34 +105,51 @@ def flash_attn_varlen_func(
                 f"num_splits_kv must be None or equal num_splits, {num_splits}; got {num_splits_kv}"
             )
         num_splits = num_splits_kv
-    # The package loads this, and so torch, at the first call. An import here would slow each one.
-    return attention.op.attend(
-        {
-            "q": q,
-            "k": k,
-            "v": v,
-            "causal": causal,
-            "window_size": window_size,
-            "max_seqlen_q": max_seqlen_q,
-            "cu_seqlens_q": cu_seqlens_q,
-            "max_seqlen_k": max_seqlen_k,
-            "cu_seqlens_k": cu_seqlens_k,
-            "seqused_k": seqused_k,
-            "block_table": block_table,
-            "q_v": q_v,
-            "q_descale": q_descale,
-            "k_descale": k_descale,
-            "v_descale": v_descale,
-            "softmax_scale": softmax_scale,
-            "softcap": softcap,
-            "alibi_slopes": alibi_slopes,
-            "s_aux": s_aux,
-            "num_splits": num_splits,
-            "return_softmax_lse": return_softmax_lse,
-            "lse_base": lse_base,
-            "out": out,
+    call: dict[str, object] = {
+        "q": q,
+        "k": k,
+        "v": v,
+        "causal": causal,
+        "window_size": window_size,
+        "max_seqlen_q": max_seqlen_q,
+        "cu_seqlens_q": cu_seqlens_q,
+        "max_seqlen_k": max_seqlen_k,
+        "cu_seqlens_k": cu_seqlens_k,
+        "seqused_k": seqused_k,
+        "block_table": block_table,
+        "q_v": q_v,
+        "q_descale": q_descale,
+        "k_descale": k_descale,
+        "v_descale": v_descale,
+        "softmax_scale": softmax_scale,
+        "softcap": softcap,
+        "alibi_slopes": alibi_slopes,
+        "s_aux": s_aux,
+        "num_splits": num_splits,
+        "return_softmax_lse": return_softmax_lse,
+        "lse_base": lse_base,
+        "out": out,
+    }
+    # Each entry costs host time, and most calls have none of these.
+    if (
+        attention_chunk
+        or cp_rank
+        or cp_world_size != 1
+        or not (None is dynamic_causal is key_ranges is attn_mask is cp_tot_seqused_k)
+    ):
+        call |= {
+            "attention_chunk": attention_chunk,
+            "dynamic_causal": dynamic_causal,
+            "key_ranges": key_ranges,
+            "attn_mask": attn_mask,
+            "cp_world_size": cp_world_size,
+            "cp_rank": cp_rank,
+            "cp_tot_seqused_k": cp_tot_seqused_k,
         }
-    )
+    if fa_version == 4:
+        call["descales_are_optional"] = True
+    # The package loads this, and so torch, at the first call. An import here would slow each one.
+    return attention.op.attend(call)
 
 
 # Arguments of the signature whose feature no kernel has, and the one value that each may take.
@@ -133,14 +158,11 @@ _UNIMPLEMENTED: dict[str, tuple[object, str]] = {
     "return_attn_probs": (False, "returning the attention weights"),
     "host_kv_lens": (None, "lengths on the host (pass seqused_k)"),
     "output_scale": (None, "quantised output"),
-    "cp_world_size": (1, "context parallelism"),
-    "cp_rank": (0, "context parallelism"),
-    "cp_tot_seqused_k": (None, "context parallelism"),
     "mask_mod": (None, "custom masks"),
     "block_sparse_tensors": (None, "block sparsity"),
     "aux_tensors": (None, "custom masks"),
     "aux_tensor_leading_dims": (None, "custom masks"),
-    "dynamic_causal": (None, "causality by sequence"),
+    "gather_kv_indices": (None, "it in this call (use sparse_attention)"),
 }
 
 
@@ -156,7 +178,7 @@ def _refuse_unimplemented(arguments: dict[str, object]) -> None:
 
 
 def is_fa_version_supported(fa_version: int, device: object = None) -> bool:
-    """Versions 2 and 3 name the same kernels here, with every feature, on every device."""
+    """Versions 2, 3 and 4 name the same kernels here, with every feature, on every device."""
     return fa_version in _FA_VERSIONS
 
 
@@ -164,7 +186,7 @@ def fa_version_unsupported_reason(fa_version: int, device: object = None) -> str
     """Why ``fa_version`` is refused, or None when it is accepted."""
     if is_fa_version_supported(fa_version, device):
         return None
-    return f"fa_version must be 2 or 3; got {fa_version!r}"
+    return f"fa_version must be 2, 3 or 4; got {fa_version!r}"
 
 
 def get_scheduler_metadata(

@@ -56,6 +56,7 @@ def _on_reference(given: Arguments) -> Any:
     call = with_defaults(ATTENTION, given)
     q = call["q"]
     out = new_out(q, call["v"]) if call["out"] is None else call["out"]
+    del call["descales_are_optional"]
     if call.pop("out_is_new") or call["out"] is None:
         out.zero_()
     lse = q.new_full((q.shape[1], q.shape[0]), -math.inf, dtype=torch.float32)

@@ -22,6 +22,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from kernelcut._ops.attention.masks import Masks, Seen
 from kernelcut._ops.sparse import scaled_rows
 
 _FP32_STEP = 2.0**-23
@@ -74,8 +75,6 @@ class _Rules:
 
     scale: float
     softcap: float
-    left: float
-    right: float
     sum_step: float
     out_format: torch.finfo
     weight_floor: float
@@ -94,8 +93,6 @@ def attention(
     q_v: Tensor | None = None,
     indices: Tensor | None = None,
     softmax_scale: float | None = None,
-    causal: bool = False,
-    window_size: Sequence[int] | None = None,
     softcap: float = 0.0,
     alibi_slopes: Tensor | None = None,
     s_aux: Tensor | None = None,
@@ -110,6 +107,7 @@ def attention(
     max_seqlen_k: int = 0,
     num_splits: int = 0,
     return_softmax_lse: bool = False,
+    **mask_arguments: Any,
 ) -> Expected:
     """Takes the keywords of ``flash_attn_varlen_func``, and reads only the dtype of ``out``.
 
@@ -117,7 +115,7 @@ def attention(
     """
     q_starts = cu_seqlens_q.tolist()
     batch, heads, kv_heads = len(q_starts) - 1, q.shape[1], k.shape[-2]
-    left, right = (math.inf if side < 0 else float(side) for side in window_size or (-1, -1))
+    masks = Masks(**mask_arguments)
     out_dtype = out.dtype if out is not None else torch.bfloat16 if _is_fp8(q) else q.dtype
     weight_format = torch.finfo(torch.float16 if _is_fp8(v) else v.dtype)
     queries = (q,) if q_v is None else (q, q_v)
@@ -125,8 +123,6 @@ def attention(
     rules = _Rules(
         scale=score_dims**-0.5 if softmax_scale is None else softmax_scale,
         softcap=softcap,
-        left=left,
-        right=0 if causal else right,
         sum_step=_FP8_SUM_STEP if _is_fp8(q) and q.is_cuda else _FP32_STEP,
         out_format=torch.finfo(out_dtype),
         weight_floor=weight_format.tiny * weight_format.eps / 2,
@@ -146,14 +142,13 @@ def attention(
     parts: list[tuple[Tensor, ...]] = []
     for s, its_rows in _chosen_rows(q_starts, sequences, rows):
         k_len = layout.lengths[s]
-        to_position = k_len - q_starts[s + 1]
+        to_position = masks.length(s, k_len) - q_starts[s + 1]
         step = max(1, _SCORES_AT_ONCE // (heads * max(k_len, 1))) if indices is None else 1
         for chunk in (its_rows[i : i + step] for i in range(0, len(its_rows), step)):
-            first = int(min(max(chunk[0] + to_position - rules.left, 0), k_len))
-            end = int(min(max(chunk[-1] + to_position + rules.right + 1, first), k_len))
+            near = masks.near_keys(s, chunk[0] + to_position, chunk[-1] + to_position, k_len)
             tokens = torch.tensor(chunk, device=q.device)
             if indices is None:
-                keys = torch.arange(first, end, device=q.device)
+                keys = torch.arange(near.start, near.stop, device=q.device)
             else:
                 named = indices[chunk[0]].long()
                 keys = named[named != -1]
@@ -167,7 +162,7 @@ def attention(
                     _scaled(grouped.permute(1, 2, 0, 3), q_scales[s]),
                     scored if q_v is None else torch.cat([scored, values], dim=-1),
                     values,
-                    (keys - (tokens + to_position)[:, None]).double(),
+                    masks.seen(s, tokens, tokens + to_position, keys, k_len),
                     slopes[s],
                     sinks[s],
                     rules,
@@ -290,7 +285,7 @@ def _attend(
     q: Tensor,  # [Hk, G, R, D]
     k: Tensor,  # [Hk, N, D]
     v: Tensor,  # [Hk, N, Dv]
-    ahead: Tensor,  # [R, N]: each key's position less each row's
+    seen: Seen,
     slopes: Tensor | None,
     sinks: Tensor | None,
     rules: _Rules,
@@ -304,14 +299,19 @@ def _attend(
     def by_head(values: Tensor) -> Tensor:
         return values.reshape(kv_heads, group, 1, 1)
 
+    def of_rows(values: Tensor) -> Tensor:
+        return values[None] if len(values) == 1 else torch.unflatten(values, 0, (kv_heads, group))
+
     scores = product(q * rules.scale, k.mT)
     score_error = product(q.abs() * (2 * abs(rules.scale)), k.abs().mT)
     score_error.add_(scores.abs(), alpha=math.sqrt(dim)).mul_(rules.sum_step)
     if rules.softcap:
         scores = rules.softcap * torch.tanh(scores / rules.softcap)
     if slopes is not None:
-        scores -= by_head(slopes) * ahead.abs()
-    hidden = (ahead < -rules.left) | (ahead > rules.right)
+        scores -= by_head(slopes) * seen.ahead.abs()
+    if seen.bias is not None:
+        scores += of_rows(seen.bias)
+    hidden = of_rows(seen.hidden)
     scores.masked_fill_(hidden, -math.inf)
 
     sink = scores.new_full((), -math.inf) if sinks is None else by_head(sinks)
@@ -322,7 +322,7 @@ def _attend(
     weights = all_weights[..., :-1]
 
     # Multiplying by a zero weight would let a hidden NaN through.
-    poisoned = ((~hidden).double() @ (~v.isfinite()).double() > 0)[:, None]
+    poisoned = (~hidden).double() @ (~v.isfinite()).double()[:, None] > 0
     v = v.nan_to_num(0.0, 0.0, 0.0)
     out = product(weights, v).masked_fill_(poisoned, math.nan)
 
