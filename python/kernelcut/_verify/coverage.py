@@ -86,7 +86,10 @@ def device_is_usable(device: str) -> bool:
 
 
 def check_kernel(
-    kernel: Built, device: str, announce: Callable[[str], None] = lambda _: None
+    kernel: Built,
+    device: str,
+    announce: Callable[[str], None] = lambda _: None,
+    most_problems: int = 10,
 ) -> Outcome:
     """The kernel is what its calls reach, it is right, and it serves its selected points."""
     problems, untried, calls = [], set(), 0
@@ -112,7 +115,7 @@ def check_kernel(
         calls += 1
         if found:
             problems.append("\n    ".join([str(check), *found]))
-            if not device_is_usable(device):
+            if len(problems) == most_problems or not device_is_usable(device):
                 break
     problems = problems or witness.untried()
     status: Literal["passed", "failed"] = "failed" if problems else "passed"

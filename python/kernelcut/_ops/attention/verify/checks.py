@@ -9,7 +9,7 @@ from functools import cache, partial
 import torch
 
 import kernelcut
-from kernelcut._ops.attention.verify import edits, form_scenarios
+from kernelcut._ops.attention.verify import edits, form_scenarios, mask_scenarios
 from kernelcut._ops.attention.verify.calls import Scenario, attend, make_call
 from kernelcut._ops.attention.verify.scenarios import TRIALS
 from kernelcut._ops.attention.verify.trials import Dims, Trial, checks_of
@@ -67,12 +67,16 @@ def _trials(op: str, wide: bool, quantised: bool) -> tuple[Trial, ...]:
         *form_scenarios.in_each_layout(op),
         *form_scenarios.boundaries(op),
         *form_scenarios.argument_forms(op, quantised),
+        *mask_scenarios.trials(op),
     ]
     if not wide:
         second_term = Scenario(form_scenarios.SMALL[op], layout=16, causal=True, latent="q_v")
         return (*TRIALS[op], *forms, Trial("q_v", Dims.SHORT_V, second_term))
     # Most wide heads are MLA's, so the forms are tried on those.
-    return (*TRIALS[op], *WIDE_TRIALS[op], forms[2], *(trial.as_latent() for trial in forms))
+    packed, padded, small_pages, *others = forms
+    latent = [trial.as_latent() for trial in (padded, *others)]
+    in_two_parts = [trial.as_latent("q_v") for trial in (packed, small_pages)]
+    return (*TRIALS[op], *WIDE_TRIALS[op], small_pages, *latent, *in_two_parts)
 
 
 def _is_quantised(dtype: str) -> bool:

@@ -46,10 +46,10 @@ class Trial:
     edits: tuple[Edit, ...] = ()  # for what a scenario cannot say
     manners: Literal["plain", "graph", "all"] = "plain"
 
-    def as_latent(self) -> Trial:
+    def as_latent(self, form: Literal["view", "q_v"] = "view") -> Trial:
         """The same lengths and options, in the shape of MLA."""
         heads = self.scenario.heads[0], 1
-        scenario = replace(self.scenario, heads=heads, latent=self.scenario.latent or "view")
+        scenario = replace(self.scenario, heads=heads, latent=self.scenario.latent or form)
         return replace(self, dims=Dims.FULL, scenario=scenario)
 
 
