@@ -70,6 +70,8 @@ class Launches {
     kernel.launch(params, context_);
   }
 
+  void finish() { context_.finish(); }
+
  private:
   TorchLaunchContext context_;
   pybind11::gil_scoped_release unlocked_;

@@ -17,8 +17,32 @@ class LaunchContext {
   // held until the call's last launch has been queued.
   virtual void* scratch(size_t bytes) = 0;
 
+  // Keeps step(context) for finish(), which follows the call's other launchers. A call has at most
+  // one such step.
+  template <class Step>
+  void defer(const Step& step) {
+    struct Kept final : Deferred {
+      Step step;
+      explicit Kept(const Step& kept) : step(kept) {}
+      void run(LaunchContext& context) const override { step(context); }
+    };
+    deferred_ = new Kept(step);
+  }
+
+  void finish() {
+    if (deferred_) deferred_->run(*this);
+  }
+
  protected:
-  ~LaunchContext() = default;
+  ~LaunchContext() { delete deferred_; }
+
+ private:
+  struct Deferred {
+    virtual void run(LaunchContext&) const = 0;
+    virtual ~Deferred() = default;
+  };
+
+  const Deferred* deferred_ = nullptr;
 };
 
 }  // namespace kernelcut
