@@ -43,9 +43,9 @@ Trace& Trace::last() {
   return trace;
 }
 
-int routed_row(py::handle router, const void* key, size_t bytes) {
+intptr_t routed_row(py::handle router, const void* key, size_t bytes) {
   const py::object row = router[py::bytes(static_cast<const char*>(key), bytes)];
-  return static_cast<int>(PyLong_AsLong(row.ptr()));
+  return PyLong_AsSsize_t(row.ptr());
 }
 
 Launches::Launches(const Tensor& leader) : context_(context_for(leader)) {

@@ -1,0 +1,134 @@
+"""The cache of added kernels holds nothing stale, broken or foreign."""
+
+import os
+import signal
+import time
+
+import pytest
+from add_helpers import CALL, KERNEL, OTHER_KERNEL, OTHER_SELECTOR, User
+from installs import OBEYING_PERMISSIONS, PRIVATE_MOUNTS, needs, works
+
+pytestmark = pytest.mark.slow
+
+
+def test_eight_at_once_compile_once(user):
+    command = ["-m", "kernelcut", "add", OTHER_SELECTOR, "--backends=cpu"]
+    ranks = [user.start(*command) for _ in range(8)]
+    outputs = [rank.communicate()[0] for rank in ranks]
+    assert [rank.returncode for rank in ranks] == [0] * 8
+    assert sum(OTHER_KERNEL in output for output in outputs) == 1
+    assert user.take_compiles() == [OTHER_KERNEL]
+
+
+@pytest.mark.parametrize("change", [{"CXXFLAGS": "-DOTHER"}, {"TEST_VERSION": "c++ 99"}], ids=str)
+def test_another_compiler_or_flag_compiles_again(user, change):
+    assert user.add() == []
+    assert user.add(**change) == [KERNEL]
+    assert user.add(**change) == []
+    assert user.library  # the only one
+
+
+def test_a_killed_build_leaves_nothing_and_holds_no_lock(user):
+    before = set(user.cache.rglob("*"))
+    command = ["-m", "kernelcut", "add", OTHER_SELECTOR, "--backends=cpu"]
+    with user.start(*command, TEST_FAULT="hang") as process:
+        while not (user.folder / "hanging").exists():
+            assert process.poll() is None, process.stderr.read()
+            time.sleep(0.05)
+        os.kill(process.pid, signal.SIGKILL)  # its compiler lives on
+        try:
+            assert user.added() == {KERNEL}
+            assert user.add(OTHER_SELECTOR) == [OTHER_KERNEL]
+        finally:
+            os.killpg(process.pid, signal.SIGKILL)
+    assert {path.name.partition(".")[0] for path in set(user.cache.rglob("*")) - before} == {
+        OTHER_KERNEL
+    }
+
+
+def test_a_killed_compiler_names_memory_and_the_job_count(user):
+    message = user.refusal(OTHER_SELECTOR, TEST_FAULT="kill")
+    assert "memory" in message and "MAX_JOBS" in message
+
+
+@needs(works(*PRIVATE_MOUNTS, "true"), "user namespaces")
+@pytest.mark.parametrize("room_kb", [0, 64])
+def test_a_full_disk_is_named_and_spoils_nothing(user, room_kb):
+    script = f"""
+        mkdir disk && mount -t tmpfs -o size=8m,mode=700 none disk
+        cp -a "$KERNELCUT_CACHE" disk/cache
+        export KERNELCUT_CACHE=$PWD/disk/cache
+        head -c {room_kb}k /dev/zero > disk/room
+        cat /dev/zero > disk/filler 2> /dev/null
+        rm disk/room
+        "$@" && exit 1
+        rm disk/filler && "$@" && ls disk/cache/*
+    """
+    under = [*PRIVATE_MOUNTS, "sh", "-c", script, "sh"]
+    out, err = user.kernelcut("add", OTHER_SELECTOR, "--backends=cpu", under=under)
+    assert "No space left on device" in err and "Traceback" not in err
+    assert f"{KERNEL}.json" in out and f"{OTHER_KERNEL}.json" in out and "building" not in out
+
+
+def test_a_read_only_cache_serves_and_says_why_it_takes_no_more(user):
+    folders = [user.cache, user.library.parent]
+    for folder in folders:
+        folder.chmod(0o500)
+    try:
+        assert user.added(under=OBEYING_PERMISSIONS) == {KERNEL}
+        assert "set KERNELCUT_CACHE" in user.refusal(OTHER_SELECTOR, under=OBEYING_PERMISSIONS)
+    finally:
+        for folder in folders:
+            folder.chmod(0o700)
+
+
+@pytest.mark.parametrize("suffix", ["so", "json"])
+def test_a_truncated_file_is_passed_over_and_made_again(user, suffix):
+    (path,) = user.cache.glob(f"*/*.{suffix}")
+    os.truncate(path, path.stat().st_size // 2)
+    assert user.added() == set()
+    assert user.add() == [KERNEL]
+
+
+def test_a_library_with_other_content_is_never_loaded(user):
+    user.library.write_bytes(bytes(user.library.stat().st_size))
+    (miss,), err = user.probe(CALL)
+    assert "kernelcut add" in miss
+    assert f"{KERNEL} is damaged" in err
+    assert user.add() == [KERNEL]
+
+
+@pytest.mark.parametrize("mode", [0o020, 0o002], ids=["group", "others"])
+@pytest.mark.parametrize("level", ["library", "record", "install", "cache"])
+def test_what_others_can_write_is_not_used(user, level, mode):
+    folder = user.library.parent
+    paths = {"library": user.library, "record": folder / f"{KERNEL}.json", "install": folder}
+    path = paths.get(level, user.cache)
+    path.chmod(path.stat().st_mode | mode)
+    listing, warning = user.kernelcut("list")
+    assert KERNEL not in listing
+    assert f"{path} can be written by other users" in warning
+
+
+def test_a_folder_above_the_cache_must_guard_it(user):
+    user.folder.chmod(0o777)
+    assert user.added() == set()
+    assert f"{user.folder} can be written by other users" in user.refusal()
+    user.folder.chmod(0o1777)
+    assert user.added() == {KERNEL}
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can give a file away")
+def test_another_users_library_is_not_used(user):
+    os.chown(user.library, 12345, -1)
+    assert user.added() == set()
+
+
+def test_the_cache_is_private_under_any_umask(tmp_path):
+    user = User(tmp_path)
+    del user.environment["KERNELCUT_CACHE"]
+    lax = ["sh", "-c", 'umask 0 && exec "$@"', "sh"]
+    user.add(under=lax, HOME=str(tmp_path), XDG_CACHE_HOME="")
+    cache = tmp_path / ".cache/kernelcut"
+    assert cache.stat().st_mode & 0o777 == 0o700
+    assert {path.stat().st_mode & 0o022 for path in cache.rglob("*")} == {0}
