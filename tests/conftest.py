@@ -5,7 +5,6 @@ kernel that is not built is skipped with its selector, or fails under KERNELCUT_
 """
 
 import os
-import re
 from functools import cache
 from pathlib import Path
 
@@ -15,9 +14,6 @@ import pytest
 os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 
 _SLOW_FOLDERS = [Path(__file__).with_name(name) for name in ("build", "packaging")]
-
-# For tests that go through every op. tests/sycl checks these refusals themselves.
-_BARRED_ON_SYCL = re.compile("rule (sycl-head-dim|sycl-q-v|no-sycl-sparse|no-sycl-indexer)")
 
 
 @cache
@@ -44,8 +40,6 @@ def pytest_generate_tests(metafunc):
     if "implementation" in metafunc.fixturenames:
         wanted = "cuda" if "gpu" in metafunc.fixturenames else ""
         names = [name for name, device in _devices().items() if device.startswith(wanted)]
-        for marker in metafunc.definition.iter_markers("except_on"):
-            names = [name for name in names if name not in marker.args]
         no_device = pytest.param(None, marks=pytest.mark.skip("needs a GPU and kernels for it"))
         metafunc.parametrize("implementation", names or [no_device])
 
@@ -74,9 +68,7 @@ def pytest_pyfunc_call(pyfuncitem):
 
     try:
         return (yield)
-    except Exception as error:
-        if rule := _BARRED_ON_SYCL.search(str(error)):
-            pytest.skip(f"no SYCL kernel can serve it: {rule[0]}")
-        if isinstance(error, KernelNotBuiltError) and os.getenv("KERNELCUT_TEST_STRICT") != "1":
+    except KernelNotBuiltError as error:
+        if os.getenv("KERNELCUT_TEST_STRICT") != "1":
             pytest.skip(f"not built: {error.select}")
         raise

@@ -66,9 +66,7 @@ else:
     def __getattr__(name: str) -> object:
         if name == "__version__":
             return import_module("importlib.metadata").version(__name__)
-        if name == "_C":
-            return import_module(f"{__name__}._runtime.sycl").import_extension()
-        if name in _SUBMODULES:
+        if name in (*_SUBMODULES, "_C"):
             return import_module(f"{__name__}.{name}")
         if name not in _MODULE_OF:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -96,14 +96,14 @@ def test_random_calls(device, seed):
 
 
 @pytest.mark.parametrize(("head_dim", "rule"), [((128, 64), "wide-only"), ((384, 256), "rope-dim")])
-def test_only_the_cpu_takes_q_v_at_any_dims(device, implementation, head_dim, rule):
+def test_all_but_cuda_take_q_v_at_any_dims(device, implementation, head_dim, rule):
     call = random_call(device, LENGTHS, head_dim=head_dim, latent="q_v")
     served = supports(q="bf16", head_dim=head_dim, q_v=True, device=device)
-    assert bool(served) == (implementation == "cpu")
+    assert bool(served) == (implementation in ("cpu", "sycl"))
     if served:
         assert_right(call)
     else:
-        with pytest.raises(ValueError, match=f"rule (q-v-{rule}|sycl-)"):
+        with pytest.raises(ValueError, match=f"rule q-v-{rule}"):
             run(call)
 
 

@@ -32,10 +32,11 @@ def test_the_estimate_covers_sycl(plan, icpx):
     assert costs[1] - costs[0] > 4 * 2 and costs[2] - costs[1] > 4 * 2  # four more units each
 
 
-def test_wide_heads_are_left_to_the_other_backends(plan, refusal, icpx):
-    wide = plan("q=bf16 head_dim=128,512", backends="cpu,sycl")
-    assert {tuple(point[-1]) for point in points(wide, "sycl")} == {(128, 128)}
-    assert "sycl-head-dim" in refusal("q=bf16 head_dim=512", backends="sycl")
+def test_every_op_is_built_as_on_cuda(plan, icpx):
+    select = "q=bf16 head_dim=512; op=prefill,decode,sparse q=bf16 head_dim=576/512; op=indexer"
+    both = plan(select, backends="cuda,sycl", archs="8.0", fp8="on")
+    assert points(both, "sycl") == points(both, "cuda")
+    assert {op for op, *_ in points(both, "sycl")} == {"prefill", "decode", "sparse", "indexer"}
 
 
 def test_a_compiler_that_is_found_is_used(plan, icpx):

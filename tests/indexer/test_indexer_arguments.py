@@ -8,8 +8,6 @@ import torch
 import kernelcut
 from kernelcut._ops.indexer.calls import Draws, top_k_in_ranges
 
-pytestmark = pytest.mark.except_on("sycl")
-
 
 @pytest.fixture
 def plain(device):

@@ -15,8 +15,6 @@ from kernelcut._ops.indexer.reference import Scores
 from kernelcut._runtime.routing import Router, routed
 from kernelcut._runtime.switches import Switches
 
-pytestmark = pytest.mark.except_on("sycl")
-
 
 @pytest.fixture(params=["contiguous", "paged"])
 def inputs(request, device):

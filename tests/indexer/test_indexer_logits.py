@@ -11,8 +11,6 @@ import kernelcut
 from kernelcut._ops.indexer import reference
 from kernelcut._ops.indexer.calls import E4M3, Draws
 
-pytestmark = pytest.mark.except_on("sycl")
-
 INF = float("inf")
 
 

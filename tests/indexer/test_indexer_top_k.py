@@ -12,8 +12,6 @@ from kernelcut._ops.indexer.calls import Draws, top_k_in_ranges
 from kernelcut._ops.indexer.reference import Scores
 from kernelcut._ops.indexer.verify import DISTRIBUTIONS
 
-pytestmark = pytest.mark.except_on("sycl")
-
 INF, NAN = float("inf"), float("nan")
 
 

@@ -29,22 +29,11 @@ def test_cpu_tensors_go_to_sycl_only_when_asked(sycl):
     assert "sycl" in str(kernelcut.supports(q="bf16", head_dim=128, device="xpu").kernels)
 
 
-@pytest.mark.parametrize(
-    ("rule", "question"),
-    [
-        ("sycl-head-dim", {"q": "bf16", "head_dim": 264}),
-        ("sycl-q-v", {"q": "bf16", "head_dim": (128, 64), "q_v": True}),
-        ("fp32-cpu-only", {"q": "fp32", "head_dim": 128}),
-        ("no-sycl-sparse", {"op": "sparse", "q": "bf16", "head_dim": 128}),
-        ("no-sycl-sparse", {"op": "sparse", "q": "bf16", "head_dim": (576, 512)}),
-        ("no-sycl-indexer", {"op": "indexer", "head_dim": 128}),
-    ],
-)
-def test_what_sycl_lacks_is_refused_by_a_named_rule(sycl, rule, question):
+def test_what_sycl_lacks_is_refused_by_a_named_rule(sycl):
     with kernelcut.use_backend("sycl"):
-        answer = kernelcut.supports(**question)
+        answer = kernelcut.supports(q="fp32", head_dim=128)
     assert not answer and answer.select is None
-    assert f"rule {rule}" in answer.reason
+    assert "rule fp32-cpu-only" in answer.reason
 
 
 def test_threads_share_the_cpu_device(sycl):

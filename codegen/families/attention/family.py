@@ -28,7 +28,7 @@ class Attention(RecordedFamily[Point]):
     calls = (ATTENTION,)
     forms = LATENT_FORMS
     records: Sequence[Record[Point]] = RECORDS
-    unsupported: Sequence[Unsupported[Point]] = (*rules.UNSUPPORTED, rules.SYCL_HEAD_DIM)
+    unsupported: Sequence[Unsupported[Point]] = rules.UNSUPPORTED
     not_selected: Sequence[NotSelected[Point]] = (FP8_OFF, FP8_NOT_REQUESTED)
     folds = rules.FOLDS
     limits = rules.LIMITS

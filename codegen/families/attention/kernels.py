@@ -7,12 +7,12 @@ from collections.abc import Callable
 from ...cost import Cost
 from ..dims import LATENT_DIMS
 from ..dtypes import DTYPES
-from ..implementations import CPU, SM80, SM90, SYCL
+from ..implementations import CPU, SM80, SM90
 from ..records import Record, Wgmma
 from .arguments import MASKS
 from .axes import Point
 from .rules import is_wide
-from .sycl_tiles import sycl_tile
+from .sycl_kernels import SYCL_RECORDS
 from .tiles import Sm90PrefillTile, Tile, tile_for
 
 _PLAIN = frozenset(
@@ -187,25 +187,4 @@ _HOPPER: tuple[Record[Point], ...] = (
     ),
 )
 
-_SYCL: tuple[Record[Point], ...] = (
-    Record(
-        SYCL,
-        "sycl/attention/prefill.h",
-        "xpu::prefill",
-        Cost(3.2, 215, 0.045),
-        accepts=_DENSE,
-        serves=_of("prefill"),
-        tile=lambda point: sycl_tile(point.op, point.head_dim),
-    ),
-    Record(
-        SYCL,
-        "sycl/attention/decode.h",
-        "xpu::decode",
-        Cost(3.3, 230, 0.065),
-        accepts=_DENSE,
-        serves=_of("decode"),
-        tile=lambda point: sycl_tile(point.op, point.head_dim),
-    ),
-)
-
-RECORDS = (*_CPU, *_AMPERE, *_HOPPER, *_SYCL)
+RECORDS = (*_CPU, *_AMPERE, *_HOPPER, *SYCL_RECORDS)

@@ -7,9 +7,8 @@ from dataclasses import replace
 from ...family import Fold, Limit, Unsupported
 from ..dims import HEAD_DIM_STEP, ROPE_DIMS
 from ..dtypes import FP8, HALVES
-from ..implementations import SM80, SM90, SYCL
+from ..implementations import SM80, SM90
 from .axes import WIDE_TILE, HeadDim, Point, format_head_dim
-from .sycl_tiles import SYCL_MAX_HEAD_DIM
 
 # Smallest first.
 TILE_DIMS = ((64, 64), (96, 96), (128, 128), (192, 128), (192, 192), (256, 256), WIDE_TILE)
@@ -54,12 +53,6 @@ UNSUPPORTED: tuple[Unsupported[Point], ...] = (
     ),
 )
 
-SYCL_HEAD_DIM: Unsupported[Point] = Unsupported(
-    "sycl-head-dim",
-    f"SYCL kernels take head dims up to {SYCL_MAX_HEAD_DIM}",
-    lambda p, backend: backend == "sycl" and max(p.head_dim) > SYCL_MAX_HEAD_DIM,
-)
-
 ROPE_LIMIT: Limit[Point] = Limit(
     "q-v-rope-dim",
     f"with q_v, a CUDA kernel takes a head dim of at most {ROPE_DIMS} for q and k",
@@ -84,7 +77,6 @@ LIMITS: tuple[Limit[Point], ...] = (
         (SM80.name, SM90.name),
         lambda p, features: "q_v" in features and not is_wide(p),
     ),
-    Limit("sycl-q-v", "no SYCL kernel takes q_v", (SYCL.name,), lambda _, used: "q_v" in used),
 )
 
 PAGE_FOLD: Fold[Point] = Fold(

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from ...cost import Cost
 from ..attention import Point
-from ..implementations import CPU, SM80, SM90
+from ..implementations import CPU, SM80, SM90, SYCL
 from ..records import Record, Wgmma
 
 
@@ -37,4 +37,5 @@ RECORDS: tuple[Record[Point], ...] = (
         tile=lambda _: _Tile(warps=16, columns=1024, paged_stages=4, top_k_blocks=8),
         products=lambda _: [Wgmma("e4m3", 64, from_registers=True)],
     ),
+    Record(SYCL, "sycl/indexer/steps.h", "xpu::indexer::run_steps", Cost(3.6, 230, 0.06)),
 )

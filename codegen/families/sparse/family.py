@@ -12,7 +12,6 @@ from ..attention import rules
 from ..attention.axes import AXES, WIDE_TILE, Point, format_head_dim, make_point
 from ..attention.family import Attention
 from ..dtypes import FP8
-from ..implementations import SYCL
 
 _, *_DTYPE_AXES, _HEAD_DIM, _PAGE = AXES
 
@@ -30,9 +29,7 @@ class Sparse(Attention):
         _PAGE,
     )
     records = tuple(
-        replace(each, accepts=frozenset(each.accepts) & _TAKEN)
-        for each in Attention.records
-        if each.implementation != SYCL
+        replace(each, accepts=frozenset(each.accepts) & _TAKEN) for each in Attention.records
     )
     unsupported = (
         Unsupported(

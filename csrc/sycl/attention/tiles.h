@@ -1,94 +1,142 @@
 // A work-group's local memory: its queries, and one tile of K and V at a time, widened to fp32.
 #pragma once
 
-#include "common/elements.h"
+#include <type_traits>
+
+#include "common/latent.h"
 #include "sycl/attention/block.h"
+#include "sycl/common/packets.h"
 
 namespace kernelcut::xpu {
 
-// Widens one of kParts parts of a row of `tensor`, and writes its elements `step` floats apart.
-template <int kParts, class T>
-KC_INLINE void widen_part(const TensorView& tensor, const T* row, int dims, int part, float* to,
-                          int step) {
-  constexpr int kPerWord = sizeof(uint32_t) / sizeof(T);
-  using Words = uint32_t __attribute__((ext_vector_type(kPacketWidth / kPerWord), may_alias));
-  const int packets = dims / kPacketWidth;
-  const int begin = packets * part / kParts * kPacketWidth;
-  const int end = packets * (part + 1) / kParts * kPacketWidth;
-
-  const int64_t strides = tensor.page_stride | tensor.token_stride | tensor.head_stride;
-  if ((reinterpret_cast<uintptr_t>(tensor.data) | strides * sizeof(T)) % sizeof(Words) != 0) {
-    // Only CPU tensors may be unaligned.
-    for (int d = begin; d < end; ++d) to[d * step] = to_float(row[d]);
-    return;
-  }
-  for (int d = begin; d < end; d += kPacketWidth) {
-    const Words words = *reinterpret_cast<const Words*>(row + d);
-    KC_UNROLL
-    for (int i = 0; i < kPacketWidth; ++i) {
-      const uint32_t bits = words[i / kPerWord] >> i % kPerWord * 8 * sizeof(T);
-      to[(d + i) * step] = to_float(T{static_cast<decltype(T::bits)>(bits)});
-    }
-  }
-}
-
 template <class Config>
-struct Tiles {
-  static constexpr int kRows = Block<Config>::kRows, kKeys = Config::kBlockKeys;
+using BlockOf = Block<Config::kSubGroups * Config::kSubGroupRows, Config::kSparse>;
+
+// Where a block's keys are.
+template <class Config>
+class KeyFinder {
+ public:
+  KC_INLINE KeyFinder(const AttentionParams& p, const BlockOf<Config>& block)
+      : p_(p),
+        block_(block),
+        owner_(Config::kSparse ? sequence_of_token(p, block.sequence.q_start) : block.sequence) {}
+
+  // A sparse call's column may name none.
+  KC_INLINE bool exists(int key) const { return !Config::kSparse || names_key(owner_, index(key)); }
+
+  KC_INLINE KeyPlace place(int key) const {
+    return Config::kSparse ? indexed_place(p_, owner_, index(key)) : key_place(p_, owner_, key);
+  }
+
+ private:
+  KC_INLINE int index(int column) const { return key_index(p_, block_.sequence.q_start, column); }
+
+  const AttentionParams& p_;
+  const BlockOf<Config>& block_;
+  Sequence owner_;
+};
+
+// With q_v, a row of `queries` is q's and then q_v's, and a column of `keys` is k's and then v's.
+template <class Config>
+class Tiles {
+ public:
+  using Q = typename Config::Q;
+  using KV = typename Config::KV;
+  static constexpr int kRows = BlockOf<Config>::kRows, kKeys = Config::kBlockKeys;
+  // The widest heads leave no room for fp32 queries, or for K and V side by side.
+  static constexpr bool kTakeTurns = Config::kHeadDimV > 256;
   // Odd, so that lanes that each write a row of V meet different banks.
   static constexpr int kValueStride = Config::kHeadDimV + 1;
 
-  float queries[kRows][Config::kHeadDimQK];
-  float keys[Config::kHeadDimQK][kKeys];  // transposed, so that a lane takes a key
-  float values[kKeys][kValueStride];
+  std::conditional_t<kTakeTurns, Q, FP32> queries[kRows][Config::kHeadDimQK];
   float weights[kRows][kKeys];
-  static_assert(sizeof(queries) + sizeof(keys) + sizeof(values) + sizeof(weights) <= 64 << 10,
-                "Intel GPUs promise a work-group no more local memory");
+
+  // Transposed, so that a lane takes a key.
+  KC_INLINE auto keys() { return reinterpret_cast<float (*)[kKeys]>(floats_); }
+  KC_INLINE auto values() { return reinterpret_cast<float (*)[kValueStride]>(floats_ + kValues); }
 
   // Each sub-group loads its own rows.
-  KC_INLINE void load_queries(const AttentionParams& p, const Block<Config>& block,
+  KC_INLINE void load_queries(const AttentionParams& p, const BlockOf<Config>& block,
                               const WorkItem& me) {
     constexpr int kLanesPerRow = kLanes / Config::kSubGroupRows;
     const int index = me.sub_group() * Config::kSubGroupRows + me.lane() / kLanesPerRow;
     const Row row = block.row(p, index);
-    const auto* q = p.q.row<typename Config::Q>(0, block.sequence.q_start + row.query, row.head);
-    widen_part<kLanesPerRow>(p.q, q, p.head_dim_qk, me.lane() % kLanesPerRow, queries[index], 1);
-  }
-
-  // A work-item loads a part of one key's rows, so it reads the block table once. Places outside
-  // `used` repeat the nearest key inside: nothing else may be read.
-  KC_INLINE void load_keys(const AttentionParams& p, const Block<Config>& block, const WorkItem& me,
-                           int first_key, KeyRange used) {
-    using KV = typename Config::KV;
-    constexpr int kColumns = kKeys / kLanes, kParts = Config::kSubGroups / kColumns;
-    const int place = me.sub_group() % kColumns * kLanes + me.lane();
-    const int key = clamp_to(first_key + place, used.begin, used.end - 1);
-    const KV* k = key_row<KV>(p, p.k, block.sequence, key, block.kv_head);
-    const KV* v = key_row<KV>(p, p.v, block.sequence, key, block.kv_head);
-    const int part = me.sub_group() / kColumns;
-    widen_part<kParts>(p.k, k, p.head_dim_qk, part, &keys[0][place], kKeys);
-    widen_part<kParts>(p.v, v, p.head_dim_v, part, values[place], 1);
-  }
-};
-
-// sums[r][c] += left[r][i] * right[i][lane + c * kLanes] for each i of `inner`. All lanes read the
-// same element of `left`, and neighbours of `right`.
-template <int kRows, int kColumns, int kLeftStride, int kRightStride>
-KC_INLINE void add_product(float (*sums)[kColumns], const float (*left)[kLeftStride],
-                           const float (*right)[kRightStride], int lane, KeyRange inner) {
-  // Four sums at a time are what the CPU device has registers for.
-  constexpr int kStrip = kRows < 4 ? 4 / kRows : 1;
-  KC_UNROLL
-  for (int first = 0; first < kColumns; first += kStrip) {
-    for (int i = inner.begin; i < inner.end; ++i) {
-      KC_UNROLL
-      for (int c = first; c < first + kStrip && c < kColumns; ++c) {
-        const float element = right[i][lane + c * kLanes];
-        KC_UNROLL
-        for (int r = 0; r < kRows; ++r) sums[r][c] += left[r][i] * element;
-      }
+    KC_NO_UNROLL
+    for (int term = 0; term < terms(p); ++term) {
+      const TensorView q = term ? p.q_v : p.q;
+      auto* const to = queries[index] + term * p.head_dim_qk;
+      read_part<kLanesPerRow>(q.row<const Q>(0, block.token(row), row.head), has_aligned_rows<Q>(q),
+                              term ? p.head_dim_v : p.head_dim_qk, me.lane() % kLanesPerRow,
+                              [&](int d, Q x) {
+                                if constexpr (kTakeTurns) {
+                                  to[d] = x;
+                                } else {
+                                  to[d] = {to_float(x)};
+                                }
+                              });
     }
   }
-}
+
+  // The place in the tile of the key of which this work-item loads a part.
+  KC_INLINE static int place_of(const WorkItem& me) {
+    return me.sub_group() % kColumns * kLanes + me.lane();
+  }
+
+  // With q_v the two terms have their own descales, so those go into the tile.
+  KC_INLINE void load_key(const AttentionParams& p, const BlockOf<Config>& block,
+                          const WorkItem& me, KeyPlace at) {
+    KC_NO_UNROLL
+    for (int term = 0; term < terms(p); ++term) {
+      const HeadScalars descales = term ? p.v_descale : p.k_descale;
+      const bool descaled = is_quantised(KV::kType) && terms(p) > 1;
+      const float descale =
+          descaled ? descales.at(block.sequence.index, block.kv_head, 1.0f) : 1.0f;
+      float* const to = &keys()[term * p.head_dim_qk][place_of(me)];
+      widen(p, term, at, block.kv_head, me, [&](int d, float x) { to[d * kKeys] = x * descale; });
+    }
+  }
+
+  KC_INLINE void load_value(const AttentionParams& p, const BlockOf<Config>& block,
+                            const WorkItem& me, KeyPlace at) {
+    float* const to = values()[place_of(me)];
+    widen(p, true, at, block.kv_head, me, [&](int d, float x) { to[d] = x; });
+  }
+
+  KC_INLINE static int terms(const AttentionParams& p) {
+    return p.value_form == ValueForm::kScored ? 2 : 1;
+  }
+
+ private:
+  static constexpr int kColumns = kKeys / kLanes, kParts = Config::kSubGroups / kColumns;
+  static constexpr int kKeyFloats = Config::kHeadDimQK * kKeys, kValueFloats = kKeys * kValueStride;
+  static constexpr int kValues = kTakeTurns ? 0 : kKeyFloats;
+
+  // Calls put(d, float) for this work-item's part of a row of K or V.
+  template <class Put>
+  KC_INLINE static void widen(const AttentionParams& p, bool of_v, KeyPlace at, int kv_head,
+                              const WorkItem& me, Put put) {
+    const int part = me.sub_group() / kColumns, dims = of_v ? p.head_dim_v : p.head_dim_qk;
+    if constexpr (Config::kSparse && std::is_same_v<KV, E4M3>) {
+      if (p.scaled_rows) return widen_scaled(p, of_v, at, kv_head, part, put);
+    }
+    const TensorView tensor = of_v ? p.v : p.k;
+    read_part<kParts>(tensor.row<const KV>(at.page, at.slot, kv_head), has_aligned_rows<KV>(tensor),
+                      dims, part, [&](int d, KV x) { put(d, to_float(x)); });
+  }
+
+  template <class Put>
+  KC_INLINE static void widen_scaled(const AttentionParams& p, bool of_v, KeyPlace at, int kv_head,
+                                     int part, Put put) {
+    const auto& row = *reinterpret_cast<const ScaledRow*>(p.v.row<KV>(at.page, at.slot, kv_head));
+    const int dims = (of_v ? ScaledRow::kLatentDims : ScaledRow::kRopeDims) / kParts;
+    KC_NO_UNROLL
+    for (int d = part * dims; d < (part + 1) * dims; ++d) {
+      put(d, of_v ? to_float(row.latent[d]) * row.descales[d / ScaledRow::kGroupDims]
+                  : to_float(row.rope[d]));
+    }
+  }
+
+  float floats_[std::max(kKeyFloats, kValues + kValueFloats)];
+};
 
 }  // namespace kernelcut::xpu

@@ -10,12 +10,16 @@
 #include <sycl/sub_group.hpp>
 
 #define KC_UNROLL _Pragma("unroll")
+#define KC_NO_UNROLL _Pragma("nounroll")
 #define KC_SUB_GROUPS [[sycl::reqd_sub_group_size(kernelcut::xpu::kLanes)]]
 
 namespace kernelcut::xpu {
 
 // The one sub-group size that Intel's CPU device and all its GPUs have.
 inline constexpr int kLanes = 16;
+
+// Intel GPUs promise a work-group no more local memory.
+inline constexpr int kLocalBytes = 64 << 10;
 
 struct Math {
   static constexpr float kPerNat = 1.0f;
@@ -30,6 +34,7 @@ struct Math {
 struct WorkItem {
   sycl::nd_item<3> item;
 
+  KC_INLINE int index() const { return item.get_local_id(2); }  // in its work-group
   KC_INLINE int lane() const { return item.get_sub_group().get_local_linear_id(); }
   KC_INLINE int sub_group() const { return item.get_sub_group().get_group_linear_id(); }
   KC_INLINE int64_t group(int dimension) const { return item.get_group(dimension); }
@@ -37,6 +42,10 @@ struct WorkItem {
 
   KC_INLINE void sync_group() const { sycl::group_barrier(item.get_group()); }
   KC_INLINE void sync_lanes() const { sycl::group_barrier(item.get_sub_group()); }
+
+  KC_INLINE bool in_all_lanes(bool x) const { return sycl::all_of_group(item.get_sub_group(), x); }
+  KC_INLINE bool in_any_lane(bool x) const { return sycl::any_of_group(item.get_sub_group(), x); }
+  KC_INLINE bool in_any_item(bool x) const { return sycl::any_of_group(item.get_group(), x); }
 
   KC_INLINE float max_over_lanes(float x) const {
     return sycl::reduce_over_group(item.get_sub_group(), x, sycl::maximum<float>());
@@ -47,8 +56,8 @@ struct WorkItem {
 };
 
 // A grid of work-groups of `sub_groups` sub-groups each.
-inline sycl::nd_range<3> grid(sycl::range<3> groups, int sub_groups) {
-  const sycl::range<3> group(1, 1, sub_groups * kLanes);
+inline sycl::nd_range<3> grid(sycl::range<3> groups, int sub_groups, int lanes = kLanes) {
+  const sycl::range<3> group(1, 1, sub_groups * lanes);
   return {groups * group, group};
 }
 

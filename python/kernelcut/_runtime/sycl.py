@@ -6,9 +6,8 @@ import ctypes
 import re
 from contextlib import suppress
 from functools import cache
-from importlib import import_module, metadata
+from importlib import metadata
 from pathlib import Path
-from types import ModuleType
 
 from kernelcut.codegen.backends.sycl import INSTALL, TBB
 
@@ -37,10 +36,6 @@ _NO_DEVICE = (
     f"with `{INSTALL}`. If it is installed, check that ONEAPI_DEVICE_SELECTOR does not hide it, "
     "and set OCL_ICD_VENDORS to DIR/etc/OpenCL/vendors"
 )
-
-
-def import_extension() -> ModuleType:
-    return import_module("kernelcut._C")
 
 
 def load(path: Path) -> ctypes.CDLL:
@@ -120,10 +115,11 @@ def _numbers(release: str) -> list[int]:
 
 def library() -> ctypes.CDLL:
     """The SYCL kernels that were built with the extension, or else any that was added."""
+    from kernelcut import _C
     from kernelcut._add.loading import open_library
     from kernelcut._runtime.manifest import admit, inventory
 
-    path = Path(str(import_extension().__file__)).parent / LIBRARY
+    path = Path(_C.__file__).parent / LIBRARY
     for name, record in () if path.exists() else inventory().added.items():
         if record.entry["backend"] == "sycl" and admit(name):
             return open_library(record)

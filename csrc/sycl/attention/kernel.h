@@ -1,0 +1,37 @@
+// Attention on the vector units. Prefill, decode and sparse attention differ only in their config.
+#pragma once
+
+#include "sycl/attention/walk.h"
+
+namespace kernelcut::xpu {
+
+template <class Config>
+struct AttentionKernel {
+  using Block = BlockOf<Config>;
+  using O = typename Config::O;
+  static constexpr int kSubGroups = Config::kSubGroups, kLanes = xpu::kLanes;
+  static_assert(sizeof(Tiles<Config>) <= kLocalBytes);
+
+  AttentionParams p;
+  Splits splits;
+  sycl::local_accessor<Tiles<Config>> tiles;
+
+  KC_SUB_GROUPS void operator()(sycl::nd_item<3> item) const {
+    const WorkItem me{item};
+    clear_padding(p, me);
+    const Block block(p, me);
+    if (block.rows == 0) return;
+    TileWalk<Config> walk(p, block, me, tiles[0]);
+    walk.add(splits.share(block.keys(p), Config::kBlockKeys, me));
+    walk.end(splits);
+  }
+};
+
+template <class Config>
+void attend(const AttentionParams& p, LaunchContext& context) {
+  with_queue(context, [&](sycl::queue& queue) {
+    attend_in_splits<AttentionKernel<Config>>(p, context, queue);
+  });
+}
+
+}  // namespace kernelcut::xpu
