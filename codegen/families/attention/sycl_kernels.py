@@ -16,7 +16,7 @@ _DENSE = frozenset(
         *("num_splits", "return_softmax_lse"),
     }
 )
-_LATENT = frozenset({"q_v", "separate_v", "scaled_rows", "kv_heads", "vast"})
+_LATENT = frozenset({"q_v", "separate_v", "scaled_rows", "exponent_rows", "kv_heads", "vast"})
 
 
 @dataclass(frozen=True)

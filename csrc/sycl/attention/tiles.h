@@ -29,7 +29,9 @@ class KeyFinder {
   }
 
  private:
-  KC_INLINE int index(int column) const { return key_index(p_, block_.sequence.q_start, column); }
+  KC_INLINE int index(int column) const {
+    return key_index(p_, block_.sequence.q_start, block_.kv_head, column);
+  }
 
   const AttentionParams& p_;
   const BlockOf<Config>& block_;
@@ -116,8 +118,9 @@ class Tiles {
   KC_INLINE static void widen(const AttentionParams& p, bool of_v, KeyPlace at, int kv_head,
                               const WorkItem& me, Put put) {
     const int part = me.sub_group() / kColumns, dims = of_v ? p.head_dim_v : p.head_dim_qk;
-    if constexpr (Config::kSparse && std::is_same_v<KV, E4M3>) {
-      if (p.scaled_rows) return widen_scaled(p, of_v, at, kv_head, part, put);
+    if constexpr (Config::kSparse && kMeetScaledRows<Q, KV>) {
+      if (p.scaled_rows) return widen_scaled_row(p, of_v, at, kv_head, part, put);
+      if (p.exponent_rows) return widen_exponent_row(p, at, part, put);
     }
     const TensorView tensor = of_v ? p.v : p.k;
     read_part<kParts>(tensor.row<const KV>(at.page, at.slot, kv_head), has_aligned_rows<KV>(tensor),
@@ -125,14 +128,29 @@ class Tiles {
   }
 
   template <class Put>
-  KC_INLINE static void widen_scaled(const AttentionParams& p, bool of_v, KeyPlace at, int kv_head,
-                                     int part, Put put) {
+  KC_INLINE static void widen_scaled_row(const AttentionParams& p, bool of_v, KeyPlace at,
+                                         int kv_head, int part, Put put) {
     const auto& row = *reinterpret_cast<const ScaledRow*>(p.v.row<KV>(at.page, at.slot, kv_head));
     const int dims = (of_v ? ScaledRow::kLatentDims : ScaledRow::kRopeDims) / kParts;
     KC_NO_UNROLL
     for (int d = part * dims; d < (part + 1) * dims; ++d) {
       put(d, of_v ? to_float(row.latent[d]) * row.descales[d / ScaledRow::kGroupDims]
                   : to_float(row.rope[d]));
+    }
+  }
+
+  template <class Put>
+  KC_INLINE static void widen_exponent_row(const AttentionParams& p, KeyPlace at, int part,
+                                           Put put) {
+    using Stored = ExponentRow;
+    const auto& row = *reinterpret_cast<const Stored*>(p.k.row<KV>(at.page, at.slot, 0));
+    const uint8_t* const exponents = Stored::exponents(p, at);
+    constexpr int kDims = Stored::kDims / kParts;
+    KC_NO_UNROLL
+    for (int d = part * kDims; d < (part + 1) * kDims; ++d) {
+      put(d, d < Stored::kFp8Dims
+                 ? to_float(row.latent[d]) * Stored::descale(exponents[d / Stored::kGroupDims])
+                 : to_float(row.rope[d - Stored::kFp8Dims]));
     }
   }
 
