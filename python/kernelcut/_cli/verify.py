@@ -46,7 +46,7 @@ def _shard(text: str) -> slice:
 def run(args: argparse.Namespace) -> int:
     kernels = choose_kernels(args.select, args.kernel, args.backend)
     devices = local_implementations()
-    outcomes = _check_kernels(kernels[args.shard or slice(None)], devices, args.verbose)
+    outcomes = _check_kernels(_share(kernels, args.shard), devices, args.verbose)
     misses = [
         check_misses(name, device)
         for name, device in devices.items()
@@ -73,6 +73,11 @@ def run(args: argparse.Namespace) -> int:
     return 0 if ok else 1
 
 
+def _share(kernels: list[Built], shard: slice | None) -> list[Built]:
+    points = list(dict.fromkeys(kernel.point for kernel in kernels))[shard or slice(None)]
+    return [kernel for kernel in kernels if kernel.point in points]
+
+
 def _check_kernels(kernels: list[Built], devices: dict[str, str], verbose: bool) -> list[Outcome]:
     def say(line: str) -> None:
         tqdm.write(line, file=sys.stderr)
@@ -84,8 +89,6 @@ def _check_kernels(kernels: list[Built], devices: dict[str, str], verbose: bool)
         if kernel.implementation.name not in devices
     ]
     runnable = [kernel for kernel in kernels if kernel.implementation.name in devices]
-    # Kernels of one point come together, and so share their reference results.
-    runnable.sort(key=lambda kernel: (kernel.family.name, str(kernel.point)))
     interval = 0.1 if sys.stderr.isatty() else 10  # a log keeps every refresh
     for kernel in tqdm(runnable, desc="verify", unit="kernel", mininterval=interval):
         device = devices[kernel.implementation.name]

@@ -63,7 +63,7 @@ class _ToOneKernel(Router):
 
 
 def choose_kernels(select: str = "", patterns: str = "", backend: str | None = None) -> list[Built]:
-    """The built kernels that pass every filter."""
+    """Those that pass every filter. A point's kernels come together, to share its references."""
     kernels = [
         kernel
         for kernel in inventory().matching(select)
@@ -72,7 +72,7 @@ def choose_kernels(select: str = "", patterns: str = "", backend: str | None = N
     ]
     if not kernels:
         raise ValueError("no built kernel matches; `kernelcut list` shows those of this install")
-    return kernels
+    return sorted(kernels, key=lambda kernel: (kernel.family.name, str(kernel.point)))
 
 
 def device_is_usable(device: str) -> bool:

@@ -7,6 +7,8 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
+from torch.compiler import is_compiling
+
 from kernelcut import _C
 from kernelcut._verify.forms import Api, Arguments, Seen, note_forms, signature
 
@@ -76,7 +78,7 @@ _current: ContextVar[Witness | None] = ContextVar("kernelcut_witness", default=N
 
 def watched(function: Callable[..., _Result], /, *positional: Any, **named: Any) -> _Result:
     """Calls a public function: in the manner of the check that is running, if one is."""
-    witness = _current.get()
+    witness = None if is_compiling() else _current.get()
     if witness is None:
         return function(*positional, **named)
     by_position = dict(zip(signature(function).parameters, positional, strict=False))
