@@ -39,12 +39,18 @@ def cp_lse_ag_out_rs(
     ctx: object = None,
     return_lse: bool = False,
     is_lse_base_on_e: bool = True,
+    seq_lens: Tensor | None = None,
+    query_start_loc: Tensor | None = None,
 ) -> Any:
     """Merges the ranks' results, and leaves rank r the r-th equal share of the heads.
 
     It gathers ``cp_attn_lse`` [tokens, heads], corrects ``cp_attn_out`` [tokens, heads, dim] in
     place, and reduce-scatters that. ``cp_group`` is a process group, an object that holds one as
     ``device_group``, or None for all ranks.
+
+    ``seq_lens`` and ``query_start_loc`` are this rank's count of keys for each sequence, and the
+    sequences' offsets. With them, whatever the LSE holds is ignored for a sequence with no keys
+    here, and for rows past the last sequence.
 
     Returns [tokens, heads / ranks, dim], or with ``return_lse`` the pair of it and its LSE.
     """
@@ -55,6 +61,9 @@ def cp_lse_ag_out_rs(
         raise TypeError(f"cp_group must be a process group that has this rank; got {cp_group!r}")
     rank, ranks = dist.get_rank(group), dist.get_world_size(group)
     _check(cp_attn_out, cp_attn_lse, ranks)
+    if seq_lens is not None or query_start_loc is not None:
+        has_keys = _rows_with_keys(cp_attn_lse, seq_lens, query_start_loc)
+        cp_attn_lse = torch.where(has_keys[:, None], cp_attn_lse, -torch.inf)
     tokens, heads, dim = cp_attn_out.shape
     share = heads // ranks
 
@@ -67,6 +76,19 @@ def cp_lse_ag_out_rs(
     out = terms.new_empty(tokens, share, dim)
     _reduce_scatter(out, by_rank, group=group)
     return (out, lse[:, rank * share : (rank + 1) * share].contiguous()) if return_lse else out
+
+
+def _rows_with_keys(lse: Tensor, seq_lens: Tensor | None, offsets: Tensor | None) -> Tensor:
+    if not (isinstance(seq_lens, Tensor) and isinstance(offsets, Tensor)):
+        raise TypeError("seq_lens and query_start_loc must both be tensors, or both be None")
+    if seq_lens.dim() != 1 or offsets.shape != (len(seq_lens) + 1,):
+        raise ValueError(
+            "seq_lens and query_start_loc must have shapes [batch] and [batch + 1]; "
+            f"got {list(seq_lens.shape)} and {list(offsets.shape)}"
+        )
+    rows = torch.arange(len(lse), dtype=offsets.dtype, device=lse.device)
+    lengths = torch.nn.functional.pad(seq_lens, (1, 1))  # for the rows before and after them all
+    return lengths[torch.searchsorted(offsets, rows, right=True)] > 0
 
 
 def _check(out: Tensor, lse: Tensor, ranks: int) -> None:

@@ -173,3 +173,11 @@ def test_the_workloads_are_listed_without_being_run(bench):
 def test_the_options_need_no_torch():
     code = "import sys, kernelcut._bench; print('torch' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"
+
+
+def test_the_append_workload_checks_its_output(bench, monkeypatch):
+    monkeypatch.setitem(WORKLOADS, "E7", replace(WORKLOADS["E7"], keys=20, device="cpu", peers=()))
+    status, report = bench("--json", "--workloads", "E7")
+    assert (status, report["results"][0]["status"]) == (0, "ok")
+    trial = WORKLOADS["E7"].prepare()
+    assert trial.our_fault(trial.ours.call().roll(1, 0))

@@ -3,6 +3,7 @@
 from functools import cache
 
 from kernelcut._bench.workload import Workload
+from kernelcut._ops.append import workloads as append
 from kernelcut._ops.attention.workloads import dense, sycl, wide
 from kernelcut._ops.cache import workloads as cache_writes
 from kernelcut._ops.indexer import workloads as indexer
@@ -13,7 +14,7 @@ from kernelcut._ops.sparse.workloads import rows as latent
 @cache
 def workloads() -> dict[str, Workload]:
     found: dict[str, Workload] = {}
-    for module in (dense, cache_writes, indexer, merge, latent, sycl, wide):
+    for module in (dense, append, cache_writes, indexer, merge, latent, sycl, wide):
         for workload in module.WORKLOADS:
             if found.setdefault(workload.name, workload) is not workload:
                 raise RuntimeError(f"{module.__name__} takes the id {workload.name} a second time")

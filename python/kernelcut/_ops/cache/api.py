@@ -49,6 +49,9 @@ def reshape_and_cache(
         _op(value, value_cache, slot_mapping, kv_cache_dtype, v_scale, True)
 
 
+reshape_and_cache_flash = reshape_and_cache  # vLLM's name for it
+
+
 def _typed(name: str, cache: Tensor, kv_cache_dtype: str) -> Tensor:
     """A cache as the dtype that it holds."""
     if not isinstance(cache, Tensor):

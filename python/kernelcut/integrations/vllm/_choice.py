@@ -1,0 +1,25 @@
+"""Which of kernelcut's backends serves a layer."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from vllm.logger import init_logger
+from vllm.platforms import current_platform
+
+
+def backend_path(layer: Any) -> str:
+    """``layer`` is vLLM's AttentionSelectorConfig. Raises if no build could serve it."""
+    backend: Any
+    if layer.use_sparse:
+        from kernelcut.integrations.vllm._sparse import KernelcutSparseBackend as backend
+    elif layer.use_mla:
+        from kernelcut.integrations.vllm._latent import KernelcutLatentBackend as backend
+    else:
+        from kernelcut.integrations.vllm._dense import KernelcutBackend as backend
+
+    capability = current_platform.get_device_capability()
+    if reasons := backend.validate_configuration(device_capability=capability, **layer._asdict()):
+        raise ValueError(f"kernelcut cannot serve this layer: {'; '.join(reasons)}. It is {layer}")
+    init_logger("vllm.kernelcut").info_once("Using %s for attention.", backend.__name__)
+    return ".".join(backend.full_cls_name())
