@@ -11,7 +11,7 @@ _EXPORTS = {
         "get_scheduler_metadata",
         "is_fa_version_supported",
     ),
-    "_ops.cache.api": ("reshape_and_cache",),
+    "_ops.cache.api": ("reshape_and_cache", "reshape_and_cache_flash"),
     "_runtime.errors": ("KernelNotBuiltError",),
     "_ops.indexer.api": (
         "fp8_mqa_logits",
@@ -39,7 +39,10 @@ if TYPE_CHECKING:
         get_scheduler_metadata as get_scheduler_metadata,
         is_fa_version_supported as is_fa_version_supported,
     )
-    from kernelcut._ops.cache.api import reshape_and_cache as reshape_and_cache
+    from kernelcut._ops.cache.api import (
+        reshape_and_cache as reshape_and_cache,
+        reshape_and_cache_flash as reshape_and_cache_flash,
+    )
     from kernelcut._ops.indexer.api import (
         fp8_mqa_logits as fp8_mqa_logits,
         fp8_paged_mqa_logits as fp8_paged_mqa_logits,

@@ -117,7 +117,9 @@ def test_leftpad_on_each_way_to_store_a_cache(device, layout, paged):
 
 
 @pytest.mark.parametrize(
-    "mask", [{"window_size": None}, {"causal": True}, {"window_size": (9, -1)}], ids=str
+    "mask",
+    [{"window_size": None}, {"causal": True}, {"window_size": (9, -1)}, {"attention_chunk": 7}],
+    ids=str,
 )
 @pytest.mark.parametrize("interleaved", [False, True])
 @pytest.mark.parametrize("pairs", [8, DIM // 2])

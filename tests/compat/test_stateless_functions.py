@@ -22,7 +22,12 @@ ORDERS = {
     "cache_batch_idx cache_leftpad block_table softmax_scale causal window_size softcap "
     "rotary_interleaved alibi_slopes num_splits return_softmax_lse",
 }
-OPTIONS = [{}, {"causal": True}, {"window_size": (5, 2), "softcap": 3.0, "softmax_scale": 0.3}]
+OPTIONS = [
+    {},
+    {"causal": True},
+    {"window_size": (5, 2), "softcap": 3.0, "softmax_scale": 0.3},
+    {"causal": True, "attention_chunk": 7},
+]
 
 
 @pytest.mark.parametrize("name", ORDERS)

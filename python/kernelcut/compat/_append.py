@@ -103,5 +103,5 @@ def _rotary_arguments(call: Arguments, q: Tensor, rotary: Rotary) -> Arguments:
         "rotary_seqlens": starts,
         "rotary_interleaved": interleaved,
         # With no mask to order them, all of a sequence's queries sit at its first new token.
-        "queries_in_order": bool(call["causal"]) or has_window or "attention_chunk" in call,
+        "queries_in_order": bool(call["causal"] or has_window or call["attention_chunk"]),
     }

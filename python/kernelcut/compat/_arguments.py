@@ -7,7 +7,6 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from kernelcut._runtime.dtypes import QUANTISED
 from kernelcut.codegen.families.attention.axes import HEAD_DIM_STEP
 
 BATCHED = ("batch", "tokens", "heads", "head dim")
@@ -80,13 +79,6 @@ def padded(tensor: Tensor) -> Tensor:
     """With zeros after its head dim, up to one that the kernels take."""
     missing = -tensor.shape[-1] % HEAD_DIM_STEP
     return torch.nn.functional.pad(tensor, (0, missing)) if missing else dense_rows(tensor)
-
-
-def descale_of(operand: Tensor, descale: Tensor | None) -> Tensor | None:
-    """As in FlashAttention, an FP8 operand with no descale has a descale of 1."""
-    if descale is None and operand.dtype in QUANTISED:
-        return operand.new_ones((), dtype=torch.float32)
-    return descale
 
 
 def window_of(window_size: Sequence[int] | Tensor | None) -> Sequence[int] | None:

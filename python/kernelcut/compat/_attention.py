@@ -16,7 +16,6 @@ from kernelcut.compat._arguments import (
     batched_lse,
     check_version,
     checked,
-    descale_of,
     equal_offsets,
     indices,
     packed,
@@ -234,10 +233,6 @@ def _attend(
     checked("k", k, (*k.shape[:-1], qk_dim))
     if softmax_scale is None and (qk_dim % HEAD_DIM_STEP or v_dim % HEAD_DIM_STEP):
         softmax_scale = (qk_dim if qv is None else qk_dim + v_dim) ** -0.5
-    for name, operand in (("q_descale", q), ("k_descale", k), ("v_descale", v)):
-        options[name] = descale_of(operand, options.get(name))
-    if not options.get("attention_chunk"):
-        options.pop("attention_chunk", None)
     result = attention(
         padded(q),
         padded(k),
@@ -246,6 +241,7 @@ def _attend(
         softmax_scale=softmax_scale,
         return_softmax_lse=with_lse,
         out=None if v_dim % HEAD_DIM_STEP else out,
+        fa_version=4,  # under which a descale that is left out is 1, as in FlashAttention
         **options,
     )
     rows, lse = result if with_lse else (result, None)

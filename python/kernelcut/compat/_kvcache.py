@@ -19,7 +19,6 @@ from kernelcut.compat._arguments import (
     batched_lse,
     check_version,
     checked,
-    descale_of,
     equal_offsets,
     indices,
     offsets_of,
@@ -121,17 +120,17 @@ def flash_attn_with_kvcache(
         "softmax_scale": softmax_scale,
         "causal": causal,
         "window_size": window_of(window_size),
+        "attention_chunk": attention_chunk,
         "softcap": softcap,
         "alibi_slopes": alibi_slopes,
         "s_aux": sinks,
-        "q_descale": descale_of(q, q_descale),
-        "k_descale": descale_of(k_cache, k_descale),
-        "v_descale": descale_of(v_cache, v_descale),
+        "q_descale": q_descale,
+        "k_descale": k_descale,
+        "v_descale": v_descale,
+        "descales_are_optional": True,
         "num_splits": num_splits,
         "return_softmax_lse": return_softmax_lse,
     }
-    if attention_chunk:
-        call["attention_chunk"] = attention_chunk
 
     first: list[Callable[[], object]] = []
     if k is None:
