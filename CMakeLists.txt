@@ -1,5 +1,9 @@
 # Runs the generator and compiles what it lists. The selection logic is all in codegen/.
 cmake_minimum_required(VERSION 3.24)
+include(codegen/cmake/kernelcut_codegenConfig.cmake)
+if(NOT CMAKE_SOURCE_DIR STREQUAL CMAKE_CURRENT_SOURCE_DIR)
+  return()  # a project that fetches this one wants the generator alone
+endif()
 project(kernelcut LANGUAGES CXX)
 
 find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
@@ -17,11 +21,11 @@ if(NOT dlpack_include)
   message(FATAL_ERROR "dlpack.h was not found: install apache-tvm-ffi, or torch 2.10 or later.")
 endif()
 
-include(codegen/cmake/kernelcut_codegenConfig.cmake)
 kernelcut_add_kernels(kernelcut SOURCE_DIR csrc)
 
 file(GLOB binding_sources CONFIGURE_DEPENDS csrc/binding/*.cpp)
 pybind11_add_module(_C MODULE NO_EXTRAS ${binding_sources})
+kernelcut_use_settings(_C kernelcut)
 # pybind11 costs seconds in each compile that includes it.
 set_target_properties(_C PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 target_compile_options(_C PRIVATE -O2)

@@ -1,17 +1,25 @@
 """Plans a build from a selection of kernels, and writes its sources. Never imports torch."""
 
-from .archs import Arch
+from .archs import Arch, Archs
 from .axis import Axis
+from .backends import Backend
 from .cost import Cost
 from .errors import KernelNotBuiltError, UserError
-from .family import Family, Fold, Implementation, Unsupported
+from .extension import build_ext_with
+from .family import Family
+from .generation import SourceFile, generate
+from .implementation import Implementation
 from .inventory import Inventory
 from .library import Library
 from .rebuild import pip_command
+from .recording import record_points as record
+from .rules import Fold, RoundUp, Unsupported
 
 __all__ = [
     "Arch",
+    "Archs",
     "Axis",
+    "Backend",
     "Cost",
     "Family",
     "Fold",
@@ -19,7 +27,12 @@ __all__ = [
     "Inventory",
     "KernelNotBuiltError",
     "Library",
+    "RoundUp",
+    "SourceFile",
     "Unsupported",
     "UserError",
+    "build_ext_with",
+    "generate",
     "pip_command",
+    "record",
 ]

@@ -1,15 +1,23 @@
-"""CUDA architectures, as ``TORCH_CUDA_ARCH_LIST`` spells them and as nvcc does."""
+"""The devices that a backend compiles for, and which of them each implementation takes."""
 
 from __future__ import annotations
 
 import re
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from .errors import UserError, did_you_mean
+from .errors import UserError
+from .given import Given
+
+if TYPE_CHECKING:
+    from .implementation import Implementation
+    from .toolchain import Compiler
 
 
 class Arch(NamedTuple):
+    """An arch that has a number, such as a compute capability. Other archs are their names."""
+
     major: int
     minor: int
 
@@ -21,54 +29,87 @@ class Arch(NamedTuple):
         return f"{self.major}{self.minor}"
 
 
-OLDEST = Arch(8, 0)
-
-_GENERATIONS = {
-    "kepler": "3.5",
-    "kepler+tesla": "3.7",
-    "maxwell": "5.0 5.2",
-    "maxwell+tegra": "5.3",
-    "pascal": "6.0 6.1",
-    "volta": "7.0",
-    "volta+tegra": "7.2",
-    "turing": "7.5",
-    "ampere": "8.0 8.6",
-    "ampere+tegra": "8.7",
-    "ada": "8.9",
-    "hopper": "9.0",
-    "blackwell": "10.0 10.3 12.0 12.1",
-    "blackwell+tegra": "11.0",
-}
-
-
-def parse(entry: str) -> list[Arch]:
-    """The archs of one list entry. Suffixes are dropped, since each target knows what it needs."""
-    word = entry.lower().removesuffix("+ptx")
-    if word in _GENERATIONS:
-        return [arch for number in _GENERATIONS[word].split() for arch in parse(number)]
-    match = re.fullmatch(r"(?:sm_?|compute_)?([1-9][0-9]?)\.?([0-9])[af]?", word)
-    if not match:
-        hint = did_you_mean(word, _GENERATIONS)
-        raise UserError(f"{entry!r} is not a CUDA arch such as 8.0, 9.0a, 8.6+PTX or Hopper{hint}")
-    return [Arch(int(match[1]), int(match[2]))]
+AnyArch = Arch | str
 
 
 @dataclass(frozen=True)
 class Target:
-    """The GPUs that one implementation is compiled for."""
+    """The archs that one family compiles an implementation for."""
 
-    archs: tuple[Arch, ...]
-    portable: bool  # otherwise it uses instructions that only its own arch has
+    archs: tuple[AnyArch, ...]
+    flags: tuple[str, ...]
+    ptx: Arch | None = None  # every arch from this one on can run it too
 
-    @property
-    def ptx(self) -> Arch | None:
-        """PTX of the oldest arch runs on every newer GPU."""
-        return min(self.archs) if self.portable else None
+    def as_data(self) -> dict[str, object]:
+        return {"archs": [str(arch) for arch in self.archs], "ptx": self.ptx and str(self.ptx)}
 
-    @property
-    def flags(self) -> list[str]:
-        codes = [arch.code + ("" if self.portable else "a") for arch in self.archs]
-        flags = [f"-gencode=arch=compute_{code},code=sm_{code}" for code in codes]
-        if self.ptx:
-            flags.append(f"-gencode=arch=compute_{self.ptx.code},code=compute_{self.ptx.code}")
-        return flags
+
+@dataclass(frozen=True)
+class Wishes:
+    """Where a build's archs may come from, the strongest first."""
+
+    named: Sequence[Given]  # by the `archs` option
+    of_host: str  # the CMake project's own list
+    oldest: str  # that the library's portable implementations run on
+    listed: Sequence[str]  # by its implementations
+
+
+@dataclass(frozen=True)
+class Archs:
+    """A backend's archs, where each is a name that its compiler takes in a flag."""
+
+    pattern: str  # a regular expression that every name matches, such as "gfx[0-9a-f]+"
+    flag: str  # such as "--offload-arch={}"
+    default: tuple[str, ...] = ()  # with none, units are compiled for no arch in particular
+
+    def parse(self, word: str) -> Sequence[AnyArch]:
+        """The archs of one entry of a list."""
+        if not re.fullmatch(self.pattern, word.lower()):
+            raise UserError(f"{word!r} does not match {self.pattern}")
+        return [word.lower()]
+
+    def owns(self, word: object) -> bool:
+        try:
+            self.parse(str(word))
+        except UserError:
+            return False
+        return True
+
+    def choose(self, wishes: Wishes, compiler: Compiler | None) -> tuple[AnyArch, ...]:
+        """The archs of a build. Raises NoArchLeft if the backend cannot be built for any."""
+        words = wishes.named or list(Given(wishes.of_host).words())
+        names = [word.text for word in words if self.owns(word.text)]
+        chosen = names or self.default or wishes.listed
+        return tuple(sorted({arch for name in chosen for arch in self.parse(name)}))
+
+    def targets(
+        self, implementations: Sequence[Implementation], archs: Sequence[Any], oldest: str
+    ) -> dict[Implementation, Target]:
+        """Shares a build's archs among one family's implementations. Some may get none."""
+        listed = {i: {a for word in i.archs for a in self.parse(word)} for i in implementations}
+        claimed = set().union(*listed.values())
+        targets = {}
+        for each, own in listed.items():
+            taken = tuple(a for a in archs if (a in own if own else a not in claimed))
+            if taken or not (own or archs):
+                targets[each] = Target(taken, self.flags(taken))
+        return targets
+
+    def flags(self, archs: Sequence[AnyArch]) -> tuple[str, ...]:
+        return tuple(self.flag.format(arch) for arch in archs)
+
+    def runs(self, target: Mapping[str, Any], arch: Any) -> bool:
+        """Whether a device runs a target of the manifest."""
+        return not target["archs"] or str(arch) in target["archs"]
+
+    def first(self, oldest: str) -> AnyArch | None:
+        """An arch for an implementation that lists none."""
+        return next(iter(self.default), None)
+
+    def too_old(self, arch: Any, oldest: str, listed: Sequence[str]) -> str:
+        """Why no build of a library can serve a device, or nothing."""
+        return ""
+
+
+class NoArchLeft(UserError):
+    """None of the archs that a build was offered can be compiled for."""

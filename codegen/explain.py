@@ -9,11 +9,15 @@ from typing import Any
 
 from . import selector
 from .errors import UserError
-from .family import Rule
+from .family import Family, Implementation, Rule
 from .plan import Plan
-from .selection import expand_all, verdict
+from .selection import Judge, expand_all
 
 _UNSELECTED = Rule("unselected", "no source selects it, or a point that shares its kernel")
+_NO_IMPLEMENTATION = Rule("no-implementation", "its family has none for the archs of this build")
+
+# The names of the kernels of each folded point.
+_Built = dict[tuple[Family[Any], Implementation], dict[Any, list[str]]]
 
 _HEADINGS = {
     "selected": "in {}",
@@ -36,35 +40,53 @@ def explain(plan: Plan, text: str) -> dict[Any, Answer]:
     library = plan.library
     terms = selector.parse(text, library.axes)
     if not terms:
-        raise UserError("the selector is empty: give one such as 'op=decode head_dim=128'")
-    exclusions = [term for term in terms if term.excludes]
+        axis = library.axes[0]
+        example = f"{axis.name}={axis.format(axis.wildcard[0])}"
+        raise UserError(f"the selector is empty: give one such as {example!r}")
+    exclusions = [library.matcher(term) for term in terms if term.excludes]
     points = [
         point
         for _, own in expand_all(library, terms, plan.options.settings)
         for point in own
-        if not any(term.matches(point) for term in exclusions)
+        if not any(matches(point) for matches in exclusions)
     ]
     if not points:
         raise UserError("the selector excludes each of its own points")
-    built: dict[tuple[Any, str], list[str]] = defaultdict(list)
-    for kernel in plan.units:
-        built[kernel.point, kernel.implementation.backend].append(kernel.name)
-    return {point: _answer(plan, built, point) for point in library.ordered(points)}
+    built: _Built = defaultdict(lambda: defaultdict(list))
+    for kernel in plan.all_kernels:
+        built[kernel.family, kernel.implementation][kernel.point].append(kernel.name)
+    judge = Judge(library, plan.options)
+    return {point: _answer(plan, judge, built, point) for point in library.ordered(points)}
 
 
-def _answer(plan: Plan, built: Mapping[tuple[Any, str], list[str]], point: Any) -> Answer:
+def _answer(plan: Plan, judge: Judge, built: _Built, point: Any) -> Answer:
     family = plan.library.family_of(point)
-    refusals = {backend: family.refusal(point, backend) for backend in plan.options.backends}
-    rules = tuple(dict.fromkeys(filter(None, refusals.values())))
-    if all(refusals.values()):
-        return Answer("unsupported", (), rules)
+    met: list[Rule] = []
+    able = []
+    targets = plan.library.targets(family.implementations, plan.options)
+    if any(not family.refusal(point, backend) for backend in plan.options.backends):
+        targets = plan.library.targets(family.implementing(point), plan.options)
+    for backend in plan.options.backends:
+        own = [each for each in targets if each.backend == backend]
+        if not own and (rule := family.refusal(point, backend)):
+            met.append(rule)
+        for each in own:
+            if rule := family.refusal(point, backend, each.name):
+                met.append(rule)
+            else:
+                able.append(each)
+    if not able:
+        return Answer("unsupported", (), tuple(dict.fromkeys(met)) or (_NO_IMPLEMENTATION,))
 
-    folded = point
-    for fold in family.folds:
-        before, folded = folded, fold.into(folded)
-        rules += (fold,) if folded != before else ()
-    backends = (backend for backend, refusal in refusals.items() if not refusal)
-    kernels = tuple(name for backend in backends for name in built.get((folded, backend), ()))
+    kernels: tuple[str, ...] = ()
+    for each in able:
+        met += (fold for fold, _ in family.folding(point, each.name))
+        folded = family.fold(point, each.name)
+        served = family.serving(folded, each.name, built[family, each])
+        kernels += tuple(built[family, each].get(served, ()))
+        if served not in (None, folded):
+            met += (rule for rule in family.to_built if rule.holds_for(each.name))
+    rules = tuple({rule.name: rule for rule in met}.values())
     if family.always:
         return Answer("always", (), rules, kernels)
     if point in plan.selection.origins:
@@ -75,7 +97,7 @@ def _answer(plan: Plan, built: Mapping[tuple[Any, str], list[str]], point: Any) 
         rule, origin = plan.selection.dropped[point]
         return Answer("not selected", (origin,), (rule,))
     spelled_out = selector.Term("", {k: (v,) for k, v in family.fields(point).items()})
-    forbidden = verdict(plan.library, plan.options, spelled_out, point)
+    forbidden = judge.verdict(spelled_out, point)
     return Answer("not selected", (), (forbidden or _UNSELECTED,))
 
 

@@ -37,7 +37,7 @@ class Given:
             yield replace(self, text=part[0].rstrip(), line=line)
 
     def words(self) -> Iterator[Given]:
-        """The entries of a list such as ``cpu,cuda`` or ``8.0;9.0``."""
+        """The entries of a list such as ``cpu,sycl`` or ``8.0;9.0``."""
         return self.split(r"\s,;\"'")
 
     @contextmanager

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from .errors import UserError
 
-# The estimate is for one compiler version, and nvcc runs under a driver process.
+# The estimate is for one compiler version, and some compilers run under a driver process.
 _MEMORY_MARGIN = 1.5
 _MB = 1 << 20
 

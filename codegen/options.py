@@ -8,15 +8,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from . import archs, config, toolchain
-from .backends import BACKENDS
+from . import config
+from .archs import AnyArch, NoArchLeft, Wishes
 from .errors import UserError, notice, unknown
 from .given import Given
+from .toolchain import Compiler
 
 if TYPE_CHECKING:
     from .library import Library
-
-_DEFAULT_ARCHS = "8.0;9.0"
 
 
 @dataclass(frozen=True)
@@ -35,23 +34,32 @@ class Option:
 
 _SELECT = Option("select", "a selector: terms of axis=values clauses, joined by ';'", adds=True)
 _CONFIG = Option("config", "a kernels.toml that holds these options, a preset's name, or none")
-_BACKENDS = Option(
-    "backends", f"any of {', '.join(BACKENDS)} (default: those whose compiler is found)"
-)
+_BACKENDS = Option("backends", "the backends to build (default: those whose compiler is found)")
 _ARCHS = Option(
     "archs",
-    "CUDA targets, spelled as in TORCH_CUDA_ARCH_LIST "
-    f"(default: that variable, else the GPU present, else {_DEFAULT_ARCHS})",
+    "the GPUs to compile for, such as 8.0;9.0 (default: those of the environment or the machine)",
 )
+MODEL = Option(
+    "model", "a config.json, its folder or a Hugging Face id, or several with commas", adds=True
+)
+
+
+@dataclass(frozen=True)
+class Host:
+    """What the build system has settled already, by backend."""
+
+    compilers: Mapping[str, str] = field(default_factory=dict)
+    archs: Mapping[str, str] = field(default_factory=dict)  # the default for the option
+    needs_compilers: bool = True  # a plan does not
 
 
 @dataclass(frozen=True)
 class Options:
     select: str = ""
     backends: tuple[str, ...] = ("cpu",)
-    archs: tuple[archs.Arch, ...] = ()
+    archs: tuple[AnyArch, ...] = ()
     settings: Mapping[str, str] = field(default_factory=dict)  # the library's own options
-    compilers: Mapping[str, toolchain.Compiler] = field(default_factory=dict)  # by backend
+    compilers: Mapping[str, Compiler] = field(default_factory=dict)  # by backend
     file: config.Config | None = None
 
     def added_up(self, name: str, separator: str) -> list[Given]:
@@ -62,14 +70,18 @@ class Options:
 
 
 def options_of(library: Library) -> tuple[Option, ...]:
-    return (_SELECT, _CONFIG, _BACKENDS, _ARCHS, *library.options)
+    return (_SELECT, _CONFIG, _BACKENDS, _ARCHS, *_own_options(library))
+
+
+def _own_options(library: Library) -> tuple[Option, ...]:
+    return (*library.options, *([MODEL] if library.from_model else []))
 
 
 def load_file(path: Path, library: Library) -> config.Config:
     return config.load(path, [option.name for option in options_of(library) if option != _CONFIG])
 
 
-def resolve(flags: Mapping[str, str], library: Library, nvcc_path: str = "") -> Options:
+def resolve(flags: Mapping[str, str], library: Library, host: Host | None = None) -> Options:
     """A missing or empty option is read from its environment variable, and then from the file."""
     file = None
     name = _CONFIG.text(flags, library.name)
@@ -94,35 +106,43 @@ def resolve(flags: Mapping[str, str], library: Library, nvcc_path: str = "") -> 
     def words(option: Option) -> list[Given]:
         return [word for given in values(option) for word in given.words()]
 
-    settings = {option.name: value(option) for option in library.options}
-    compilers, usable = _toolchains(library, words(_BACKENDS), words(_ARCHS), nvcc_path)
+    settings = {option.name: value(option) for option in _own_options(library)}
+    compilers, usable = _toolchains(library, words(_BACKENDS), words(_ARCHS), host or Host())
     found = {backend: compiler for backend, compiler in compilers.items() if compiler}
     return Options(value(_SELECT), tuple(compilers), usable, settings, found, file)
 
 
 def _toolchains(
-    library: Library, backends: list[Given], arch_list: list[Given], nvcc_path: str
-) -> tuple[dict[str, toolchain.Compiler | None], tuple[archs.Arch, ...]]:
-    """The backends to build, each with its own compiler if it has one, and the CUDA archs."""
+    library: Library, backends: list[Given], arch_list: list[Given], host: Host
+) -> tuple[dict[str, Compiler | None], tuple[AnyArch, ...]]:
+    """The backends to build, each with its own compiler if it has one, and their archs."""
     named = {given.text.lower(): given for given in backends}
     for name, given in named.items():
         if name not in library.backends:
             raise UserError(f"{given.where}{unknown('backend', name, library.backends)}")
+    wanted = [library.backend(name) for name in library.backends if not named or name in named]
+    if any(backend.archs for backend in wanted):
+        _check_archs(library, arch_list)
 
     compilers = {}
-    usable: tuple[archs.Arch, ...] = ()
-    for name in library.backends:
-        if named and name not in named:
-            continue
-        backend = BACKENDS[name]
-        compiler = backend.find(nvcc_path if name == "cuda" else "") if backend.find else None
+    archs: list[AnyArch] = []
+    for backend in wanted:
+        name = backend.name
+        compiler = backend.find(host.compilers.get(name, "")) if backend.find else None
         problem = backend.missing if backend.find and not compiler else ""
-        if isinstance(compiler, toolchain.Nvcc):
-            usable = _usable_archs(arch_list, compiler)
-            if not usable:
-                problem = f"no CUDA arch is left: set archs to {archs.OLDEST} or newer"
-                if arch_list:
-                    raise UserError(arch_list[0].where + problem)
+        if problem and named and not host.needs_compilers:
+            notice(f"a build with the {name} backend needs its compiler, but {problem}")
+            problem = ""
+        if backend.archs and not problem:
+            own = [word for word in arch_list if backend.archs.owns(word.text)]
+            listed = library.listed_archs(name)
+            wishes = Wishes(own, host.archs.get(name, ""), library.oldest(name), listed)
+            try:
+                archs += backend.archs.choose(wishes, compiler)
+            except NoArchLeft as error:
+                problem = str(error)
+                if own:
+                    raise UserError(own[0].where + problem) from None
         if problem and named:
             raise UserError(f"{named[name].where}backends names {name}, but {problem}")
         if not problem:
@@ -131,29 +151,21 @@ def _toolchains(
             notice(f"the {name} backend is left out: {problem}")
     if not compilers:
         raise UserError("no backend is left to build")
-    return compilers, usable
+    return compilers, tuple(archs)
 
 
-def _usable_archs(given: list[Given], nvcc: toolchain.Nvcc) -> tuple[archs.Arch, ...]:
-    entries = (
-        given
-        or list(Given(os.environ.get("TORCH_CUDA_ARCH_LIST", "")).words())
-        or list(Given(toolchain.present_gpus() or _DEFAULT_ARCHS).words())
-    )
-    listed = set()
-    for entry in entries:
+def _check_archs(library: Library, words: list[Given]) -> None:
+    for word in words:
+        with word.blamed():
+            parse_archs(library, word.text)
+
+
+def parse_archs(library: Library, word: str) -> Sequence[AnyArch]:
+    """The archs of one entry of the ``archs`` option, for whichever backend has them."""
+    problems = []
+    for scheme in filter(None, (library.backend(name).archs for name in library.backends)):
         try:
-            listed.update(archs.parse(entry.text))
+            return scheme.parse(word)
         except UserError as error:
-            if given:
-                raise UserError(f"{entry.where}archs: {error}") from None
-            notice(f"skipping an entry of TORCH_CUDA_ARCH_LIST: {error}")
-    usable = []
-    for arch in sorted(listed):
-        if arch < archs.OLDEST:
-            notice(f"skipping CUDA arch {arch}: the kernels need {archs.OLDEST} or newer")
-        elif arch not in nvcc.archs:
-            notice(f"skipping CUDA arch {arch}: nvcc {nvcc.version} cannot compile for it")
-        else:
-            usable.append(arch)
-    return tuple(usable)
+            problems.append(str(error))
+    raise UserError(f"archs: {'; '.join(problems)}")

@@ -5,17 +5,31 @@ from __future__ import annotations
 import os
 import shutil
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import cast
+from typing import Any, cast
 
-from . import archs, config, options
+from . import config, options
 from .errors import UserError
 from .given import expanded
 from .library import Library
 from .selection import points_of
 from .selector import parse
+
+
+def record_points(
+    library: Library,
+    path: str | os.PathLike[str],
+    points: Iterable[Any],
+    backend: str,
+    arch: object = None,
+) -> None:
+    """Adds points that ran on a backend to a file that the ``config`` option builds."""
+    library.backend(backend)
+    for point in library.ordered(points):
+        selector = library.selector([point])
+        record(library, os.fspath(path), selector, backend, str(arch) if arch else None)
 
 
 def record(library: Library, path: str, selector: str, backend: str, arch: str | None) -> None:
@@ -25,7 +39,7 @@ def record(library: Library, path: str, selector: str, backend: str, arch: str |
         with _locked(target):
             before = options.load_file(target, library)
             before = before if before.text else _new(library, target)
-            after = _with_use(before, selector, backend, arch)
+            after = _with_use(library, before, selector, backend, arch)
             if after is not before:
                 _replace(target, after.text)
         _warn_if_excluded(library, after, selector)
@@ -40,14 +54,18 @@ def _new(library: Library, path: Path) -> config.Config:
     return config.parse(path, f"{comment}\nschema = {config.SCHEMA}\n")
 
 
-def _with_use(file: config.Config, selector: str, backend: str, arch: str | None) -> config.Config:
+def _with_use(
+    library: Library, file: config.Config, selector: str, backend: str, arch: str | None
+) -> config.Config:
     # A file that leaves backends or archs to their defaults keeps doing so: a list would narrow it.
     is_new = not file.settings.keys() - {"schema"}
     backends = [word.lower() for word in _words(file, "backends")]
     adds_backend = (is_new or bool(backends)) and backend not in backends
     if adds_backend:
         file = _adding(file, "backends", backend)
-    listed = {str(each) for word in _words(file, "archs") for each in archs.parse(word)}
+    listed = {
+        str(each) for word in _words(file, "archs") for each in options.parse_archs(library, word)
+    }
     if arch and (adds_backend or listed) and arch not in listed:
         file = _adding(file, "archs", arch)
     if selector not in (term.text for item in file.items("select") for term in item.split(";")):
@@ -61,7 +79,7 @@ def _warn_if_excluded(library: Library, file: config.Config, selector: str) -> N
     for given in (part for item in file.items("select") for part in item.split(";")):
         if given.text.startswith("!"):
             (term,) = parse(given.text, library.axes, given.where)
-            if any(map(term.matches, points)):
+            if any(map(library.matcher(term), points)):
                 message = f"{library.name}: {term.origin} excludes {selector}, which was used"
                 warnings.warn(message, RuntimeWarning, stacklevel=2)
 

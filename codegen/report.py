@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
@@ -26,14 +26,11 @@ def contents(plan: Plan) -> dict[str, object]:
             "archs": [str(arch) for arch in options.archs],
             **options.settings,
         },
-        "targets": {
-            name: {"archs": [str(a) for a in target.archs], "ptx": target.ptx and str(target.ptx)}
-            for name, target in plan.targets.items()
-        },
+        "targets": {name: target.as_data() for name, target in plan.targets.items()},
         "selector": library.selector(plan.requested),
         "requested": [library.fields(point) for point in plan.requested],
-        "kernels": [_entry(kernel) for kernel in plan.kernels],
-        "always": [_entry(kernel) for kernel in plan.always],
+        "kernels": [_entry(plan, kernel) for kernel in plan.kernels],
+        "always": [_entry(plan, kernel) for kernel in plan.always],
         "pruned": [
             {"rule": rule.name, "kind": rule.kind, "reason": rule.reason, "count": count}
             for rule, count in plan.pruned.items()
@@ -41,12 +38,15 @@ def contents(plan: Plan) -> dict[str, object]:
     }
 
 
-def _entry(kernel: Kernel[Any]) -> dict[str, object]:
+def _entry(plan: Plan, kernel: Kernel[Any]) -> dict[str, object]:
+    target = kernel.target.as_data()
+    is_usual = target == plan.targets.get(kernel.implementation.name, kernel.target).as_data()
     return {
         "name": kernel.name,
         "backend": kernel.implementation.backend,
         "implementation": kernel.implementation.name,
         **kernel.family.describe(kernel),
+        **({} if is_usual else {"target": target}),
     }
 
 
@@ -71,14 +71,9 @@ def as_text(plan: Plan) -> str:
         sources[_MOST_SOURCES - 1 :] = [["", f"and {len(sources) - _MOST_SOURCES + 1} more"]]
     lines += ["", "Selected by:", *table(sources)]
 
-    counts = []
-    for implementation in plan.library.implementations:
-        if count := sum(kernel.implementation == implementation for kernel in plan.kernels):
-            target = plan.targets.get(implementation.name)
-            archs = f"for CUDA arch {', '.join(map(str, target.archs))}" if target else ""
-            newer = " and newer" if target and target.ptx else ""
-            counts.append([implementation.name, str(count), archs + newer])
-    lines += ["", f"Kernels to compile: {len(plan.kernels)}", *table(counts)]
+    lines += ["", f"Kernels to compile: {len(plan.kernels)}", *table(_counts(plan))]
+    if len(plan.units) < len(plan.all_kernels):
+        lines.append(f"Units, which kernels share: {len(plan.units)}")
     for family in plan.library.families:
         if own := [kernel for kernel in plan.kernels if kernel.family is family]:
             lines += ["", *table(_matrix(family, own))]
@@ -97,11 +92,20 @@ def as_text(plan: Plan) -> str:
     return "\n".join([*lines, "", summary])
 
 
+def _counts(plan: Plan) -> list[list[str]]:
+    counts: Counter[tuple[str, str]] = Counter()
+    for kernel in plan.kernels:
+        own, target = kernel.implementation, kernel.target
+        archs = f"for {own.backend.upper()} arch {', '.join(map(str, target.archs))}"
+        counts[own.name, archs * bool(target.archs) + " and newer" * bool(target.ptx)] += 1
+    return [[name, str(count), archs] for (name, archs), count in counts.items()]
+
+
 def _matrix(family: Family[Any], kernels: Sequence[Kernel[Any]]) -> list[list[str]]:
     """An x for each kernel, with the values of one size across, and the other axes down."""
     points = family.ordered(kernel.point for kernel in kernels)
     axes = [a for a in family.axes if any(getattr(p, a.name) is not None for p in points)]
-    across = next((axis for axis in axes if not axis.members), axes[-1])
+    across = next((axis for axis in axes if axis.is_numeric), axes[-1])
     down = [axis for axis in axes if axis is not across]
     columns = sorted({getattr(point, across.name) for point in points}, key=across.encode)
 

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from . import selector
 from .axis import Settings
 from .errors import UserError, notice
-from .family import Rule
+from .family import Family
 from .library import Library
-from .options import Options
+from .models import load_config
+from .options import MODEL, Options
+from .rules import Rule, Undeclared
 from .selector import MAX_COMBINATIONS, Term
 
 EXCLUDED = Rule("excluded", "a term that starts with ! matches")
@@ -35,11 +37,13 @@ def select(library: Library, options: Options) -> Selection:
         for term in selector.parse(given.text, library.axes, given.where)
     ]
     terms += library.terms(options)
+    terms += _model_terms(library, options)
+    judge = Judge(library, options)
     origins: dict[Any, list[str]] = defaultdict(list)
     dropped: dict[Any, tuple[Rule, str]] = {}
     sources: dict[str, list[Any]] = {}
     for term, points in expand_all(library, terms, options.settings):
-        verdicts = {point: verdict(library, options, term, point) for point in points}
+        verdicts = {point: judge.verdict(term, point) for point in points}
         _report_emptiness(library, term, verdicts)
         sources[term.origin] = []
         for point, rule in verdicts.items():
@@ -50,7 +54,7 @@ def select(library: Library, options: Options) -> Selection:
     dropped = {point: why for point, why in dropped.items() if point not in origins}
 
     for term in filter(lambda term: term.excludes, terms):
-        matched = dict.fromkeys(filter(term.matches, origins), (EXCLUDED, term.origin))
+        matched = dict.fromkeys(filter(library.matcher(term), origins), (EXCLUDED, term.origin))
         if not matched:
             notice(f"{term.origin} excludes nothing that is selected")
         dropped |= matched
@@ -63,6 +67,23 @@ def select(library: Library, options: Options) -> Selection:
         for origin in own:
             sources[origin].append(point)
     return Selection(selected, {origin: own for origin, own in sources.items() if own}, dropped)
+
+
+def _model_terms(library: Library, options: Options) -> Iterator[Term]:
+    if library.from_model is None:
+        return
+    for model in options.added_up(MODEL.name, ","):
+        origin = f"{model.where}model {model.text!r}"
+        try:
+            needed = library.from_model(load_config(model))
+        except KeyError as error:
+            raise UserError(f"{origin}: its config has no {error}") from None
+        except UserError as error:
+            raise UserError(f"{origin}: {error}") from None
+        terms = selector.parse(needed, library.axes, f"{origin}: ")
+        if not terms:
+            raise UserError(f"{origin} needs no kernel of {library.name}")
+        yield from terms
 
 
 def expand_all(
@@ -89,14 +110,29 @@ def points_of(
     return points
 
 
-def verdict(library: Library, options: Options, term: Term, point: Any) -> Rule | None:
-    """The rule that drops a point of a term, if one does."""
-    family = library.family_of(point)
-    first, *others = options.backends
-    refusal = family.refusal(point, first)
-    if refusal and all(family.refusal(point, backend) for backend in others):
-        return refusal
-    return next((r for r in family.not_selected if r.applies(point, term, options.settings)), None)
+class Judge:
+    """Applies the rules of the implementations that a build has."""
+
+    def __init__(self, library: Library, options: Options) -> None:
+        self._library, self._settings = library, options.settings
+        self._places: dict[Family[Any], dict[str, list[str]]] = {}
+        for family in library.families:
+            built = library.targets(family.implementations, options)
+            self._places[family] = {
+                backend: [each.name for each in built if each.backend == backend]
+                for backend in options.backends
+            }
+
+    def verdict(self, term: Term, point: Any) -> Rule | None:
+        """The rule that drops a point of a term, if one does."""
+        family = self._library.family_of(point)
+        refusals = (family.refusal(point, b, *own) for b, own in self._places[family].items())
+        first = next(refusals)
+        if first and all(refusals):
+            return first
+        return next(
+            (r for r in family.not_selected if r.applies(point, term, self._settings)), None
+        )
 
 
 def _report_emptiness(library: Library, term: Term, verdicts: Mapping[Any, Rule | None]) -> None:
@@ -112,10 +148,18 @@ def _report_emptiness(library: Library, term: Term, verdicts: Mapping[Any, Rule 
             raise UserError(message)
         notice(message)
         return
-    for axis in library.axes:
-        named = term.named.get(axis.name, ())
-        fruitful = {getattr(point, axis.name, None) for point in kept} if named else ()
-        for value in (value for value in named if value not in fruitful):
-            clause = Term(term.origin, {axis.name: (value,)})
-            if why := reasons(rule for point, rule in verdicts.items() if clause.matches(point)):
-                notice(f"{axis.name}={axis.format(value)} yields no kernel in {term.origin}: {why}")
+    # Families may read a word differently, so values are compared as they are spelled.
+    outcomes: dict[tuple[str, str], list[Rule | None]] = defaultdict(list)
+    parts = library.split(term)
+    for family, points in library.by_family(verdicts).items():
+        for axis in family.axes:
+            named = parts[family].named.get(axis.name, ())
+            own = {value: outcomes[axis.name, axis.format(value)] for value in named}
+            for point in points if own else ():
+                own.get(getattr(point, axis.name), []).append(verdicts[point])
+    for (name, word), rules in outcomes.items():
+        if rules and all(rules):
+            message = f"{name}={word} yields no kernel in {term.origin}: {reasons(rules)}"
+            if any(isinstance(r, Undeclared) and r.name == f"{name}-values" for r in rules):
+                raise UserError(message)
+            notice(message)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 from .axis import Axis, Context, Settings
 from .errors import UserError, unknown
@@ -24,6 +24,25 @@ class Term:
     wildcards: frozenset[str] = frozenset()
     excludes: bool = False
     optional: bool = False  # yielding no kernel is then a notice, and no error
+    # What was typed, since families may read one word differently.
+    words: Mapping[str, Sequence[str]] = field(default_factory=dict)
+
+    def narrowed(self, axes: Mapping[str, Axis]) -> Term:
+        """For one family: less the values that its axes lack. Raises if an axis has none left."""
+        named = dict(self.named)
+        for name in (name for name in self.named if name in axes):
+            values, problems = [], []
+            for word in self.words.get(name, ()):
+                try:
+                    values.append(axes[name].parse(word))
+                except UserError as error:
+                    problems.append(error)
+            if problems and not values and name not in self.wildcards:
+                raise problems[0]
+            named[name] = tuple(values) if name in self.words else self.named[name]
+        if "op" in named and "op" in axes:
+            named["op"] = tuple(op for op in named["op"] if op in axes["op"].wildcard)
+        return replace(self, named=named)
 
     def gives(self, axis: str) -> bool:
         return axis in self.named or axis in self.wildcards
@@ -40,7 +59,7 @@ def parse(text: str, axes: Sequence[Axis], where: str = "") -> list[Term]:
     for part in filter(None, (" ".join(part.split()) for part in text.split(";"))):
         origin = f"{where}selector term {_shortened(part)!r}"
         try:
-            terms.append(_parse_term(part, origin, {axis.name: axis for axis in axes}))
+            terms.append(_parse_term(part, origin, {axis.name.lower(): axis for axis in axes}))
         except UserError as error:
             raise UserError(f"{origin}: {error}") from None
     return terms
@@ -51,11 +70,13 @@ def _shortened(text: str, most: int = 160) -> str:
 
 
 def _parse_term(text: str, origin: str, axes: Mapping[str, Axis]) -> Term:
-    clauses = re.sub(r" ?([=,/]) ?", r"\1", text.removeprefix("!").lower()).split()
+    tight = re.sub(r" ?([=,/]) ?", r"\1", text.removeprefix("!").lower())
+    # A tuple may also be typed as Python prints it.
+    clauses = re.sub(r"\(([^()=]*)\)", lambda m: m[1].strip(" ,").replace(",", "/"), tight).split()
     if not clauses:
         raise UserError("an exclusion needs at least one axis=values clause")
     named: dict[str, tuple[Hashable, ...]] = {}
-    wildcards = set()
+    typed, wildcards = {}, set()
     for clause in clauses:
         name, _, listed = clause.partition("=")
         name, words = name.replace("-", "_"), listed.split(",")
@@ -65,12 +86,14 @@ def _parse_term(text: str, origin: str, axes: Mapping[str, Axis]) -> Term:
             )
         if name not in axes:
             raise unknown("axis", name, axes)
-        if name in named:
+        axis = axes[name]
+        if axis.name in named:
             raise UserError(f"{name} is given twice: join values with ',' and terms with ';'")
-        named[name] = tuple(axes[name].parse(word) for word in words if word != "*")
+        typed[axis.name] = [word for word in words if word != "*"]
+        named[axis.name] = tuple(map(axis.parse, typed[axis.name]))
         if "*" in words:
-            wildcards.add(name)
-    return Term(origin, named, frozenset(wildcards), excludes=text.startswith("!"))
+            wildcards.add(axis.name)
+    return Term(origin, named, frozenset(wildcards), excludes=text.startswith("!"), words=typed)
 
 
 def expand(

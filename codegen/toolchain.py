@@ -15,7 +15,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 
-from .archs import Arch, parse
+from .archs import Arch
 from .errors import UserError
 
 OLDEST_NVCC = (12, 4)
@@ -61,8 +61,8 @@ def find_nvcc(given: str = "") -> Nvcc | None:
             f"{path} is nvcc {version}, and the oldest that builds the kernels is "
             f"{'.'.join(map(str, OLDEST_NVCC))}: set CUDACXX to {next(newer, 'a newer one')}"
         )
-    listed = _output(path, "--list-gpu-arch").split()
-    return Nvcc(path, "NVIDIA", version, frozenset(a for entry in listed for a in parse(entry)))
+    listed = re.findall(r"compute_([0-9]+)([0-9])", _output(path, "--list-gpu-arch"))
+    return Nvcc(path, "NVIDIA", version, frozenset(Arch(int(a), int(b)) for a, b in listed))
 
 
 def _nvcc_paths() -> Iterator[str]:

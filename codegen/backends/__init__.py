@@ -1,4 +1,4 @@
-"""The backends. A new one is a module here, and cmake/<name>.cmake to compile its units."""
+"""The backends that every library can use. Each has cmake/<name>.cmake to compile its units."""
 
 from __future__ import annotations
 
@@ -7,4 +7,6 @@ from .backend import Backend
 
 BACKENDS = {backend.name: backend for backend in (cpu.BACKEND, cuda.BACKEND, sycl.BACKEND)}
 
-__all__ = ["BACKENDS", "Backend"]
+USUAL = (cpu.BACKEND.name, cuda.BACKEND.name)  # of a family that lists no implementations
+
+__all__ = ["BACKENDS", "USUAL", "Backend"]

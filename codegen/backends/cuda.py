@@ -1,8 +1,18 @@
 """CUDA, compiled by nvcc for each arch."""
 
+from pathlib import Path
+
 from ..cost import Cost
 from ..toolchain import find_nvcc
-from .backend import Backend
+from .backend import SCRIPTS, Backend
+from .cuda_archs import CudaArchs
+
+
+def _link(nvcc: str, *_: object) -> list[str]:
+    home = Path(nvcc).resolve().parents[1]
+    folders = [f"-L{home / name}" for name in ("lib64", "lib") if (home / name).is_dir()]
+    return [*folders, "-lcudart_static", "-ldl", "-lrt", "-lpthread"]
+
 
 BACKEND = Backend(
     "cuda",
@@ -10,4 +20,10 @@ BACKEND = Backend(
     Cost(2, 190, 0.05),
     find_nvcc,
     "nvcc was not found on PATH, or through CUDA_HOME or CUDACXX",
+    archs=CudaArchs(),
+    flags=("--expt-relaxed-constexpr", "-Xcompiler=-fPIC"),
+    link=_link,
+    compiler_option="nvcc",
+    language="CUDA",
+    script=SCRIPTS / "cuda.cmake",
 )

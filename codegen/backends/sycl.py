@@ -5,14 +5,17 @@ from __future__ import annotations
 import re
 import shutil
 import subprocess
+from collections.abc import Sequence
+from pathlib import Path
 
 from ..cost import Cost
 from ..errors import UserError
 from ..toolchain import Compiler
-from .backend import Backend
+from .backend import SCRIPTS, Backend
 
 INSTALL = "micromamba create -p DIR -c conda-forge dpcpp_linux-64"
 TBB = "tbb>=2022.3"
+_FLAGS = ("-fsycl", "-fPIC", "-no-intel-lib")
 
 
 def find_icpx(given: str = "") -> Compiler | None:
@@ -26,6 +29,13 @@ def find_icpx(given: str = "") -> Compiler | None:
     return Compiler(path, "Intel", version[1])
 
 
+def _link(icpx: str, objects: Sequence[str], folder: Path) -> list[str]:
+    images = str(folder / "device-images.o")  # without them a launch finds no kernel
+    subprocess.run([icpx, *_FLAGS, "-fsycl-link", *objects, "-o", images], check=True)
+    libraries = Path(icpx).resolve().parents[1] / "lib"
+    return [images, str(libraries / "libsycl.so"), f"-Wl,-rpath,{libraries}"]
+
+
 BACKEND = Backend(
     "sycl",
     ".cpp",
@@ -34,4 +44,7 @@ BACKEND = Backend(
     f"icpx was not found on PATH (`{INSTALL}` puts it in DIR/bin)",
     requires=(TBB,),  # for the CPU device: see docs/sycl.md
     usual=False,
+    flags=_FLAGS,
+    link=_link,
+    script=SCRIPTS / "sycl.cmake",
 )

@@ -1,5 +1,6 @@
 # Adds the generated kc_units and the hand-written kc_shared to kc_target.
 find_package(CUDAToolkit REQUIRED)
+set_property(TARGET ${kc_target} PROPERTY CUDA_RUNTIME_LIBRARY Static)
 target_sources(${kc_target} PRIVATE ${kc_units} ${kc_shared})
 set_property(SOURCE ${kc_shared} PROPERTY INCLUDE_DIRECTORIES
              ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES})

@@ -3,81 +3,140 @@
 # Makes the object library <name>_kernels from the LIBRARY that a Python file declares, which must
 # have that name. A variable such as <NAME>_SELECT sets the build option of that name. SOURCE_DIR
 # is on the include path, and the .cpp files under its <backend>/ are compiled with that backend.
+# The project's other targets, and its defaults for them, stay as they are.
 include_guard(GLOBAL)
-find_package(Python 3.10 REQUIRED COMPONENTS Interpreter)
+cmake_policy(VERSION 3.24)
 
 function(_kernelcut_generate name declaration folder)
+  if(NOT Python_EXECUTABLE AND Python3_EXECUTABLE)
+    set(Python_EXECUTABLE "${Python3_EXECUTABLE}")
+  elseif(NOT Python_EXECUTABLE)
+    find_package(Python 3.10 REQUIRED COMPONENTS Interpreter)
+  endif()
+
   # Values travel in the environment, where no character of theirs means anything to CMake.
   string(TOUPPER "^${name}_" prefix)
   get_cmake_property(variables VARIABLES)
-  list(FILTER variables INCLUDE REGEX "${prefix}")
+  list(REMOVE_DUPLICATES variables)
+  set(chosen)
   foreach(variable IN LISTS variables)
-    if(NOT "${${variable}}" STREQUAL "")
+    if(variable MATCHES "${prefix}" AND NOT "${${variable}}" STREQUAL "")
       set(ENV{${variable}} "${${variable}}")
+    elseif(variable MATCHES "^CMAKE_[A-Z]+_(COMPILER|ARCHITECTURES)$" AND ${variable}
+           AND NOT "${${variable}}" STREQUAL "${_kernelcut_default_${variable}}")
+      string(REPLACE ";" "," value "${${variable}}")
+      list(APPEND chosen "--cmake=${variable}=${value}")
     endif()
   endforeach()
 
   cmake_path(GET CMAKE_CURRENT_FUNCTION_LIST_DIR PARENT_PATH generator)
-  cmake_path(GET generator FILENAME module)
   execute_process(
-    COMMAND "${Python_EXECUTABLE}" -B -m "${module}" "--declaration=${declaration}" generate
-            "--out=${folder}" "--nvcc=${CMAKE_CUDA_COMPILER}"
+    COMMAND "${Python_EXECUTABLE}" -B "${generator}/__main__.py" "--declaration=${declaration}"
+            generate "--out=${folder}" ${chosen}
             "--cxx-version=${CMAKE_CXX_COMPILER_ID} ${CMAKE_CXX_COMPILER_VERSION}"
     WORKING_DIRECTORY "${CMAKE_CURRENT_SOURCE_DIR}"
     RESULT_VARIABLE failed)
   if(failed)
     message(FATAL_ERROR "${name} cannot plan this build: see the error above.")
+  elseif(NOT EXISTS "${folder}/${name}_tables.h")
+    message(FATAL_ERROR "The LIBRARY of ${declaration} is not called ${name}.")
   endif()
   file(GLOB_RECURSE inputs CONFIGURE_DEPENDS "${generator}/*.py" "${generator}/*.j2")
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${inputs} ${declaration})
 endfunction()
 
-# Sets the defaults of every target that is made afterwards, the binding among them.
-macro(_kernelcut_set_defaults name)
-  find_program(kc_cache NAMES ccache sccache NO_CACHE)
-  foreach(kc_language CXX CUDA)
-    if(NOT CMAKE_${kc_language}_STANDARD)
-      set(CMAKE_${kc_language}_STANDARD 17)
-      set(CMAKE_${kc_language}_STANDARD_REQUIRED ON)
-      set(CMAKE_${kc_language}_EXTENSIONS OFF)
+# Compiles a target as the kernels of a library are: through a compiler cache, within their limit
+# on jobs, and with hidden symbols. What the project has chosen for the target stays.
+function(kernelcut_use_settings target name)
+  find_program(cache NAMES ccache sccache NO_CACHE)
+  get_property(languages GLOBAL PROPERTY ENABLED_LANGUAGES)
+  list(FILTER languages INCLUDE REGEX "^(CXX|CUDA|HIP)$")
+  foreach(language IN LISTS languages)
+    get_property(has_standard TARGET ${target} PROPERTY ${language}_STANDARD SET)
+    if(NOT has_standard)
+      set_target_properties(${target} PROPERTIES ${language}_STANDARD 17
+                            ${language}_STANDARD_REQUIRED ON ${language}_EXTENSIONS OFF)
     endif()
-    set(CMAKE_${kc_language}_VISIBILITY_PRESET hidden)
-    if(kc_cache AND NOT CMAKE_${kc_language}_COMPILER_LAUNCHER
-       AND NOT DEFINED ENV{CMAKE_${kc_language}_COMPILER_LAUNCHER})
+    _kernelcut_default(${target} ${language}_VISIBILITY_PRESET hidden)
+    if(cache)
       # pip builds in a new folder each time, whose name must stay out of the cache key.
-      set(CMAKE_${kc_language}_COMPILER_LAUNCHER "${CMAKE_COMMAND}" -E env
-          "CCACHE_BASEDIR=${PROJECT_BINARY_DIR}" "${kc_cache}")
+      _kernelcut_default(${target} ${language}_COMPILER_LAUNCHER "${CMAKE_COMMAND}" -E env
+                         "CCACHE_BASEDIR=${PROJECT_BINARY_DIR}" "${cache}")
     endif()
   endforeach()
-  set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
-  set(CMAKE_POSITION_INDEPENDENT_CODE ON)
-  set(CMAKE_JOB_POOL_COMPILE ${name}_jobs)
-  set_property(GLOBAL APPEND PROPERTY JOB_POOLS ${name}_jobs=${generated_jobs})
-endmacro()
+  _kernelcut_default(${target} VISIBILITY_INLINES_HIDDEN ON)
+  _kernelcut_default(${target} POSITION_INDEPENDENT_CODE ON)
+  _kernelcut_default(${target} JOB_POOL_COMPILE ${name}_jobs)
+endfunction()
 
-set(_kernelcut_scripts "${CMAKE_CURRENT_LIST_DIR}" CACHE INTERNAL "")
+function(_kernelcut_default target property)
+  get_property(value TARGET ${target} PROPERTY ${property})
+  if("${value}" STREQUAL "")
+    set_property(TARGET ${target} PROPERTY ${property} ${ARGN})
+  endif()
+endfunction()
 
-# A macro, because a language can be enabled only at file scope.
-macro(kernelcut_add_kernels name)
-  cmake_parse_arguments(kc "" "DECLARATION;SOURCE_DIR" "" ${ARGN})
-  cmake_path(ABSOLUTE_PATH kc_SOURCE_DIR)
-  set(kc_generated "${CMAKE_CURRENT_BINARY_DIR}/generated")
-  _kernelcut_generate(${name} "${kc_DECLARATION}" "${kc_generated}")
-  include("${kc_generated}/sources.cmake")
+# A backend's script adds the generated kc_units and the hand-written kc_shared to kc_target.
+function(_kernelcut_add_target name kc_SOURCE_DIR kc_generated)
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${generated_inputs})
-  _kernelcut_set_defaults(${name})
-  foreach(kc_backend IN LISTS generated_backends)
-    include("${_kernelcut_scripts}/${kc_backend}_setup.cmake" OPTIONAL)
-  endforeach()
+  get_property(pools GLOBAL PROPERTY JOB_POOLS)
+  if(NOT pools)
+    set(pools ${CMAKE_JOB_POOLS})  # which the property would hide
+  endif()
+  set_property(GLOBAL PROPERTY JOB_POOLS ${pools} ${name}_jobs=${generated_jobs})
 
   # Apart from the binding, so that no Python path or selection flag is on a unit's command line.
   set(kc_target ${name}_kernels)
   add_library(${kc_target} OBJECT ${generated_tables})
+  kernelcut_use_settings(${kc_target} ${name})
+  target_compile_features(${kc_target} INTERFACE cxx_std_17)
   target_include_directories(${kc_target} PUBLIC "${kc_SOURCE_DIR}" "${kc_generated}")
   target_compile_options(${kc_target} PRIVATE -O3)
   foreach(kc_backend IN LISTS generated_backends)
     set(kc_units ${generated_${kc_backend}_units})
+    set(kc_language ${generated_${kc_backend}_language})
     file(GLOB_RECURSE kc_shared CONFIGURE_DEPENDS "${kc_SOURCE_DIR}/${kc_backend}/*.cpp")
-    include("${_kernelcut_scripts}/${kc_backend}.cmake")
+    if(NOT kc_language STREQUAL "CXX")
+      set_property(TARGET ${kc_target} PROPERTY ${kc_language}_ARCHITECTURES OFF)  # see the flags
+    endif()
+    if(generated_${kc_backend}_script)
+      include("${generated_${kc_backend}_script}")
+    else()
+      include("${CMAKE_CURRENT_FUNCTION_LIST_DIR}/language.cmake")
+    endif()
   endforeach()
+endfunction()
+
+# A macro, because a language can be enabled only at file scope.
+macro(kernelcut_add_kernels name)
+  cmake_parse_arguments(kc "" "DECLARATION;SOURCE_DIR" "" ${ARGN})
+  if(kc_UNPARSED_ARGUMENTS)
+    message(FATAL_ERROR "kernelcut_add_kernels does not take ${kc_UNPARSED_ARGUMENTS}.")
+  endif()
+  get_filename_component(kc_SOURCE_DIR "${kc_SOURCE_DIR}" ABSOLUTE)
+  get_property(kc_is_later DIRECTORY PROPERTY KERNELCUT_HAS_KERNELS)
+  set_property(DIRECTORY PROPERTY KERNELCUT_HAS_KERNELS ON)
+  set(kc_generated "${CMAKE_CURRENT_BINARY_DIR}/generated")
+  if(kc_is_later)
+    string(APPEND kc_generated "_${name}")
+  endif()
+  _kernelcut_generate(${name} "${kc_DECLARATION}" "${kc_generated}")
+  include("${kc_generated}/sources.cmake")
+
+  foreach(kc_backend IN LISTS generated_backends)
+    set(kc_language ${generated_${kc_backend}_language})
+    if(NOT CMAKE_${kc_language}_COMPILER_LOADED)
+      set(kc_archs CMAKE_${kc_language}_ARCHITECTURES)
+      set(kc_archs_before "${${kc_archs}}")
+      if(generated_${kc_backend}_compiler)
+        set(CMAKE_${kc_language}_COMPILER "${generated_${kc_backend}_compiler}")
+      endif()
+      enable_language(${kc_language})
+      if(NOT kc_archs_before)
+        # CMake has just filled in a default, which the next run must not take for a choice.
+        set(_kernelcut_default_${kc_archs} "${${kc_archs}}" CACHE INTERNAL "")
+      endif()
+    endif()
+  endforeach()
+  _kernelcut_add_target(${name} "${kc_SOURCE_DIR}" "${kc_generated}")
 endmacro()

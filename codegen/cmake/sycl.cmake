@@ -2,9 +2,9 @@
 # language, so icpx compiles them through custom commands, and the host's compiler links them.
 set(kc_sycl "${generated_sycl_compiler}" -fsycl -O2 -fPIC -fp-model=precise -no-intel-lib
     -fsycl-device-code-split=per_kernel)  # a process then translates only the kernels it launches
-if(NOT CMAKE_CXX_COMPILER_LAUNCHER)
-  set(CMAKE_CXX_COMPILER_LAUNCHER $ENV{CMAKE_CXX_COMPILER_LAUNCHER})
-endif()
+get_property(kc_launcher TARGET ${kc_target} PROPERTY CXX_COMPILER_LAUNCHER)
+get_property(kc_pool TARGET ${kc_target} PROPERTY JOB_POOL_COMPILE)
+set(kc_folder ${kc_target}_sycl_objects)
 
 # What the project gives the target, now or later, reaches these units as it does the others.
 set(kc_target_flags)
@@ -20,18 +20,19 @@ list(APPEND kc_target_flags
 
 # Grids may pass 2^31 work-items, hence -fno-sycl-id-queries-fit-in-int.
 set(kc_objects)
-file(MAKE_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}/sycl")
+file(MAKE_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}/${kc_folder}")
 foreach(kc_source IN LISTS kc_units kc_shared)
   cmake_path(GET kc_source STEM kc_name)
-  set(kc_object "sycl/${kc_name}.o")
+  set(kc_object "${kc_folder}/${kc_name}.o")
+  get_property(kc_own_flags SOURCE "${kc_source}" PROPERTY COMPILE_OPTIONS)
   add_custom_command(
     OUTPUT "${kc_object}"
-    COMMAND ${CMAKE_CXX_COMPILER_LAUNCHER} ${kc_sycl} -std=c++${CMAKE_CXX_STANDARD} -DNDEBUG
-            -fvisibility=hidden -fno-sycl-id-queries-fit-in-int ${kc_target_flags}
+    COMMAND ${kc_launcher} ${kc_sycl} -std=c++$<TARGET_PROPERTY:${kc_target},CXX_STANDARD> -DNDEBUG
+            -fvisibility=hidden -fno-sycl-id-queries-fit-in-int ${kc_target_flags} ${kc_own_flags}
             -MD -MF "${kc_object}.d" -c "${kc_source}" -o "${kc_object}"
     DEPENDS "${kc_source}"
     DEPFILE "${kc_object}.d"
-    JOB_POOL ${CMAKE_JOB_POOL_COMPILE}
+    JOB_POOL ${kc_pool}
     COMMENT "Building SYCL object ${kc_object}"
     COMMAND_EXPAND_LISTS
     VERBATIM)
@@ -48,14 +49,16 @@ cmake_path(GET kc_libsycl PARENT_PATH kc_lib)
 
 # Without this step a launch finds no kernel.
 add_custom_command(
-  OUTPUT sycl/device-images.o
-  COMMAND ${kc_sycl} -fsycl-link ${kc_objects} -o sycl/device-images.o
+  OUTPUT ${kc_folder}/device-images.o
+  COMMAND ${kc_sycl} -fsycl-link "$<TARGET_PROPERTY:${kc_target},LINK_OPTIONS>" ${kc_objects}
+          -o ${kc_folder}/device-images.o
   DEPENDS ${kc_objects}
   COMMENT "Linking SYCL device code"
+  COMMAND_EXPAND_LISTS
   VERBATIM)
-add_custom_target(${kc_target}_sycl DEPENDS sycl/device-images.o)
+add_custom_target(${kc_target}_sycl DEPENDS ${kc_folder}/device-images.o)
 
-list(APPEND kc_objects sycl/device-images.o)
+list(APPEND kc_objects ${kc_folder}/device-images.o)
 list(TRANSFORM kc_objects PREPEND "${CMAKE_CURRENT_BINARY_DIR}/")
 # The compiler's runtime, else PyPI's, as seen from site-packages/NAME.
 set(kc_rpath "${kc_lib}" "$ORIGIN/../../..")
@@ -65,5 +68,6 @@ include("${kc_SOURCE_DIR}/sycl/link.cmake" OPTIONAL RESULT_VARIABLE kc_linked)
 if(NOT kc_linked)
   add_dependencies(${kc_target} ${kc_target}_sycl)
   target_link_libraries(${kc_target} INTERFACE ${kc_objects} "${kc_libsycl}")
-  list(APPEND CMAKE_INSTALL_RPATH ${kc_rpath})  # for the targets that are made afterwards
+  list(TRANSFORM kc_rpath PREPEND "LINKER:-rpath,")
+  target_link_options(${kc_target} INTERFACE ${kc_rpath})
 endif()

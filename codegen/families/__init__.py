@@ -10,7 +10,6 @@ from ._sources import import_conf, models
 
 LIBRARY = Library(
     "kernelcut",
-    # Attention is first, since a term that names no op is for it.
     tuple(op.FAMILY for op in (attention, cache, indexer, merge, sparse)),
     # Beside this generator, both in a checkout and once installed.
     Path(__file__).parents[2] / "templates",
@@ -18,6 +17,7 @@ LIBRARY = Library(
         models.OPTION,
         fp8.OPTION,
     ),
+    default_ops=attention.FAMILY.ops,
     terms=models.terms,
     presets=Path(__file__).parent / "_sources/presets",
     commands=(import_conf.COMMAND,),

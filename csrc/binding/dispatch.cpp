@@ -43,9 +43,9 @@ Trace& Trace::last() {
   return trace;
 }
 
-intptr_t routed_row(py::handle router, const void* key, size_t bytes) {
-  const py::object row = router[py::bytes(static_cast<const char*>(key), bytes)];
-  return PyLong_AsSsize_t(row.ptr());
+const void* routed_kernel(py::handle router, const void* key, size_t bytes) {
+  const py::object address = router[py::bytes(static_cast<const char*>(key), bytes)];
+  return PyLong_AsVoidPtr(address.ptr());
 }
 
 Launches::Launches(const Tensor& leader) : context_(context_for(leader)) {

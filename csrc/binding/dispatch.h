@@ -32,8 +32,8 @@ struct Trace {
 enum class Need : int { kOptional, kRequired };
 
 // `router` is a Router of _runtime/routing.py. It decides once for each key, and raises on a miss.
-// It gives a row of the table, -1 for none, or the address of a kernel from `kernelcut add`.
-intptr_t routed_row(pybind11::handle router, const void* key, size_t bytes);
+// It gives the address of a Table::Kernel, or null.
+const void* routed_kernel(pybind11::handle router, const void* key, size_t bytes);
 
 // The kernel for a call on the device of `leader`, where `features` are bits of Table::Feature.
 // Null when the reference is to serve it, which the op tells Python with use_reference().
@@ -50,10 +50,7 @@ const typename Table::Kernel* route(pybind11::handle router, const Tensor& leade
   } key{Table::kFamily, need, leader.view.device.device_type, leader.view.device.device_id,
         features,       point};
   static_assert(std::has_unique_object_representations_v<decltype(key)>);
-  constexpr intptr_t kMostRows = 1 << 20;
-  const intptr_t row = routed_row(router, &key, sizeof(key));
-  if (row >= kMostRows) return reinterpret_cast<const typename Table::Kernel*>(row);
-  return row < 0 ? nullptr : &Table::at(row);
+  return static_cast<const typename Table::Kernel*>(routed_kernel(router, &key, sizeof(key)));
 }
 
 inline pybind11::object use_reference() {

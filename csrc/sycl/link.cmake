@@ -3,10 +3,11 @@
 set(kc_launchers ${generated_sycl_launchers})
 list(TRANSFORM kc_launchers REPLACE ".+" "KC_LAUNCHER(\\0)\n")
 list(JOIN kc_launchers "" kc_launchers)
-set(kc_listed "${CMAKE_CURRENT_BINARY_DIR}/sycl")
+set(kc_listed "${CMAKE_CURRENT_BINARY_DIR}/${kc_folder}")
 file(CONFIGURE OUTPUT "${kc_listed}/sycl_launchers.inc" CONTENT "${kc_launchers}")
 
 add_library(kernelcut_sycl SHARED "${kc_SOURCE_DIR}/binding/sycl/exports.cpp")
+kernelcut_use_settings(kernelcut_sycl kernelcut)
 target_include_directories(kernelcut_sycl PRIVATE "${kc_listed}"
                            "$<TARGET_PROPERTY:${kc_target},INTERFACE_INCLUDE_DIRECTORIES>")
 target_link_libraries(kernelcut_sycl PRIVATE ${kc_objects} "${kc_libsycl}")

@@ -59,10 +59,13 @@ def test_archs_choose_the_implementations(plan):
     }
 
 
-def test_without_nvcc(plan, refusal, tmp_path):
+def test_without_nvcc(plan, cli, tmp_path):
     (tmp_path / "bin" / "nvcc").unlink()
     assert plan()["options"]["backends"] == ["cpu"]
-    assert "nvcc was not found" in refusal(backends="cpu,cuda")
+    planned = plan(backends="cuda")
+    assert implementations(planned) == {"sm80", "sm90"} and "not found" in planned["notices"]
+    status, _, error = cli("generate", backends="cpu,cuda", out=tmp_path / "out")
+    assert status == 2 and "nvcc was not found" in error
 
 
 def test_nvcc_is_found_through_cuda_home(plan, monkeypatch, tmp_path):

@@ -51,8 +51,9 @@ def test_only_a_build_with_sycl_depends_on_tbb(icpx, monkeypatch, tmp_path, back
     assert build_hooks.dynamic_metadata({}, {})["dependencies"] == ["tbb>=2022.3"] * needed
 
 
-def test_a_missing_or_foreign_compiler_is_explained(refusal, program):
-    assert "dpcpp_linux-64" in refusal(backends="cpu,sycl")
+def test_a_missing_or_foreign_compiler_is_explained(cli, refusal, program, tmp_path):
+    status, _, error = cli("generate", backends="cpu,sycl", out=tmp_path / "out")
+    assert status == 2 and "dpcpp_linux-64" in error
     program("icpx", "echo something else")
     assert "does not answer --version as Intel's DPC++" in refusal(backends="cpu,sycl")
 

@@ -1,6 +1,7 @@
 """Which kernel a GPU gets, on made-up builds."""
 
 from array import array
+from unittest.mock import patch
 
 import pytest
 
@@ -22,9 +23,8 @@ def call(*features):
     bits = sum(1 << at for at, feature in enumerate(FAMILY.features) if feature.name in features)
     point = FAMILY.make_point(op="decode", q="bf16", head_dim=256)
     key = array("i", [0, 1, 2, 0, bits, *FAMILY.encode(point)]).tobytes()
-    row = _routing.current_router.get()[key]
-    kernels = _routing.inventory().kernels.values()
-    return next((k.name for k in kernels if k.family is FAMILY and k.row == row), None)
+    with patch.object(_routing, "_address_of", lambda kernel, _: kernel.name):
+        return _routing.current_router.get()[key] or None
 
 
 @pytest.fixture

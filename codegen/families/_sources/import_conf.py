@@ -14,7 +14,7 @@ from ...errors import UserError
 from ...family import Rule
 from ...library import Command, Library
 from ...options import Options
-from ...selection import points_of, select, verdict
+from ...selection import Judge, points_of, select
 from ..attention import FAMILY as ATTENTION, Point
 from . import xpu_conf
 from .xpu_conf import Entry
@@ -82,7 +82,8 @@ def _points(library: Library, entry: Entry) -> list[Point]:
     """Those of one dtype, which stands for all."""
     with entry.given.blamed():
         (term,) = selector.parse(f"{entry.term} q=bf16", library.axes)
-        rules = {p: verdict(library, Options(), term, p) for p in points_of(library, term, {})}
+        judge = Judge(library, Options())
+        rules = {p: judge.verdict(term, p) for p in points_of(library, term, {})}
         if all(rules.values()):
             raise UserError(f"{entry.given.text} yields no kernel: {next(iter(rules.values()))}")
     return [point for point, rule in rules.items() if rule is None]

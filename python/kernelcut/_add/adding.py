@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -13,12 +12,11 @@ from kernelcut._add.compilation import Unit, compile_units
 from kernelcut._add.recipes import Recipe, recipe_for
 from kernelcut._runtime import manifest
 from kernelcut.codegen import UserError, config, report, toolchain, writer
-from kernelcut.codegen.backends import BACKENDS
 from kernelcut.codegen.families import LIBRARY
 from kernelcut.codegen.family import Kernel
 from kernelcut.codegen.jobs import job_count
 from kernelcut.codegen.options import load_file, resolve
-from kernelcut.codegen.plan import Plan, make_plan
+from kernelcut.codegen.plan import Plan, Unit as PlannedUnit, make_plan
 
 
 def plan_of(
@@ -55,7 +53,7 @@ def add(plan: Plan, announce: Callable[[Sequence[str]], None], renew: bool = Fal
             # Whoever had the lock before may have compiled the same kernels.
             kernels = {kernel.name: kernel for kernel in _candidates(plan, renew)}
             units = _write_units(plan, list(kernels.values()), recipes, scratch)
-            units = [unit for unit in units if not _is_current(plan, kernels[unit.name], unit)]
+            units = [unit for unit in units if not _is_current(kernels[unit.name], unit)]
             if units:
                 announce([unit.name for unit in units])
                 jobs = job_count(plan.estimate.peak_memory_mb)
@@ -81,64 +79,62 @@ def require_able(plan: Plan) -> dict[str, Recipe]:
 def _candidates(plan: Plan, renew: bool) -> list[Kernel[Any]]:
     manifest.refresh()
     added = manifest.inventory().added if renew else {}
-    return [kernel for kernel in plan.units if not _is_built(plan, kernel) or kernel.name in added]
+    return [kernel for kernel in plan.all_kernels if not _is_built(kernel) or kernel.name in added]
 
 
-def _is_built(plan: Plan, kernel: Kernel[Any]) -> bool:
+def _is_built(kernel: Kernel[Any]) -> bool:
     """For every GPU of the plan."""
     built = manifest.inventory().kernels.get(kernel.name)
     if built is None or not manifest.admit(kernel.name):
         return False
-    target = plan.targets.get(kernel.implementation.name)
-    return all(map(built.runs_on, target.archs if target else ()))
+    return all(map(built.runs_on, kernel.target.archs))
 
 
-def _is_current(plan: Plan, kernel: Kernel[Any], unit: Unit) -> bool:
-    if not _is_built(plan, kernel):
+def _is_current(kernel: Kernel[Any], unit: Unit) -> bool:
+    if not _is_built(kernel):
         return False
     record = manifest.inventory().added[kernel.name]
     # To compile it for other archs could take it from a GPU that it serves now.
-    return record.key == unit.key or record.target != _targets(plan).get(kernel.implementation.name)
+    return record.key == unit.key or record.target != _target_of(kernel)
 
 
-def _targets(plan: Plan) -> dict[str, Any]:
-    targets: dict[str, Any] = json.loads(json.dumps(report.contents(plan)["targets"]))
-    return targets
+def _target_of(kernel: Kernel[Any]) -> dict[str, object] | None:
+    return kernel.target.as_data() if kernel.target.archs else None
 
 
 def _write_units(
     plan: Plan, kernels: Sequence[Kernel[Any]], recipes: dict[str, Recipe], scratch: Path
 ) -> list[Unit]:
-    writer.write(writer.render(replace(plan, kernels=kernels, always=()), "", 1), scratch)
-    units = []
+    """Each kernel gets a unit to itself, so that it can be added and removed alone."""
+    files, units = writer.render_headers(plan), []
     for kernel in kernels:
-        backend, target = (
-            kernel.implementation.backend,
-            plan.targets.get(kernel.implementation.name),
+        own, backend = PlannedUnit(kernel.name, [kernel]), kernel.backend
+        files[own.file] = writer.render_unit(plan, own)
+        flags = [*backend.flags, *own.flags]
+        units.append(
+            Unit(kernel.name, backend.name, scratch / own.file, flags, recipes[backend.name])
         )
-        flags = [*target.flags, "--expt-relaxed-constexpr"] if target else []
-        source = scratch / (kernel.name + BACKENDS[backend].suffix)
-        units.append(Unit(kernel.name, backend, source, flags, recipes[backend]))
+    writer.write(files, scratch)
     return units
 
 
 def _publisher(plan: Plan) -> Callable[[Unit, Path], None]:
     contents: dict[str, Any] = report.contents(plan)
     entries = {entry["name"]: entry for entry in (*contents["kernels"], *contents["always"])}
-    requested = {kernel.name: kernel.requested for kernel in plan.units}
+    kernels = {kernel.name: kernel for kernel in plan.all_kernels}
 
     def publish(unit: Unit, library: Path) -> None:
         cache.require_same_sources()
         entry, data = entries[unit.name], library.read_bytes()
         earlier = manifest.inventory().added.get(unit.name)
         points = [
-            *requested[unit.name],
+            *kernels[unit.name].requested,
             *map(LIBRARY.point_of, earlier.requested if earlier else ()),
         ]
         record = cache.Record(
             entry,
             [LIBRARY.fields(point) for point in LIBRARY.ordered(points)],
-            contents["targets"].get(entry["implementation"]),
+            _target_of(kernels[unit.name]),
             unit.recipe.compiler,
             unit.key,
             len(data),

@@ -52,7 +52,7 @@ def merged_manifest(records: Iterable[Record]) -> dict[str, Any]:
 
 def _with_target(entry: dict[str, Any], target: Mapping[str, Any] | None) -> dict[str, Any]:
     """The kernels of one implementation may now differ in their archs, so each has its own."""
-    return {**entry, "target": target} if target else entry
+    return {"target": target, **entry} if target else entry
 
 
 def _either(first: Mapping[str, Any], second: Mapping[str, Any]) -> dict[str, Any]:
@@ -86,7 +86,7 @@ class Contents(Inventory):
             self.kernels[name] = Added(**vars(self.kernels[name]), record=record)
 
     def not_built(
-        self, cause: str, select: str, backend: str, arch: Arch | None = None
+        self, cause: str, select: str, backend: str, arch: Arch | str | None = None
     ) -> KernelNotBuiltError:
         remedy = Remedy(select or self.manifest["selector"], backend, str(arch) if arch else None)
         rebuild = pip_command(self.manifest, select, backend, remedy.arch)

@@ -12,7 +12,11 @@ ENTRY_SYMBOL = "kernelcut_launcher"
 class _Kernel(ctypes.Structure):
     """The start of any Table::Kernel, and all that a launch reads of one."""
 
-    _fields_ = (("name", ctypes.c_char_p), ("launch", ctypes.c_void_p))
+    _fields_ = (
+        ("name", ctypes.c_char_p),
+        ("launch", ctypes.c_void_p),
+        ("implementation", ctypes.c_int),
+    )
 
 
 # By the library's name, which holds its digest. Routers have their addresses, so none is dropped.
@@ -38,10 +42,12 @@ def open_library(record: cache.Record) -> ctypes.CDLL:
         ) from None
 
 
-def address(record: cache.Record) -> int:
+def address(record: cache.Record, implementation: int) -> int:
     """Of the kernel, for the extension. The caller has checked that the library is intact."""
     if not is_loaded(record):
         launcher = open_library(record)[ENTRY_SYMBOL]
         launcher.restype = ctypes.c_void_p
-        _loaded.setdefault(record.library, _Kernel(record.name.encode(), launcher()))
+        _loaded.setdefault(
+            record.library, _Kernel(record.name.encode(), launcher(), implementation)
+        )
     return ctypes.addressof(_loaded[record.library])

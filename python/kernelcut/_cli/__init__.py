@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import argparse
-import os
 import sys
 from collections.abc import Sequence
 from importlib import import_module
 
 from kernelcut._runtime.errors import KernelNotBuiltError
+from kernelcut.codegen import UserError, cli
+from kernelcut.codegen.library import Command
 
 # Each module has add_arguments(parser) and run(args), which returns the exit status.
 _COMMANDS = {
@@ -24,32 +25,23 @@ _COMMANDS = {
 }
 
 
-def _parse(words: list[str]) -> argparse.Namespace:
-    parser = argparse.ArgumentParser(prog="kernelcut")
-    commands = parser.add_subparsers(dest="command", required=True)
-    for name, (module_name, summary) in _COMMANDS.items():
-        command = commands.add_parser(name, help=summary, description=summary)
-        if words[:1] == [name]:  # the others may import torch, which takes seconds
-            module = import_module(module_name)
-            module.add_arguments(command)
-            command.set_defaults(run=module.run)
-    return parser.parse_args(words)
+def _command(name: str, module: str, summary: str) -> Command:
+    """Its module is imported only if it is run, as some import torch, which takes seconds."""
+    return Command(
+        name,
+        summary,
+        lambda parser: import_module(module).add_arguments(parser),
+        lambda args: import_module(module).run(args),
+    )
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    try:
-        args = _parse(list(sys.argv[1:] if argv is None else argv))
-        status: int = args.run(args)
-        sys.stdout.flush()
-    except BrokenPipeError:  # a reader such as `head` has seen enough
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 141
-    except KeyboardInterrupt:
-        return 130
-    except (ValueError, OSError, KernelNotBuiltError) as error:
-        print(f"error: {error}", file=sys.stderr)
-        return 2
-    except ImportError as error:  # of torch, or of a library that the extension links
-        print(f"error: {error}; `kernelcut doctor` checks the install", file=sys.stderr)
-        return 2
-    return status
+    def run() -> int:
+        commands = [_command(name, *about) for name, about in _COMMANDS.items()]
+        words = sys.argv[1:] if argv is None else argv
+        try:
+            return cli.run_command(argparse.ArgumentParser(prog="kernelcut"), commands, words)
+        except ImportError as error:  # of torch, or of a library that the extension links
+            raise UserError(f"{error}; `kernelcut doctor` checks the install") from None
+
+    return cli.reporting_errors(run, ValueError, KernelNotBuiltError)

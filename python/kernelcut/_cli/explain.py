@@ -5,9 +5,9 @@ from __future__ import annotations
 import argparse
 from dataclasses import replace
 
-from kernelcut.codegen import archs, cli
+from kernelcut.codegen import cli
 from kernelcut.codegen.families import LIBRARY
-from kernelcut.codegen.options import Options, options_of
+from kernelcut.codegen.options import Options, options_of, parse_archs
 from kernelcut.codegen.plan import Plan, make_plan
 from kernelcut.codegen.selection import Selection
 
@@ -26,7 +26,7 @@ def _installed_plan() -> Plan:
 
     built = manifest()
     options = built["options"]
-    targets = tuple(archs.parse(arch)[0] for arch in options["archs"])
+    targets = tuple(parse_archs(LIBRARY, arch)[0] for arch in options["archs"])
     # A selector of nothing would mean the default selection.
     select = built["selector"] or f"op={built['always'][0]['op']}"
     plan = make_plan(LIBRARY, Options(select, tuple(options["backends"]), targets))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 import warnings
+from array import array
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from contextvars import ContextVar
@@ -11,17 +12,20 @@ from dataclasses import dataclass, replace
 from functools import cache, lru_cache
 from typing import Any
 
+from kernelcut import _C
 from kernelcut._add import loading
 from kernelcut._add.contents import Added
 from kernelcut._runtime.devices import KINDS, Device
 from kernelcut._runtime.errors import KernelNotBuiltError
 from kernelcut._runtime.manifest import admit, inventory, refresh
 from kernelcut._runtime.switches import Switches, backend_name
-from kernelcut.codegen import UserError, archs
+from kernelcut.codegen import UserError
+from kernelcut.codegen.backends.cuda_archs import OLDEST
 from kernelcut.codegen.families import LIBRARY
+from kernelcut.codegen.families.attention import FAMILY as ATTENTION
 from kernelcut.codegen.inventory import Built, Inventory
 
-_NO_KERNEL = -1
+_NO_KERNEL = 0
 
 
 @dataclass(frozen=True)
@@ -31,7 +35,7 @@ class Decision:
 
 
 class Router(dict[bytes, int]):
-    """The key of a call, as dispatch.h packs it, to a table's row or an added kernel's address.
+    """The key of a call, as dispatch.h packs it, to the address of its Table::Kernel.
 
     A call pays one look-up.
     """
@@ -66,8 +70,8 @@ class Router(dict[bytes, int]):
 
             arch = str(device.arch) if device.arch else None
             record(self.switches.record, family.selector([point]), device.backend, arch)
-        row = self[key] = _row_of(decision.kernel) if decision.kernel else _NO_KERNEL
-        return row
+        address = self[key] = _address_of(decision.kernel, point) if decision.kernel else _NO_KERNEL
+        return address
 
     @property
     def switches(self) -> Switches:
@@ -97,7 +101,9 @@ class Router(dict[bytes, int]):
         if family.refusal(point, device.backend):
             return Decision(None, passed_over)
         for name in inventory().implementations(device.backend, device.arch):
-            if self._implementation not in (None, name):
+            if self._implementation not in (None, name) or family.refusal(
+                point, device.backend, name
+            ):
                 continue
             for kernel in inventory().candidates(point, name):
                 if not kernel.runs_on(device.arch):
@@ -127,9 +133,13 @@ class Router(dict[bytes, int]):
         what = LIBRARY.selector(points)
         limits = {
             each: family.limit(points[0], each.name, features)
-            for each in family.implementations
+            for each in family.implementing(points[0])
             if each.backend == device.backend
-            and (device.arch is None or each.arch in (None, device.arch))
+            and not family.refusal(points[0], each.backend, each.name)
+            and (
+                not (device.arch and each.archs)
+                or each in built.takers(family, each.backend, device.arch)
+            )
         }
         if all(limits.values()):
             rule = next(filter(None, limits.values()))
@@ -141,7 +151,7 @@ class Router(dict[bytes, int]):
             return KernelNotBuiltError(cause, miss.select)
         if device.arch and (passed_over or any(limits.values())):
             # This arch's own implementation is no use, so the portable one must be added.
-            return built.not_built(cause, miss.select, device.backend, archs.OLDEST)
+            return built.not_built(cause, miss.select, device.backend, OLDEST)
         return miss
 
     def _decide_again(self, point: Any, features: frozenset[str], device: Device) -> Decision:
@@ -198,8 +208,13 @@ def _disabled(built: Inventory, text: str) -> frozenset[str]:
     return names
 
 
-def _row_of(kernel: Built) -> int:
-    return loading.address(kernel.record) if isinstance(kernel, Added) else kernel.row
+def _address_of(kernel: Built, point: Any) -> int:
+    """An added kernel is in a library of its own, and any other in the extension's tables."""
+    implementation = LIBRARY.implementation_names.index(kernel.implementation.name)
+    if isinstance(kernel, Added):
+        return loading.address(kernel.record, implementation)
+    family, codes = LIBRARY.families.index(kernel.family), array("i", kernel.family.encode(point))
+    return _C.find_kernel(family, implementation, codes.tobytes(), kernel.variant)
 
 
 def why_not(passed_over: Mapping[str, str]) -> str:
@@ -208,7 +223,7 @@ def why_not(passed_over: Mapping[str, str]) -> str:
 
 def _as_arguments(point: Any) -> str:
     """A point in the words of the attention call."""
-    if LIBRARY.family_of(point) is not LIBRARY.families[0]:
+    if LIBRARY.family_of(point) is not ATTENTION:
         return ""
     qk, v = point.head_dim
     return (

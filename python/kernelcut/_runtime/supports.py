@@ -12,6 +12,7 @@ from kernelcut._runtime.manifest import refresh
 from kernelcut._runtime.routing import current_router, why_not
 from kernelcut.codegen import Family
 from kernelcut.codegen.families import LIBRARY
+from kernelcut.codegen.families.attention import FAMILY as ATTENTION
 
 if TYPE_CHECKING:
     import torch
@@ -48,15 +49,15 @@ def supports(
     device is that of the backend in force, else the current GPU, else the CPU. ``features`` are
     arguments of the call, such as ``softcap=30.0``, and True may stand for a tensor.
     """
-    ops = LIBRARY.families[0].ops if op is None else [LIBRARY.axes[0].parse(str(op).lower())]
+    ops = ATTENTION.ops if op is None else [LIBRARY.axes[0].parse(str(op).lower())]
     family = LIBRARY.family_of_op(ops[0])
-    if family is LIBRARY.families[0] and (q is None or head_dim is None):
+    if family is ATTENTION and (q is None or head_dim is None):
         raise TypeError("supports() needs q and head_dim to answer about attention")
     points = [
         family.make_point(op=each, q=q, kv=kv, o=o, head_dim=head_dim, page=page) for each in ops
     ]
     # A call with a block table always has its lengths in seqused_k.
-    paged = {"seqused_k": True} if page is not None and family is LIBRARY.families[0] else {}
+    paged = {"seqused_k": True} if page is not None and family is ATTENTION else {}
     used = _used_features(family, {**features, **paged})
     if "q_v" in used:
         points = [_with_q_v(point) for point in points]

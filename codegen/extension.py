@@ -1,0 +1,87 @@
+"""Builds generated sources into a setuptools extension, each with its own flags."""
+
+from __future__ import annotations
+
+import os
+import shlex
+import subprocess
+import sysconfig
+from collections.abc import Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from .backends import BACKENDS
+from .errors import UserError
+from .generation import SourceFile
+from .jobs import job_count
+
+_PEAK_MEMORY_MB = 2000  # of a unit that is written with template libraries such as CUTLASS
+
+
+def build_ext_with(sources: Sequence[SourceFile], base: type, extension: str | None = None) -> type:
+    """A subclass of setuptools' ``build_ext`` or torch's ``BuildExtension`` that links the sources.
+
+    Neither of those can give one source its own flags. The sources get the include folders, macros
+    and ``extra_compile_args`` of the extension, which is the first unless it is named.
+    """
+
+    class BuildWithKernels(base):  # type: ignore[misc]
+        def build_extension(self, ext: Any) -> None:
+            if ext.name == (extension or self.extensions[0].name):
+                _add_objects(ext, sources, Path(self.build_temp) / "kernels")
+            super().build_extension(ext)
+
+    return BuildWithKernels
+
+
+def _add_objects(ext: Any, sources: Sequence[SourceFile], folder: Path) -> None:
+    from concurrent.futures import ThreadPoolExecutor  # a slow import, of no use at run time
+
+    folder.mkdir(parents=True, exist_ok=True)
+    ext.include_dirs = [*ext.include_dirs, *{str(each.path.parent.absolute()) for each in sources}]
+    objects = {source.path: str(folder / f"{source.path.stem}.o") for source in sources}
+    commands = [[*_command(ext, each), "-o", objects[each.path]] for each in sources]
+    with ThreadPoolExecutor(job_count(_PEAK_MEMORY_MB)) as pool:
+        list(pool.map(partial(subprocess.run, check=True), commands))
+    ext.extra_objects = [*ext.extra_objects, *objects.values()]
+    ext.depends = [*ext.depends, *objects.values()]  # or a kept build folder is not linked again
+
+    for name, compiler in {source.backend: source.compiler for source in sources}.items():
+        backend = BACKENDS.get(name or "")
+        if backend and backend.link and compiler:
+            own = [objects[source.path] for source in sources if source.backend == name]
+            ext.extra_link_args = [*ext.extra_link_args, *backend.link(compiler, own, folder)]
+
+
+def _command(ext: Any, source: SourceFile) -> list[str]:
+    backend = BACKENDS.get(source.backend or "")
+    if backend and backend.find and not source.compiler:
+        raise UserError(f"{source.path.name} cannot be compiled: {backend.missing}")
+    extra = ext.extra_compile_args
+    if source.compiler:
+        compiler = [source.compiler]
+        # torch keys its flags by compiler, or for some by backend.
+        keys = (Path(source.compiler).name, source.backend)
+        extra = (
+            next((extra[k] for k in keys if k in extra), []) if isinstance(extra, Mapping) else []
+        )
+    else:
+        named = os.environ.get("CXX") or sysconfig.get_config_var("CXX") or "c++"
+        compiler = [*shlex.split(named), "-fPIC", "-x", "c++"]
+        extra = extra.get("cxx", []) if isinstance(extra, Mapping) else extra
+    standard = [] if any(f.startswith("-std=") for f in (*extra, *source.flags)) else ["-std=c++17"]
+    return [
+        *compiler,
+        *standard,
+        "-O3",
+        *(f"-I{folder}" for folder in ext.include_dirs),
+        *(
+            f"-D{name}" if value is None else f"-D{name}={value}"
+            for name, value in ext.define_macros
+        ),
+        *extra,
+        *source.flags,
+        "-c",
+        str(source.path),
+    ]
