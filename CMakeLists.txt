@@ -21,13 +21,24 @@ if(NOT dlpack_include)
   message(FATAL_ERROR "dlpack.h was not found: install apache-tvm-ffi, or torch 2.10 or later.")
 endif()
 
-kernelcut_add_kernels(kernelcut SOURCE_DIR csrc)
+# ccache leaves the path of one folder out of its keys, and that is the build folder. Through a link
+# in it, the sources get the same keys wherever they lie. A launcher of the user's has its own ways.
+set(sources "${PROJECT_SOURCE_DIR}/csrc")
+if(NOT CMAKE_CXX_COMPILER_LAUNCHER)
+  file(CREATE_LINK "${sources}" "${PROJECT_BINARY_DIR}/csrc" RESULT link_error SYMBOLIC)
+  if(link_error EQUAL 0)
+    set(sources "${PROJECT_BINARY_DIR}/csrc")
+  endif()
+endif()
 
-file(GLOB binding_sources CONFIGURE_DEPENDS csrc/binding/*.cpp)
+kernelcut_add_kernels(kernelcut SOURCE_DIR "${sources}")
+
+file(GLOB binding_sources CONFIGURE_DEPENDS "${sources}/binding/*.cpp")
 pybind11_add_module(_C MODULE NO_EXTRAS ${binding_sources})
 kernelcut_use_settings(_C kernelcut)
 # pybind11 costs seconds in each compile that includes it.
-set_target_properties(_C PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+set_target_properties(_C PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0
+                      UNITY_BUILD_RELOCATABLE ON)
 target_compile_options(_C PRIVATE -O2)
 target_include_directories(_C SYSTEM PRIVATE "${dlpack_include}")
 target_link_libraries(_C PRIVATE kernelcut_kernels ${CMAKE_DL_LIBS})

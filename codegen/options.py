@@ -15,6 +15,7 @@ from .given import Given
 from .toolchain import Compiler
 
 if TYPE_CHECKING:
+    from .backends import Backend
     from .library import Library
 
 
@@ -128,30 +129,50 @@ def _toolchains(
     archs: list[AnyArch] = []
     for backend in wanted:
         name = backend.name
-        compiler = backend.find(host.compilers.get(name, "")) if backend.find else None
-        problem = backend.missing if backend.find and not compiler else ""
-        if problem and named and not host.needs_compilers:
-            notice(f"a build with the {name} backend needs its compiler, but {problem}")
-            problem = ""
-        if backend.archs and not problem:
-            own = [word for word in arch_list if backend.archs.owns(word.text)]
-            listed = library.listed_archs(name)
-            wishes = Wishes(own, host.archs.get(name, ""), library.oldest(name), listed)
-            try:
-                archs += backend.archs.choose(wishes, compiler)
-            except NoArchLeft as error:
-                problem = str(error)
-                if own:
-                    raise UserError(own[0].where + problem) from None
-        if problem and named:
-            raise UserError(f"{named[name].where}backends names {name}, but {problem}")
+        own = [word for word in arch_list if backend.archs and backend.archs.owns(word.text)]
+        compiler, usable, problem = _toolchain(library, backend, own, name in named, host)
         if not problem:
             compilers[name] = compiler
+            archs += usable
+        elif named:
+            raise UserError(f"{named[name].where}backends names {name}, but {problem}")
         elif backend.usual:
             notice(f"the {name} backend is left out: {problem}")
     if not compilers:
         raise UserError("no backend is left to build")
     return compilers, tuple(archs)
+
+
+def _toolchain(
+    library: Library, backend: Backend, arch_list: list[Given], is_named: bool, host: Host
+) -> tuple[Compiler | None, Sequence[AnyArch], str]:
+    """A backend's compiler and archs, or else why a build may go without the backend."""
+    name = backend.name
+    others = ",".join(each for each in library.backends if not library.backend(each).find)
+    way_out = f". To build without {name}, set backends={others}" if others else ""
+    try:
+        compiler = backend.find(host.compilers.get(name, "")) if backend.find else None
+    except UserError as error:
+        raise UserError(f"{error}{way_out}") from None
+    if backend.find and not compiler:
+        is_expected = is_named or arch_list or (backend.has_device and backend.has_device())
+        if not is_expected or (is_named and host.needs_compilers):
+            return None, (), backend.missing + way_out * is_named
+        if host.needs_compilers:
+            reason = "archs names its devices" if arch_list else "this machine has a GPU for it"
+            raise UserError(f"{name} cannot be built, though {reason}: {backend.missing}{way_out}")
+        notice(f"a build with the {name} backend needs its compiler, but {backend.missing}")
+    if not backend.archs:
+        return compiler, (), ""
+    wishes = Wishes(
+        arch_list, host.archs.get(name, ""), library.oldest(name), library.listed_archs(name)
+    )
+    try:
+        return compiler, backend.archs.choose(wishes, compiler), ""
+    except NoArchLeft as error:
+        if not (arch_list or is_named or backend.has_device):
+            return None, (), str(error)
+        raise UserError(f"{arch_list[0].where if arch_list else ''}{error}{way_out}") from None
 
 
 def _check_archs(library: Library, words: list[Given]) -> None:

@@ -32,7 +32,7 @@ def pip_command(
     settings = options_for(manifest, select, backend, arch)
     settings = {name: shlex.quote(text) for name, text in settings.items()}
     is_new = backend not in manifest["options"]["backends"]
-    needs = BACKENDS[backend].requires if backend and is_new else ()
+    needs = BACKENDS[backend].requires if backend in BACKENDS and is_new else ()
     install = Installation.of(library)
     source = install.source or [f"path/to/{library}"]
     command = shlex.join([*install.installer, *install.destination, *source, *needs])

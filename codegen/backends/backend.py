@@ -34,6 +34,8 @@ class Backend:
     compiler_option: str = ""  # of `generate`, which names its compiler
     language: str = "CXX"  # in CMake
     script: Path | None = None  # adds its units to a CMake target, where a language is not enough
+    # Whether this machine has its device. A default build then fails rather than leave it out.
+    has_device: Callable[[], bool] | None = None
 
     def __post_init__(self) -> None:
         if self.program and not self.find:

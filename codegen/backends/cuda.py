@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from ..cost import Cost
-from ..toolchain import find_nvcc
+from ..toolchain import PYPI_TOOLKIT, PYPI_TOOLKIT_MAJOR, find_nvcc, has_gpu
 from .backend import SCRIPTS, Backend
 from .cuda_archs import CudaArchs
 
@@ -19,11 +19,14 @@ BACKEND = Backend(
     ".cu",
     Cost(2, 190, 0.05),
     find_nvcc,
-    "nvcc was not found on PATH, or through CUDA_HOME or CUDACXX",
+    "nvcc was not found on PATH, in /usr/local/cuda, or through CUDA_HOME or CUDACXX "
+    f"(`pip install '{PYPI_TOOLKIT}=={PYPI_TOOLKIT_MAJOR}.*'` gives one for drivers of CUDA "
+    f"{PYPI_TOOLKIT_MAJOR}, and conda-forge's cuda-nvcc for older ones)",
     archs=CudaArchs(),
     flags=("--expt-relaxed-constexpr", "-Xcompiler=-fPIC"),
     link=_link,
     compiler_option="nvcc",
     language="CUDA",
     script=SCRIPTS / "cuda.cmake",
+    has_device=has_gpu,
 )

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 OLDEST = Arch(8, 0)  # for a library that sets none
 _DEFAULT = "8.0;9.0"
+_PRESENT = ("native", "auto")
 _FIRST_WITH_SUFFIX = {"": Arch(0, 0), "a": Arch(9, 0), "f": Arch(10, 0)}
 
 _GENERATIONS = {
@@ -34,6 +35,10 @@ _GENERATIONS = {
     "hopper": "9.0",
     "blackwell": "10.0 10.3 12.0 12.1",
     "blackwell+tegra": "11.0",
+    # Words for every GPU. The archs between and after these run their machine code or their PTX.
+    "all": "8.0 8.6 8.9 9.0 10.0 12.0",
+    "all-major": "8.0 9.0 10.0 12.0",
+    "common": "8.0 8.6 8.9 9.0 10.0 12.0",
 }
 
 
@@ -54,6 +59,11 @@ def parse(entry: str) -> list[Spelled]:
     word = re.sub(r"(\+ptx|-real|-virtual)$", "", entry.lower())
     if word in _GENERATIONS:
         return [arch for number in _GENERATIONS[word].split() for arch in parse(number)]
+    if word in _PRESENT:
+        if not (present := toolchain.present_gpus()):
+            raise UserError(f"{entry!r} means this machine's GPUs, and nvidia-smi lists none")
+        return [arch for number in present.split(";") for arch in parse(number)]
+    word = re.sub(r"^([1-9]|1[0-9])([af]?)$", r"\1.0\2", word)  # a major alone
     match = re.fullmatch(r"(?:sm_?|compute_)?([1-9][0-9]?)\.?([0-9])([af]?)", word)
     if not match:
         hint = did_you_mean(word, _GENERATIONS)
@@ -77,7 +87,7 @@ class CudaArchs(Archs):
         else:
             # CMake fills a host's list with nvcc's default, which is often too old to count.
             usable = self._usable(_of_host(wishes.of_host, compiler), wishes, compiler)
-            usable = usable or self._usable(_inherited(), wishes, compiler)
+            usable = usable or self._usable(_inherited(compiler), wishes, compiler)
         if not usable:
             oldest = _oldest(wishes.oldest)
             raise NoArchLeft(f"no CUDA arch is left: set archs to {oldest} or newer")
@@ -86,15 +96,20 @@ class CudaArchs(Archs):
     def _usable(
         self, archs: Iterable[Arch], wishes: Wishes, compiler: toolchain.Compiler | None
     ) -> tuple[Arch, ...]:
-        usable = []
+        usable: list[Arch] = []
         for arch in sorted(set(archs)):
             if why := self.too_old(arch, wishes.oldest, wishes.listed):
                 notice(f"skipping CUDA arch {arch}: {why}")
             elif isinstance(compiler, toolchain.Nvcc) and arch not in compiler.archs:
-                notice(f"skipping CUDA arch {arch}: nvcc {compiler.version} cannot compile for it")
+                problem = f"CUDA arch {arch}: nvcc {compiler.version} cannot compile for it"
+                if (stand_in := _ptx_for(arch, usable, wishes, compiler)) is None:
+                    notice(f"skipping {problem}")
+                    continue
+                notice(f"skipping {problem}, so that GPU will run the PTX of {stand_in}")
+                usable += [stand_in] * (stand_in not in usable)
             else:
                 usable.append(arch)
-        return tuple(usable)
+        return tuple(sorted(usable))
 
     def first(self, oldest: str) -> Arch:
         return _oldest(oldest)
@@ -152,10 +167,22 @@ def _of_host(text: str, compiler: toolchain.Compiler | None) -> Sequence[Arch]:
     return _parsed(Given(text).words(), "CMAKE_CUDA_ARCHITECTURES")
 
 
-def _inherited() -> list[Spelled]:
+def _inherited(compiler: toolchain.Compiler | None) -> list[Spelled]:
     entries = list(Given(os.environ.get("TORCH_CUDA_ARCH_LIST", "")).words())
-    entries = entries or list(Given(toolchain.present_gpus() or _DEFAULT).words())
-    return _parsed(entries, "TORCH_CUDA_ARCH_LIST")
+    present = "" if entries else toolchain.present_gpus()
+    # A list may be meant for other machines, but these GPUs have this driver.
+    if present and compiler and (problem := toolchain.driver_problem(compiler.version)):
+        raise NoArchLeft(problem)
+    return _parsed(entries or Given(present or _DEFAULT).words(), "TORCH_CUDA_ARCH_LIST")
+
+
+def _ptx_for(
+    gpu: Arch, chosen: Sequence[Arch], wishes: Wishes, nvcc: toolchain.Nvcc
+) -> Arch | None:
+    """An arch whose portable kernels also run on a GPU that nvcc does not know."""
+    claimed = {arch for word in wishes.listed for arch in parse(word)}
+    able = {arch for arch in nvcc.archs if _oldest(wishes.oldest) <= arch < gpu} - claimed
+    return min(able.intersection(chosen), default=None) or max(able, default=None)
 
 
 def _listed(implementation: Implementation) -> list[Spelled]:

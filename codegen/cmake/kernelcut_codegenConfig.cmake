@@ -6,6 +6,7 @@
 # The project's other targets, and its defaults for them, stay as they are.
 include_guard(GLOBAL)
 cmake_policy(VERSION 3.24)
+include("${CMAKE_CURRENT_LIST_DIR}/edits.cmake")
 
 function(_kernelcut_generate name declaration folder)
   if(NOT Python_EXECUTABLE AND Python3_EXECUTABLE)
@@ -63,6 +64,9 @@ function(kernelcut_use_settings target name)
       _kernelcut_default(${target} ${language}_COMPILER_LAUNCHER "${CMAKE_COMMAND}" -E env
                          "CCACHE_BASEDIR=${PROJECT_BINARY_DIR}" "${cache}")
     endif()
+    get_property(launcher TARGET ${target} PROPERTY ${language}_COMPILER_LAUNCHER)
+    set_property(TARGET ${target} PROPERTY ${language}_COMPILER_LAUNCHER
+                 sh "${CMAKE_CURRENT_FUNCTION_LIST_DIR}/compile.sh" ${launcher})
   endforeach()
   _kernelcut_default(${target} VISIBILITY_INLINES_HIDDEN ON)
   _kernelcut_default(${target} POSITION_INDEPENDENT_CODE ON)
@@ -79,6 +83,7 @@ endfunction()
 # A backend's script adds the generated kc_units and the hand-written kc_shared to kc_target.
 function(_kernelcut_add_target name kc_SOURCE_DIR kc_generated)
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${generated_inputs})
+  _kernelcut_notice_backdated_edits("${kc_SOURCE_DIR}" "${CMAKE_CURRENT_BINARY_DIR}/${name}_digests")
   get_property(pools GLOBAL PROPERTY JOB_POOLS)
   if(NOT pools)
     set(pools ${CMAKE_JOB_POOLS})  # which the property would hide
@@ -131,7 +136,14 @@ macro(kernelcut_add_kernels name)
       if(generated_${kc_backend}_compiler)
         set(CMAKE_${kc_language}_COMPILER "${generated_${kc_backend}_compiler}")
       endif()
+      # A compiler from PyPI does not find the libraries that came with it.
+      set(kc_library_path "$ENV{LIBRARY_PATH}")
+      if("${CMAKE_${kc_language}_COMPILER}" MATCHES "^(.*/nvidia/[^/]+)/bin/[^/]+$")
+        string(JOIN ":" kc_searched "${CMAKE_MATCH_1}/lib" ${kc_library_path})
+        set(ENV{LIBRARY_PATH} "${kc_searched}")
+      endif()
       enable_language(${kc_language})
+      set(ENV{LIBRARY_PATH} "${kc_library_path}")
       if(NOT kc_archs_before)
         # CMake has just filled in a default, which the next run must not take for a choice.
         set(_kernelcut_default_${kc_archs} "${${kc_archs}}" CACHE INTERNAL "")

@@ -27,7 +27,7 @@ torch.cuda.device_count = lambda: 2
 torch.cuda.get_device_capability = lambda index: (8, 9 * index)
 call = {"op": "decode", "q": "fp16", "kv": "e5m2", "head_dim": 96}
 print([bool(kernelcut.supports(**call, device=index)) for index in (0, 1)])
-print(all(loading.address(record) for record in inventory().added.values()))
+print(all(loading.address(record, 0) for record in inventory().added.values()))
 """
 
 

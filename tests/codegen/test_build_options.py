@@ -14,6 +14,10 @@ def implementations(plan):
         ("Turing;Ampere", ["8.0", "8.6"], ["7.5"]),
         ("12.0f, sm_90a, 86, 10.0, 8.6", ["8.6", "9.0", "10.0", "12.0"], []),
         ("8.9;15.0", ["8.9"], ["15.0"]),
+        ("9.0;15.0", ["9.0", "12.0"], ["15.0"]),
+        ("9", ["9.0"], []),
+        ("8 9a 12+PTX", ["8.0", "9.0", "12.0"], []),
+        ("All", ["8.0", "8.6", "8.9", "9.0", "10.0", "12.0"], []),
         ("", ["8.0", "9.0"], []),
         (" ; ", ["8.0", "9.0"], []),
     ],
@@ -43,9 +47,10 @@ def test_only_an_inherited_list_may_hold_nonsense(plan, refusal, monkeypatch):
     assert "'Hoper' is not a CUDA arch" in plan()["notices"]
 
 
-def test_an_old_gpu_gets_the_cpu_backend_unless_cuda_was_asked_for(plan, refusal, program):
+def test_an_old_gpu_gets_the_cpu_backend_only_on_request(plan, refusal, program):
     program("nvidia-smi", "echo 7.5")
-    assert implementations(plan()) == {"cpu"}
+    assert "no CUDA arch is left" in refusal() and "set backends=cpu" in refusal()
+    assert implementations(plan(backends="cpu")) == {"cpu"}
     assert "no CUDA arch is left" in refusal(backends="cuda")
     assert "no CUDA arch is left" in refusal(archs="7.5")
 

@@ -3,7 +3,9 @@
 import pytest
 
 import build_hooks
-from codegen import toolchain
+from codegen import UserError, toolchain
+from codegen.families import LIBRARY
+from codegen.options import resolve
 
 ARCHS_OF_12_4 = "compute_75 compute_80 compute_86 compute_87 compute_89 compute_90"
 
@@ -117,3 +119,41 @@ def test_the_versions_local_part_tells_selections_apart(hooks):
     assert len({usual, *others}) == 4
     hooks.build_state("sdist")
     assert version() == hooks.RELEASE
+
+
+def test_a_gpu_that_is_newer_than_nvcc_gets_ptx(plan, toolkit, gpu_of):
+    toolkit(".", "12.4.131")
+    gpu_of("12.0")
+    result = plan()
+    assert result["targets"] == {"sm80": {"archs": ["8.9"], "ptx": "8.9"}}
+    assert "will run the PTX of 8.9" in result["notices"]
+
+
+@pytest.mark.parametrize("variable", ["TORCH_CUDA_ARCH_LIST", "KERNELCUT_ARCHS"])
+def test_native_is_the_gpu_present_or_an_error(plan, refusal, gpu_of, monkeypatch, variable):
+    monkeypatch.setenv(variable, "native")
+    assert "nvidia-smi lists none" in refusal()
+    gpu_of("8.6")
+    assert plan()["options"]["archs"] == ["8.6"]
+
+
+@pytest.mark.parametrize("inherited", ["nonsense", "7.0"])
+def test_a_toolkit_with_no_arch_to_build_is_an_error(refusal, monkeypatch, inherited):
+    monkeypatch.setenv("TORCH_CUDA_ARCH_LIST", inherited)
+    assert "To build without cuda, set backends=cpu" in refusal()
+
+
+@pytest.mark.usefixtures("no_nvcc_on_path")
+def test_a_gpu_with_no_toolkit_is_an_error_for_a_build_but_not_for_a_plan(plan, gpu_of):
+    gpu_of("9.0")
+    with pytest.raises(UserError, match=r"has a GPU.*nvcc was not found.*set backends=cpu"):
+        resolve({}, LIBRARY)
+    assert plan()["options"]["backends"] == ["cpu", "cuda"]
+
+
+def test_a_toolkit_that_is_too_new_for_the_driver_builds_only_for_other_machines(
+    plan, refusal, gpu_of
+):
+    gpu_of("9.0", driver="12.8")
+    assert "stops at CUDA 12.8" in refusal() and "set backends=cpu" in refusal()
+    assert plan(archs="9.0")["options"]["backends"] == ["cpu", "cuda"]

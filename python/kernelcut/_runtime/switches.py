@@ -28,7 +28,7 @@ class Switches:
         )
         if fallback.lower() not in (*_OFF, "reference", "build"):
             raise ValueError(
-                f"KERNELCUT_FALLBACK must be build, reference or none; got {fallback!r}"
+                f"KERNELCUT_FALLBACK must be reference, build or none; got {fallback!r}"
             )
         if record.lower() in words.ON:
             raise ValueError(f"KERNELCUT_RECORD must be a path, as kernels.toml is; got {record!r}")

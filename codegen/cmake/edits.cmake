@@ -1,0 +1,22 @@
+# Ninja goes by times, so it would miss a file whose new content has an old time, as from an
+# archive or `cp -p`. Without its record of dependencies it compiles everything again.
+function(_kernelcut_notice_backdated_edits folder record)
+  set(known)
+  if(EXISTS "${record}")
+    file(STRINGS "${record}" known)
+  endif()
+  set(last_build "${CMAKE_BINARY_DIR}/.ninja_log")
+  set(digests)
+  file(GLOB_RECURSE files "${folder}/*")
+  list(FILTER files INCLUDE REGEX "\\.(h|hh|hpp|cuh|inc|inl|c|cc|cpp|cu)$")
+  foreach(file IN LISTS files)
+    file(SHA256 "${file}" content)
+    string(SHA256 digest "${content} ${file}")
+    string(APPEND digests "${digest}\n")
+    if(NOT digest IN_LIST known AND EXISTS "${last_build}"
+       AND "${last_build}" IS_NEWER_THAN "${file}")
+      file(REMOVE "${CMAKE_BINARY_DIR}/.ninja_deps")
+    endif()
+  endforeach()
+  file(WRITE "${record}" "${digests}")
+endfunction()
