@@ -137,6 +137,6 @@ def _syntax_error(path: Path, text: str, message: str) -> UserError:
     position = re.search(r"at line (\d+)", message)
     line = min(int(position[1]), len(lines)) if position else len(lines)
     hint = "; text goes in quotes" if message.startswith("Invalid value") else ""
-    # On a terminal, a bare CR would write the rest of the line over its start.
-    shown = lines[line - 1].strip()[:200].replace("\r", r"\r")
+    # A no-break space would look like any other, and a bare CR would write over the line's start.
+    shown = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in lines[line - 1].strip()[:200])
     return UserError(f"{path}:{line}: not TOML: {message}{hint}\n  {shown}")

@@ -107,6 +107,7 @@ def test_points_remember_their_lines(plan, saved):
         ('select = """\nq=bf16;\n\nq=fp61"""', 4, "did you mean fp16?"),
         ('select = [\n"q=bf16",\n', 2, "not TOML"),
         ('schema = 1\rfp8 = "on"\r', 1, r'schema = 1\rfp8 = "on"'),
+        ("schema =\xa01", 1, r"schema =\xa01"),
         ("schema = 1\n# für".encode("latin-1"), 2, "save the file as UTF-8"),
         (FILE.encode("utf-16"), 1, "save the file as UTF-8"),
     ],

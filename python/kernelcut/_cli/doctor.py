@@ -143,7 +143,7 @@ def _added_kernels() -> Iterator[Check]:
 def _driver(built: Inventory) -> Iterator[Check]:
     """torch may run on a driver that is too old for the toolkit that built these kernels."""
     added = (kernel.entry.get("compiler") for kernel in built.kernels.values() if kernel.target)
-    compilers = {built.manifest["compilers"].get("cuda"), *added} - {None}
+    compilers = {built.manifest.get("compilers", {}).get("cuda"), *added} - {None}
     for problem in sorted(set(filter(None, map(toolchain.driver_problem, compilers)))):
         yield Check("driver", "problem", problem)
 
