@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from ...cost import Cost
 from ..implementations import SYCL
 from ..records import Record
+from .arguments import MASKS
 from .axes import Point
 from .rules import is_wide
 
@@ -14,6 +15,7 @@ _DENSE = frozenset(
     {
         *("seqused_k", "causal", "window_size", "softcap", "alibi_slopes", "s_aux"),
         *("num_splits", "return_softmax_lse"),
+        *(mask.name for mask in MASKS),
     }
 )
 _LATENT = frozenset({"q_v", "separate_v", "scaled_rows", "exponent_rows", "kv_heads", "vast"})

@@ -2,6 +2,7 @@
 // a KV head are packed query by query, and cut into blocks that share their reads of K and V.
 #pragma once
 
+#include "common/mask.h"
 #include "common/padding.h"
 #include "common/sparse.h"
 #include "sycl/common/work_item.h"
@@ -56,9 +57,9 @@ struct Block {
 
   KC_INLINE int token(Row row) const { return sequence.q_start + row.query; }
 
-  // The keys that any of the rows sees.
-  KC_INLINE KeyRange keys(const AttentionParams& p) const {
-    return sequence.visible(p, first_query, row(p, rows - 1).query);
+  // Covers the keys that any of the rows sees.
+  KC_INLINE KeySpans keys(const AttentionParams& p) const {
+    return {p, sequence, first_query, row(p, rows - 1).query};
   }
 
  private:

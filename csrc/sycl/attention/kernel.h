@@ -16,13 +16,14 @@ struct AttentionKernel {
   Splits splits;
   sycl::local_accessor<Tiles<Config>> tiles;
 
-  KC_SUB_GROUPS void operator()(sycl::nd_item<3> item) const {
+  [[sycl::reqd_work_group_size(1, 1, kSubGroups* kLanes)]] KC_SUB_GROUPS void operator()(
+      sycl::nd_item<3> item) const {
     const WorkItem me{item};
     clear_padding(p, me);
     const Block block(p, me);
     if (block.rows == 0) return;
     TileWalk<Config> walk(p, block, me, tiles[0]);
-    walk.add(splits.share(block.keys(p), Config::kBlockKeys, me));
+    walk.add(splits.share<Config::kBlockKeys>(block.keys(p), me));
     walk.end(splits);
   }
 };

@@ -10,6 +10,23 @@
 
 namespace kernelcut::xpu {
 
+// The tiles that a work-group walks: those of `range` that hold a key of `spans`. They start at
+// multiples of their size, so a row's bits do not depend on the rest of the batch.
+template <int kKeys>
+struct KeyTiles {
+  KeySpans spans;
+  KeyRange range;
+
+  // Calls visit(first key) for each.
+  template <class Visit>
+  KC_INLINE void for_each(Visit visit) const {
+    for (int key = range.begin; (key = spans.next(key)) < range.end; key += kKeys) {
+      key = key / kKeys * kKeys;
+      visit(key);
+    }
+  }
+};
+
 class Splits {
  public:
   // `unsplit` sub-groups would have work without splits.
@@ -26,13 +43,15 @@ class Splits {
   KC_INLINE int count() const { return count_; }
 
   // This work-group's equal share of whole tiles. It may be empty.
-  KC_INLINE KeyRange share(KeyRange keys, int tile_keys, const WorkItem& me) const {
-    const int first = keys.begin / tile_keys, split = me.group(kSplitAxis);
-    const int64_t tiles = ceil_div(keys.end, tile_keys) - first;
+  template <int kKeys>
+  KC_INLINE KeyTiles<kKeys> share(const KeySpans& spans, const WorkItem& me) const {
+    const KeyRange keys = spans.whole();
+    const int first = keys.begin / kKeys, split = me.group(kSplitAxis);
+    const int64_t tiles = ceil_div(keys.end, kKeys) - first;
     const auto start = [&](int index) {
-      return clamp_to((first + tiles * index / count_) * tile_keys, keys.begin, keys.end);
+      return clamp_to((first + tiles * index / count_) * kKeys, keys.begin, keys.end);
     };
-    return {start(split), start(split + 1)};
+    return {spans, {start(split), start(split + 1)}};
   }
 
   // Where a row's weighted sum of V goes: to `out` times `factor`, or as it is to `state`.

@@ -34,14 +34,12 @@ class TileWalk {
     }
   }
 
-  // The whole work-group calls this. Tiles start at multiples of their size, so a row's bits do not
-  // depend on the rest of the batch.
-  KC_INLINE void add(KeyRange keys) {
+  // The whole work-group calls this.
+  KC_INLINE void add(const KeyTiles<Config::kBlockKeys>& keys) {
     tiles_.load_queries(p_, block_, me_);
-    for (int first = keys.empty() ? keys.end : keys.begin / kKeys * kKeys; first < keys.end;
-         first += kKeys) {
+    keys.for_each([&](int first) {
       const int key = first + tiles_.place_of(me_);
-      const bool loads = keys.contains(key) && finder_.exists(key);
+      const bool loads = keys.range.contains(key) && finder_.exists(key);
       const KeyPlace place = loads ? finder_.place(key) : KeyPlace{};
       const bool attends = first_row() < block_.rows && first < seen_[kRows - 1].end &&
                            first + kKeys > seen_[0].begin;
@@ -56,7 +54,7 @@ class TileWalk {
       }
       if (attends) add_values(sees_all);
       me_.sync_group();
-    }
+    });
   }
 
   KC_INLINE void end(const Splits& splits) {
@@ -94,11 +92,27 @@ class TileWalk {
     return base;
   }
 
+  KC_INLINE bool has_biases() const { return !Config::kSparse && p_.masks.by_key; }
+
+  // Leaves them where the weights will go.
+  KC_INLINE void find_biases(int first_key) {
+    KC_NO_UNROLL
+    for (int index = first_row(); index < first_row() + kRows; ++index) {
+      const Row row = block_.row(p_, index);
+      const RowMask mask(p_, block_.sequence, row.query, row.head);
+      KC_NO_UNROLL
+      for (int place = me_.lane(); place < kKeys; place += kLanes) {
+        tiles_.weights[index][place] = mask.bias(first_key + place);
+      }
+    }
+  }
+
   // Leaves the weights in local memory, and returns whether every row sees every key.
   KC_INLINE bool weigh(int first_key) {
     const int lane = me_.lane();
     float scores[kRows][kKeysPerLane] = {};
     add_product<false>(scores, tiles_.queries + first_row(), tiles_.keys(), lane, p_.score_dims());
+    if (has_biases()) find_biases(first_key);
     bool sees_all = true;
     KC_UNROLL
     for (int r = 0; r < kRows; ++r) {
@@ -108,8 +122,9 @@ class TileWalk {
       for (int c = 0; c < kKeysPerLane; ++c) {
         const int key = first_key + lane + c * kLanes;
         const float score = score_(scores[r][c], slope_[r], static_cast<float>(position_[r] - key));
-        seen[c] = seen_[r].contains(key) && finder_.exists(key);
-        scores[r][c] = seen[c] ? score : -kInfinity;
+        const float bias = has_biases() ? tiles_.weights[first_row() + r][lane + c * kLanes] : 0.0f;
+        seen[c] = seen_[r].contains(key) && finder_.exists(key) && bias != -kInfinity;
+        scores[r][c] = seen[c] ? score + bias : -kInfinity;
         top = sycl::fmax(top, scores[r][c]);
       }
       const float base = raise(r, me_.max_over_lanes(top));
