@@ -6,19 +6,19 @@ Each field becomes a constant of the unit's config: ``block_keys`` is ``kBlockKe
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import Generic, TypeVar
 
 from .axes import WIDE_TILE
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Sm80PrefillTile:
     warps: int
     row_tiles: int  # of 16 rows, for each warp
     block_keys: int
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Sm90PrefillTile:
     consumers: int  # warpgroups of 64 rows
     block_keys: int
@@ -29,7 +29,7 @@ class Sm90PrefillTile:
     value_parts: int = 1
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class DecodeTile:
     warps: int
     block_keys: int
@@ -37,7 +37,7 @@ class DecodeTile:
     registers: int = 255  # with 8 warps, 192 leave room for the combine kernel to start early
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class WideTile:
     row_groups: int  # of 16 rows
     slices: int  # warps that share the dims of a row group
@@ -48,55 +48,135 @@ class WideTile:
 
 Tile = Sm80PrefillTile | Sm90PrefillTile | DecodeTile | WideTile
 
-# A row is: head dim -> (16-bit Q and KV, 16-bit Q over FP8 KV, FP8 Q and KV).
 _T = TypeVar("_T")
-_Table = dict[tuple[int, int], tuple[_T, _T, _T]]
 
-_A, _H, _D = Sm80PrefillTile, Sm90PrefillTile, DecodeTile
 
-_SM80_PREFILL: _Table[Sm80PrefillTile] = {
-    (64, 64): (_A(4, 2, 64), _A(4, 2, 64), _A(4, 2, 64)),
-    (96, 96): (_A(4, 2, 64), _A(4, 2, 64), _A(4, 2, 64)),
-    (128, 128): (_A(4, 2, 64), _A(4, 2, 64), _A(4, 2, 64)),
-    (192, 128): (_A(4, 2, 32), _A(4, 2, 32), _A(4, 2, 32)),
-    (192, 192): (_A(4, 1, 64), _A(4, 1, 64), _A(4, 1, 64)),
-    (256, 256): (_A(4, 1, 64), _A(4, 1, 64), _A(4, 1, 64)),
+@dataclass(frozen=True)
+class Tiles(Generic[_T]):
+    """One head dim's tiles. One that is left out is the same as the one before it."""
+
+    halves: _T  # 16-bit queries and cache
+    fp8_cache: _T | None = None
+    fp8_queries: _T | None = None
+
+    def pick(self, q_bits: int, kv_bits: int) -> _T:
+        for_cache = (kv_bits < 16 and self.fp8_cache) or self.halves
+        return (q_bits < 16 and self.fp8_queries) or for_cache
+
+
+_ByHeadDim = dict[tuple[int, int], Tiles[_T]]
+
+_SM80_PREFILL: _ByHeadDim[Sm80PrefillTile] = {
+    (64, 64): Tiles(Sm80PrefillTile(warps=4, row_tiles=2, block_keys=64)),
+    (96, 96): Tiles(Sm80PrefillTile(warps=4, row_tiles=2, block_keys=64)),
+    (128, 128): Tiles(Sm80PrefillTile(warps=4, row_tiles=2, block_keys=64)),
+    (192, 128): Tiles(Sm80PrefillTile(warps=4, row_tiles=2, block_keys=32)),
+    (192, 192): Tiles(Sm80PrefillTile(warps=4, row_tiles=1, block_keys=64)),
+    (256, 256): Tiles(Sm80PrefillTile(warps=4, row_tiles=1, block_keys=64)),
 }
 
-_SM90_PREFILL: _Table[Sm90PrefillTile] = {
-    (64, 64): (_H(3, 128, 3, 2), _H(3, 96, 3, 2), _H(3, 96, 3, 2)),
-    (96, 96): (_H(3, 64, 4, 2), _H(2, 128, 2, 1), _H(3, 64, 4, 2)),
-    (128, 128): (_H(3, 64, 4, 2), _H(2, 128, 2, 1), _H(3, 64, 4, 2)),
-    (192, 128): (_H(2, 128, 2, 1, True), _H(2, 80, 2, 1), _H(2, 96, 2, 1)),
-    (192, 192): (_H(2, 96, 2, 1), _H(2, 64, 2, 1), _H(2, 80, 2, 1)),
-    (256, 256): (_H(2, 64, 2, 1, True), _H(2, 48, 2, 1, False, 2), _H(2, 64, 2, 1, False, 2)),
+_SM90_PREFILL: _ByHeadDim[Sm90PrefillTile] = {
+    (64, 64): Tiles(
+        Sm90PrefillTile(consumers=3, block_keys=128, stages=3, query_stages=2),
+        fp8_cache=Sm90PrefillTile(consumers=3, block_keys=96, stages=3, query_stages=2),
+    ),
+    (96, 96): Tiles(
+        Sm90PrefillTile(consumers=3, block_keys=64, stages=4, query_stages=2),
+        fp8_cache=Sm90PrefillTile(consumers=2, block_keys=128, stages=2, query_stages=1),
+        fp8_queries=Sm90PrefillTile(consumers=3, block_keys=64, stages=4, query_stages=2),
+    ),
+    (128, 128): Tiles(
+        Sm90PrefillTile(consumers=3, block_keys=64, stages=4, query_stages=2),
+        fp8_cache=Sm90PrefillTile(consumers=2, block_keys=128, stages=2, query_stages=1),
+        fp8_queries=Sm90PrefillTile(consumers=3, block_keys=64, stages=4, query_stages=2),
+    ),
+    (192, 128): Tiles(
+        Sm90PrefillTile(consumers=2, block_keys=128, stages=2, query_stages=1, overlap=True),
+        fp8_cache=Sm90PrefillTile(consumers=2, block_keys=80, stages=2, query_stages=1),
+        fp8_queries=Sm90PrefillTile(consumers=2, block_keys=96, stages=2, query_stages=1),
+    ),
+    (192, 192): Tiles(
+        Sm90PrefillTile(consumers=2, block_keys=96, stages=2, query_stages=1),
+        fp8_cache=Sm90PrefillTile(consumers=2, block_keys=64, stages=2, query_stages=1),
+        fp8_queries=Sm90PrefillTile(consumers=2, block_keys=80, stages=2, query_stages=1),
+    ),
+    (256, 256): Tiles(
+        Sm90PrefillTile(consumers=2, block_keys=64, stages=2, query_stages=1, overlap=True),
+        fp8_cache=Sm90PrefillTile(
+            consumers=2, block_keys=48, stages=2, query_stages=1, value_parts=2
+        ),
+        fp8_queries=Sm90PrefillTile(
+            consumers=2, block_keys=64, stages=2, query_stages=1, value_parts=2
+        ),
+    ),
 }
 
-_SM80_DECODE: _Table[DecodeTile] = {
-    (64, 64): (_D(4, 32, 2), _D(4, 32, 2), _D(4, 32, 2)),
-    (96, 96): (_D(4, 16, 2), _D(4, 32, 2), _D(4, 32, 2)),
-    (128, 128): (_D(4, 16, 2), _D(4, 32, 2), _D(4, 32, 2)),
-    (192, 128): (_D(2, 16, 3), _D(4, 16, 2), _D(4, 16, 2)),
-    (192, 192): (_D(2, 16, 2), _D(4, 16, 2), _D(4, 16, 2)),
-    (256, 256): (_D(2, 16, 2), _D(4, 16, 2), _D(4, 16, 2)),
+_SM80_DECODE: _ByHeadDim[DecodeTile] = {
+    (64, 64): Tiles(DecodeTile(warps=4, block_keys=32, stages=2)),
+    (96, 96): Tiles(
+        DecodeTile(warps=4, block_keys=16, stages=2),
+        fp8_cache=DecodeTile(warps=4, block_keys=32, stages=2),
+    ),
+    (128, 128): Tiles(
+        DecodeTile(warps=4, block_keys=16, stages=2),
+        fp8_cache=DecodeTile(warps=4, block_keys=32, stages=2),
+    ),
+    (192, 128): Tiles(
+        DecodeTile(warps=2, block_keys=16, stages=3),
+        fp8_cache=DecodeTile(warps=4, block_keys=16, stages=2),
+    ),
+    (192, 192): Tiles(
+        DecodeTile(warps=2, block_keys=16, stages=2),
+        fp8_cache=DecodeTile(warps=4, block_keys=16, stages=2),
+    ),
+    (256, 256): Tiles(
+        DecodeTile(warps=2, block_keys=16, stages=2),
+        fp8_cache=DecodeTile(warps=4, block_keys=16, stages=2),
+    ),
 }
 
-_SM90_DECODE: _Table[DecodeTile] = {
-    (64, 64): (_D(8, 32, 2, 192), _D(8, 32, 2, 192), _D(8, 32, 2, 192)),
-    (96, 96): (_D(8, 16, 2, 192), _D(8, 32, 2, 192), _D(8, 32, 2, 192)),
-    (128, 128): (_D(8, 16, 2, 192), _D(8, 32, 2, 192), _D(8, 32, 2, 192)),
-    (192, 128): (_D(4, 16, 3), _D(4, 32, 2), _D(4, 32, 2)),
-    (192, 192): (_D(4, 16, 3), _D(4, 32, 2), _D(4, 32, 2)),
-    (256, 256): (_D(4, 16, 2), _D(4, 32, 2), _D(4, 32, 2)),
+_SM90_DECODE: _ByHeadDim[DecodeTile] = {
+    (64, 64): Tiles(DecodeTile(warps=8, block_keys=32, stages=2, registers=192)),
+    (96, 96): Tiles(
+        DecodeTile(warps=8, block_keys=16, stages=2, registers=192),
+        fp8_cache=DecodeTile(warps=8, block_keys=32, stages=2, registers=192),
+    ),
+    (128, 128): Tiles(
+        DecodeTile(warps=8, block_keys=16, stages=2, registers=192),
+        fp8_cache=DecodeTile(warps=8, block_keys=32, stages=2, registers=192),
+    ),
+    (192, 128): Tiles(
+        DecodeTile(warps=4, block_keys=16, stages=3),
+        fp8_cache=DecodeTile(warps=4, block_keys=32, stages=2),
+    ),
+    (192, 192): Tiles(
+        DecodeTile(warps=4, block_keys=16, stages=3),
+        fp8_cache=DecodeTile(warps=4, block_keys=32, stages=2),
+    ),
+    (256, 256): Tiles(
+        DecodeTile(warps=4, block_keys=16, stages=2),
+        fp8_cache=DecodeTile(warps=4, block_keys=32, stages=2),
+    ),
 }
 
-
-# By implementation and op: (16-bit KV, FP8 KV). Two decode blocks fit an A100's or H100's SM.
+# By implementation and op. Two decode blocks fit an A100's or H100's SM.
 _WIDE = {
-    ("sm80", "prefill"): (WideTile(2, 4, 16, 3), WideTile(2, 4, 16, 4)),
-    ("sm90", "prefill"): (WideTile(4, 2, 32, 3), WideTile(4, 2, 32, 4)),
-    ("sm80", "decode"): (WideTile(1, 4, 16, 3, True), WideTile(1, 4, 16, 5, True)),
-    ("sm90", "decode"): (WideTile(1, 4, 16, 4, True), WideTile(1, 4, 32, 4, True)),
+    ("sm80", "prefill"): Tiles(
+        WideTile(row_groups=2, slices=4, block_keys=16, slots=3),
+        fp8_cache=WideTile(row_groups=2, slices=4, block_keys=16, slots=4),
+    ),
+    ("sm90", "prefill"): Tiles(
+        WideTile(row_groups=4, slices=2, block_keys=32, slots=3),
+        fp8_cache=WideTile(row_groups=4, slices=2, block_keys=32, slots=4),
+    ),
+    ("sm80", "decode"): Tiles(
+        WideTile(row_groups=1, slices=4, block_keys=16, slots=3, streams=True),
+        fp8_cache=WideTile(row_groups=1, slices=4, block_keys=16, slots=5, streams=True),
+    ),
+    ("sm90", "decode"): Tiles(
+        WideTile(row_groups=1, slices=4, block_keys=16, slots=4, streams=True),
+        fp8_cache=WideTile(row_groups=1, slices=4, block_keys=32, slots=4, streams=True),
+    ),
 }
 
 
@@ -105,8 +185,10 @@ def tile_for(
 ) -> Tile:
     """The tile of one CUDA kernel, where ``head_dim`` is already folded."""
     if head_dim == WIDE_TILE:
-        return _WIDE[implementation, op][kv_bits == 8]
-    column = (kv_bits == 8) + (q_bits == 8)
+        return _WIDE[implementation, op].pick(q_bits, kv_bits)
+    hopper = implementation == "sm90"
     if op == "decode":
-        return (_SM90_DECODE if implementation == "sm90" else _SM80_DECODE)[head_dim][column]
-    return (_SM90_PREFILL if implementation == "sm90" else _SM80_PREFILL)[head_dim][column]
+        return (_SM90_DECODE if hopper else _SM80_DECODE)[head_dim].pick(q_bits, kv_bits)
+    if hopper:
+        return _SM90_PREFILL[head_dim].pick(q_bits, kv_bits)
+    return _SM80_PREFILL[head_dim].pick(q_bits, kv_bits)
