@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy
 import pytest
 
-from kernelcut import flash_attn_varlen_func
+from kernelcut import _C, flash_attn_varlen_func
 from kernelcut._ops.attention import reference
 from kernelcut._ops.attention.verify.calls import Scenario, make_call
 
@@ -47,6 +47,27 @@ def test_one_split_gives_the_same_bits_on_any_thread_count(device, set_threads, 
         results.append(result_of(call, num_splits=1, causal=False, window_size=window))
     for result in results[1:]:
         numpy.testing.assert_array_equal(result, results[0])
+
+
+@pytest.mark.parametrize(("queries", "splits"), [(12, 0), (1, 1)])
+def test_few_queries_over_many_keys_are_shared_among_threads(device, set_threads, queries, splits):
+    set_threads(4)
+
+    def scratch_bytes(keys):
+        assert_right(fp32_call([(queries, keys)], heads=(4, 1), causal=True, num_splits=splits))
+        return _C.last_scratch_bytes()
+
+    # Only the partial results of splits make the scratch grow.
+    assert scratch_bytes(9000) > scratch_bytes(300)
+
+
+def test_fixed_splits_give_the_same_bits_in_any_batch(device, set_threads):
+    call = fp32_call([(2, 9000), (1, 700)], heads=(2, 2), num_splits=1)
+    set_threads(1)
+    both = result_of(call)
+    set_threads(7)
+    starts = {name: call[name][:2] for name in ("cu_seqlens_q", "cu_seqlens_k")}
+    numpy.testing.assert_array_equal(result_of(call | starts), both[:2])
 
 
 @pytest.mark.parametrize("group", [1, 2, 3, 7])

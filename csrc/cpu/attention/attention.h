@@ -18,7 +18,8 @@ struct Routines {
   const BundleProducts* bundles = nullptr;  // a BundleTable; without one, all rows go in panels
 };
 
-enum class KeySplitting { kNever, kAllowed };
+// Prefill splits keys only where threads would idle. Decode also does so when num_splits asks.
+enum class KeySplitting { kWhenIdle, kAllowed };
 
 void attend(const AttentionParams&, LaunchContext&, const Routines&, KeySplitting);
 

@@ -1,4 +1,4 @@
-// Attention for sequences with many queries, which are work enough to share among threads.
+// Attention for sequences with many queries.
 #pragma once
 
 #include "cpu/common/conversions.h"
@@ -7,7 +7,7 @@ namespace kernelcut::cpu {
 
 template <class Config>
 void prefill(const AttentionParams& p, LaunchContext& context) {
-  attend(p, context, conversions<Config>(), KeySplitting::kNever);
+  attend(p, context, conversions<Config>(), KeySplitting::kWhenIdle);
 }
 
 }  // namespace kernelcut::cpu

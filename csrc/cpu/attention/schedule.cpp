@@ -15,6 +15,10 @@ constexpr double kMinTaskWork = 2048;
 // Several tasks a thread, so that all finish together.
 constexpr int kTasksPerThread = 4;
 constexpr int kMinSplitKeys = 4 * kTileKeys;
+// Many rows leave large partial results, so they are cut before their keys get shorter than this.
+constexpr int kMinWideSplitKeys = 32 * kTileKeys;
+// Under num_splits=1, a long decode is split by its own length alone.
+constexpr int kFixedSplitKeys = 64 * kTileKeys, kMostFixedSplits = 16;
 
 double work(int kv_heads, int64_t rows, KeyRange keys) {
   return static_cast<double>(kv_heads) * (rows + kRowsPerKeyRead) * (keys.end - keys.begin + 1);
@@ -24,8 +28,12 @@ double work(const Task& task) { return work(task.kv_heads, task.rows, task.keys)
 
 int tile_count(KeyRange keys) { return ceil_div(keys.end, kTileKeys) - keys.begin / kTileKeys; }
 
-int split_count(const AttentionParams& p, const Task& task, double task_work) {
-  if (p.num_splits > 0) return clamp_to(tile_count(task.keys), 1, p.num_splits);
+int split_count(const AttentionParams& p, const Task& task, bool wide, double task_work) {
+  if (p.num_splits == 1) {
+    // A wide task's rows, and so its keys, depend on the batch.
+    return wide ? 1 : clamp_to(task.keys.size() / kFixedSplitKeys, 1, kMostFixedSplits);
+  }
+  if (p.num_splits > 1) return clamp_to(tile_count(task.keys), 1, p.num_splits);
   const double most = (task.keys.end - task.keys.begin) / kMinSplitKeys;
   return std::max(1.0, std::min(most, std::ceil(work(task) / task_work)));
 }
@@ -46,10 +54,14 @@ void add_blocks(const AttentionParams& p, const HeadRun& run, bool wide, double 
   const Sequence& s = run.sequence;
   const int64_t rows = int64_t{s.q_len} * p.group();
   const KeyRange keys = s.used_keys(p);
-  const bool may_split = splitting == KeySplitting::kAllowed;
+  const bool may_split = splitting == KeySplitting::kAllowed || p.num_splits == 0;
   int task_heads = 1, task_rows = kRowGranule;
   if (wide) {
-    task_rows *= pieces_per_task(work(1, kRowGranule, keys), task_work, kMaxTaskRows / kRowGranule);
+    // Rows that stay together widen their keys once.
+    const bool cuts_keys = p.num_splits == 0 && keys.size() >= 2 * kMinWideSplitKeys;
+    task_rows *=
+        pieces_per_task(work(1, kRowGranule, cuts_keys ? KeyRange{0, kMinWideSplitKeys} : keys),
+                        task_work, kMaxTaskRows / kRowGranule);
   } else {
     // A token's heads are usually neighbours in memory, so cut the keys before the heads.
     const bool cuts_keys = may_split && p.num_splits == 0 && keys.end - keys.begin > kMinSplitKeys;
@@ -61,7 +73,7 @@ void add_blocks(const AttentionParams& p, const HeadRun& run, bool wide, double 
       const int count = std::min<int64_t>(task_rows, rows - row);
       const Task task{s,   head,  std::min(task_heads, run.end_head - head),
                       row, count, s.visible(p, row / p.group(), (row + count - 1) / p.group())};
-      blocks.push_back({task, may_split ? split_count(p, task, task_work) : 1});
+      blocks.push_back({task, may_split ? split_count(p, task, wide, task_work) : 1});
     }
   }
 }
