@@ -12,8 +12,9 @@ import torch
 import kernelcut
 from kernelcut import _bench
 from kernelcut._bench import suites, timing
+from kernelcut._bench.report import Timing
 from kernelcut._bench.workload import Contender
-from kernelcut._ops.attention.workloads import accuracy, contenders
+from kernelcut._ops.attention.workloads import accuracy, contenders, sweep
 from kernelcut._ops.attention.workloads.problem import make_problem
 from kernelcut._runtime import supports as _supports
 
@@ -36,7 +37,8 @@ def bench(monkeypatch, capsys):
     def run(*words):
         parser = argparse.ArgumentParser()
         _bench.add_arguments(parser)
-        status = _bench.run(parser.parse_args(["--workloads", "C", "--replays", "2", *words]))
+        chosen = [] if "--sweep" in words else ["--workloads", "C"]
+        status = _bench.run(parser.parse_args([*chosen, "--replays", "2", *words]))
         out = capsys.readouterr().out
         return status, json.loads(out) if "--json" in words else out
 
@@ -115,6 +117,24 @@ class TestOnTheCpu:
             "zeros": "wrong output, with relative error 1",
         }
 
+    def test_a_sweep_is_summed_up_and_plotted(self, bench, monkeypatch, tmp_path):
+        monkeypatch.setattr(sweep, "draw", lambda seed, count: [WORKLOADS["C1"], WORKLOADS["C2"]])
+        report = bench("--sweep", "--seed", "4", "--json")[1]
+        low, high = sorted(result["peers"][0]["ratio"] for result in report["results"])
+        mean = pytest.approx((low * high) ** 0.5)
+        assert report["sweep"] == {
+            "seed": 4,
+            "batches": 2,
+            "geometric_mean": mean,
+            "lowest": low,
+            "highest": high,
+        }
+        results, svg = tmp_path / "results.json", tmp_path / "plot.svg"
+        results.write_text(json.dumps(report))
+        table = subprocess.check_output([sys.executable, PLOT, results, svg], text=True)
+        assert f"| All | 2 | {(low * high) ** 0.5:.2f} | {low:.2f} | {high:.2f} |" in table
+        assert "Seed 4" in svg.read_text()
+
     def test_plot_gives_a_table_and_an_svg(self, bench, tmp_path):
         report = bench("--json")[1]
         results, svg = tmp_path / "results.json", tmp_path / "plot.svg"
@@ -181,3 +201,36 @@ def test_the_append_workload_checks_its_output(bench, monkeypatch):
     assert (status, report["results"][0]["status"]) == (0, "ok")
     trial = WORKLOADS["E7"].prepare()
     assert trial.our_fault(trial.ours.call().roll(1, 0))
+
+
+def test_a_window_limits_the_work():
+    narrow = replace(WORKLOADS["P1"], queries=(50, 3), keys=(50, 900), window=16)
+    pairs = sum(min(key + 1, 16) for key in range(50)) + 3 * 16
+    assert narrow.flops == 32 * 4 * 128 * pairs
+    assert narrow.kv_bytes == (50 + 18) * 8 * 256 * 2
+
+
+def test_a_peer_is_ranked_by_its_worse_flush():
+    assert Timing("peer", 12.0, 1.2).worse_ratio == 1.2
+    assert Timing("peer", 12.0, 1.2, us_after_write=9.0, ratio_after_write=0.9).worse_ratio == 0.9
+
+
+def test_a_seed_fixes_a_sweep_that_spans_serving_traffic():
+    batches = list(sweep.draw(5, 200))
+    assert batches[:7] == list(sweep.draw(5, 7)) != list(sweep.draw(6, 7))
+    assert {batch.page for batch in batches} == {1, 16, 64}
+    assert {batch.kv for batch in batches} == {"bf16", "e4m3"}
+    for feature in ("window", "softcap", "sinks"):
+        assert {bool(getattr(batch, feature)) for batch in batches} == {True, False}
+    assert 256 < max(len(batch.keys) for batch in batches) <= 512
+    assert 4096 < max(max(batch.queries) for batch in batches) <= 8192
+    assert 65536 < max(max(batch.keys) for batch in batches) <= 131072
+    for batch in batches:
+        assert batch.heads % batch.kv_heads == 0
+        assert all(1 <= q <= k for q, k in zip(batch.queries, batch.keys, strict=True))
+
+
+@pytest.mark.parametrize("words", [("--seed", "3"), ("--batches", "9")])
+def test_the_options_of_a_sweep_need_one(bench, words):
+    with pytest.raises(ValueError, match="need --sweep"):
+        bench(*words)

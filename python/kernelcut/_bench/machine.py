@@ -12,6 +12,7 @@ _DISTRIBUTION_OF = {
     "kernelcut": "kernelcut",
     "fa3_fwd_interface": "fa3-fwd",
     "flashinfer": "flashinfer-python",
+    "vllm": "vllm",
 }
 
 

@@ -2,10 +2,11 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 
 from kernelcut._bench.report import CEILINGS, Result, Timing
-from kernelcut._bench.timing import Timer, median_times, timer_factory
+from kernelcut._bench.timing import Flush, GraphTimer, Timer, median_times, timer_factory
 from kernelcut._bench.workload import Contender, Workload
 
 
@@ -46,7 +47,8 @@ def _rate(workload: Workload, us: float) -> tuple[float | None, str | None]:
 
 
 def _time_and_check(workload: Workload, peers: list[str], replays: int, result: Result) -> None:
-    trial, make_timer = workload.prepare(), timer_factory(workload)
+    flush = Flush(workload.device)
+    trial, make_timer = workload.prepare(), timer_factory(workload, flush)
     ours = make_timer(trial.ours)
     offered: dict[str, Callable[[], Iterable[Contender]]] = {
         peer: partial(trial.peer, peer) for peer in workload.peers
@@ -58,20 +60,35 @@ def _time_and_check(workload: Workload, peers: list[str], replays: int, result: 
         if peer in peers
         for timer in _peer_timers(peer, contenders, make_timer, result.peer_errors)
     ]
-    our_us, *times = median_times([ours, *(timer for _, timer in rivals)], replays)
+    timers = [ours, *(timer for _, timer in rivals)]
+    our_us, *times = median_times(timers, replays)
     result.us = our_us
     result.rate, result.rate_unit = _rate(workload, our_us)
+    timings = [
+        Timing(timer.contender.name, us, us / our_us)
+        for timer, us in zip(timers[1:], times, strict=True)
+    ]
+    if isinstance(ours, GraphTimer):
+        flush.writes = True
+        our_us, *times = median_times(timers, replays)
+        result.us_after_write = our_us
+        timings = [
+            replace(timing, us_after_write=us, ratio_after_write=us / our_us)
+            for timing, us in zip(timings, times, strict=True)
+        ]
 
     if fault := trial.our_fault(ours.out):
         result.status, result.reason = "failed", fault
-    for us, (peer, timer) in sorted(zip(times, rivals, strict=True), key=lambda pair: pair[0]):
-        timing = Timing(timer.contender.name, us, us / our_us)
+    ranked = sorted(zip(timings, rivals, strict=True), key=lambda pair: pair[0].worse_ratio)
+    for timing, (peer, timer) in ranked:
         if peer in CEILINGS:
             setattr(result, peer, getattr(result, peer) or timing)
         elif fault := trial.peer_fault(timer.contender.to_our_layout(timer.out)):
             result.peer_errors[timing.name] = fault
         else:
             result.peers.append(timing)
+    if result.peers:
+        result.ratio = result.peers[0].worse_ratio
 
 
 def measure(workload: Workload, peers: list[str], replays: int) -> Result:

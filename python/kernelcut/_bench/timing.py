@@ -4,7 +4,7 @@ import statistics
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 
 import torch
 from torch import Tensor
@@ -49,16 +49,35 @@ class HostTimer(Timer):
         return times
 
 
+class Flush:
+    """Empties L2. Writing leaves it full of dirty lines, as the kernel before attention does."""
+
+    def __init__(self, device: str) -> None:
+        self.writes = False
+        self._ballast = torch.zeros(_FLUSH_BYTES // 4 * (device == "cuda"), device=device)
+
+    def __call__(self) -> object:
+        return self._ballast.zero_() if self.writes else self._ballast.sum()
+
+
+@cache
+def _capture_stream(device: int) -> torch.cuda.Stream:
+    return torch.cuda.Stream(device)  # type: ignore[no-untyped-call]
+
+
 class GraphTimer(Timer):
     """Times replays of a CUDA graph, each from a cold L2."""
 
     def __init__(self, contender: Contender, flush: Callable[[], object]) -> None:
         self._flush = flush
         self._graph = torch.cuda.CUDAGraph()
-        # The outer context restores the stream even if a failed capture cannot be ended.
-        same_stream = torch.cuda.stream(torch.cuda.current_stream())
-        with same_stream, contender.context(), torch.cuda.graph(self._graph):
-            out = contender.call()
+        # torch.cuda.graph() would also empty the allocator's cache, which takes longer than timing.
+        with torch.cuda.stream(_capture_stream(torch.cuda.current_device())), contender.context():
+            self._graph.capture_begin()
+            try:
+                out = contender.call()
+            finally:
+                self._graph.capture_end()
         # Only a replay can make the output right again.
         super().__init__(contender, out.fill_(torch.nan if out.is_floating_point() else -1))
 
@@ -74,10 +93,7 @@ class GraphTimer(Timer):
         return [start.elapsed_time(end) * 1e3 for start, end in spans]
 
 
-def timer_factory(workload: Workload) -> Callable[[Contender], Timer]:
-    # Flushing by writing would leave dirty lines, which the timed kernel would pay to write back.
-    ballast = torch.zeros(_FLUSH_BYTES // 4 * (workload.device == "cuda"), device=workload.device)
-
+def timer_factory(workload: Workload, flush: Flush) -> Callable[[Contender], Timer]:
     def make_timer(contender: Contender) -> Timer:
         with contender.context():
             out = contender.call()  # compiles and allocates what it needs
@@ -86,7 +102,7 @@ def timer_factory(workload: Workload) -> Callable[[Contender], Timer]:
         torch.cuda.synchronize()
         if workload.bound == "host":
             return HostTimer(contender, out)
-        return GraphTimer(contender, ballast.sum)
+        return GraphTimer(contender, flush)
 
     return make_timer
 

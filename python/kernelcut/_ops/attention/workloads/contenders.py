@@ -5,6 +5,7 @@ A peer is a function, named as on the command line, that yields its ways to serv
 
 import importlib
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 
 import torch
@@ -34,7 +35,8 @@ def sdpa_contender(
 
 
 def _gpu_sdpa(name: str, backend: SDPBackend, problem: Problem) -> Iterator[Contender]:
-    if problem.q.is_cuda and not problem.pages and problem.shape.kv == "bf16":
+    shape = problem.shape
+    if problem.q.is_cuda and not problem.pages and shape.kv == "bf16" and shape.is_plain:
         k, v = (problem.batched(x).transpose(1, 2) for x in (problem.k, problem.v))
         yield sdpa_contender(name, backend, problem, k, v)
 
@@ -57,11 +59,11 @@ def cudnn(problem: Problem) -> Iterator[Contender]:
 
 
 def fa3(problem: Problem) -> Iterator[Contender]:
-    if not problem.q.is_cuda or problem.pages:
+    if not problem.q.is_cuda or problem.pages or problem.shape.window or problem.shape.sinks:
         return
     library = importlib.import_module("fa3_fwd_interface")
     shape, operands = problem.shape, (problem.q, problem.k, problem.v)
-    options = {"causal": True, **problem.descales()}
+    options = {**problem.features(), **problem.descales()}
     dense = partial(library.flash_attn_func, *map(problem.batched, operands), **options)
     yield Contender("fa3", dense, to_our_layout=lambda out: out.flatten(0, 1))
     starts = problem.int32(problem.q_starts), problem.int32(problem.k_starts)
@@ -73,8 +75,41 @@ def fa3(problem: Problem) -> Iterator[Contender]:
 def flashinfer(problem: Problem) -> Iterator[Contender]:
     # Each further head dim or query dtype would cost minutes of compilation.
     shape = problem.shape
-    if problem.q.is_cuda and shape.head_dim == (128, 128) and shape.q == "bf16":
+    if problem.q.is_cuda and shape.head_dim == (128, 128) and shape.q == "bf16" and shape.is_plain:
         yield from importlib.import_module(f"{__package__}.flashinfer_peer").contenders(problem)
 
 
-PEERS = {peer.__name__: peer for peer in (sdpa, fa2, cudnn, fa3, flashinfer)}
+def vllm(problem: Problem) -> Iterator[Contender]:
+    if problem.q.is_cuda:
+        yield from importlib.import_module(f"{__package__}.vllm_peer").contenders(problem)
+
+
+def xqa(problem: Problem) -> Iterator[Contender]:
+    """FlashInfer's copy of TensorRT-LLM's decode kernel. It multiplies an FP8 cache in FP8."""
+    shape = problem.shape
+    decodes = set(shape.queries) == {1} and shape.page in (16, 32, 64, 128) and shape.q == "bf16"
+    if not problem.q.is_cuda or not decodes or shape.softcap or len(set(shape.head_dim)) > 1:
+        return
+    attend = importlib.import_module("flashinfer.xqa").xqa
+    given, out = problem.keywords(), torch.empty_like(problem.q)
+    semaphores, workspace = (out.new_zeros(size << 20, dtype=torch.uint8) for size in (8, 248))
+    options = {"sliding_win_size": shape.window or 0}
+    if shape.sinks:
+        options["sinks"] = given["s_aux"].float().view(shape.kv_heads, -1)
+    cache = problem.k, problem.v, given["block_table"], given["seqused_k"][:, None]
+    arguments = problem.q[:, None], *cache, out[:, None], workspace, semaphores
+
+    def call() -> Tensor:
+        attend(*arguments, shape.kv_heads, shape.page, **options)
+        return out
+
+    yield Contender("xqa", call)
+
+
+def default(problem: Problem) -> Iterator[Contender]:
+    """kernelcut itself, free to choose its splits."""
+    free = replace(problem, shape=replace(problem.shape, num_splits=0))
+    yield replace(ours(free), name="num_splits=0")
+
+
+PEERS = {peer.__name__: peer for peer in (sdpa, fa2, cudnn, fa3, flashinfer, vllm, xqa, default)}

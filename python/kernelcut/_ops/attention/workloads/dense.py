@@ -1,10 +1,25 @@
 """Prefill, decode and mixed batches. All are causal."""
 
 import random
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import partial
 
-from kernelcut._bench.workload import like
+from kernelcut._bench import ceilings
+from kernelcut._bench.workload import Trial, like
 from kernelcut._ops.attention.workloads.workload import AttentionWorkload
+
+
+@dataclass(frozen=True, kw_only=True)
+class _NarrowWindow(AttentionWorkload):
+    """It sees so few keys that Q and the output are most of its bytes."""
+
+    @property
+    def work(self) -> int:
+        return self.kv_bytes + sum(self.queries) * self.heads * sum(self.head_dim) * 2
+
+    def prepare(self) -> Trial:
+        copy = partial(ceilings.copy, self.work, self.device)
+        return replace(super().prepare(), ceilings={"copy": copy})
 
 
 def _prefill(name: str, batch: int, length: int) -> AttentionWorkload:
@@ -17,6 +32,11 @@ def _decode(name: str, batch: int, length: int) -> AttentionWorkload:
     return AttentionWorkload(
         name=name, title=title, bound="memory", queries=queries, keys=keys, page=16
     )
+
+
+def _follow_up(name: str, batch: int, queries: int, length: int) -> AttentionWorkload:
+    title = f"{batch} x {queries} queries over {length}"
+    return replace(_decode(name, batch, length), title=title, queries=(queries,) * batch)
 
 
 def _mixed(name: str, chunk: int, decodes: int, length: int) -> AttentionWorkload:
@@ -57,6 +77,22 @@ WORKLOADS = (
     like(_D1, "F1", "e4m3 KV", kv="e4m3"),
     like(_D2, "F2", "e4m3 KV", kv="e4m3"),
     like(_D4, "F4", "e4m3 KV", kv="e4m3"),
+    _follow_up("E1", 1, 32, 65536),
+    _follow_up("E2", 8, 16, 8192),
+    like(_follow_up("E3", 32, 8, 4096), "E3", "64/8 heads", heads=64),
+    _prefill("E4", 1, 512),
+    like(_P1, "E5", "softcap 50, 32/16 heads", softcap=50.0, kv_heads=16),
+    like(_D2, "E6", "num_splits=1", num_splits=1, peers=("default",)),
+    like(
+        _NarrowWindow(**vars(_P1)),
+        "E8",
+        "window of 128, 64/8 heads of 64",
+        bound="memory",
+        window=128,
+        heads=64,
+        head_dim=(64, 64),
+    ),
+    like(_P1, "E9", "softcap 50, 16/8 heads of 256", softcap=50.0, heads=16, head_dim=(256, 256)),
     # These are read against the rows that they vary.
     like(_P8, "V1", "e4m3 KV", kv="e4m3", peers=()),
     like(_P8, "V2", "pages of one key", page=1, peers=()),

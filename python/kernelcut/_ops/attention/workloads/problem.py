@@ -32,6 +32,17 @@ class Problem:
         ones = torch.ones(len(self.shape.keys), self.shape.kv_heads, device=self.q.device)
         return {name: ones for name, operand in operands.items() if operand.element_size() == 1}
 
+    def features(self) -> dict[str, Any]:
+        """The mask and what changes the scores, by the names of vLLM's call."""
+        shape, given = self.shape, dict[str, Any](causal=True)
+        if shape.window:
+            given["window_size"] = (shape.window - 1, 0)
+        if shape.softcap:
+            given["softcap"] = shape.softcap
+        if shape.sinks:
+            given["s_aux"] = torch.linspace(-2, 4, shape.heads, device=self.q.device).bfloat16()
+        return given
+
     def keywords(self) -> dict[str, Any]:
         """The rest of the call, for kernelcut and for the reference."""
         layout = {"cu_seqlens_k": self.int32(self.k_starts)}
@@ -42,9 +53,10 @@ class Problem:
             "cu_seqlens_q": self.int32(self.q_starts),
             "max_seqlen_q": max(self.shape.queries),
             "max_seqlen_k": max(self.shape.keys),
-            "causal": True,
+            **self.features(),
             **layout,
             **self.descales(),
+            **({"num_splits": self.shape.num_splits} if self.shape.num_splits else {}),
         }
 
     def sequence_kv(self, sequence: int) -> tuple[Tensor, Tensor]:

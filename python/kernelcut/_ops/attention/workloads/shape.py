@@ -18,15 +18,32 @@ class Shape:
     q: str = "bf16"
     kv: str = "bf16"
     device: str = "cuda"
+    window: int | None = None  # the keys that a query sees, its own included
+    softcap: float = 0.0
+    sinks: bool = False
+    num_splits: int = 0  # kernelcut's; a peer chooses its own
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether the causal mask is all that a peer must apply."""
+        return not (self.window or self.softcap or self.sinks)
 
     @property
     def flops(self) -> int:
-        pairs = sum(q * k - q * (q - 1) // 2 for q, k in zip(self.queries, self.keys, strict=True))
+        lengths = zip(self.queries, self.keys, strict=True)
+        pairs = sum(self._pairs(keys) - self._pairs(keys - queries) for queries, keys in lengths)
         return 2 * pairs * self.heads * sum(self.head_dim)
+
+    def _pairs(self, tokens: int) -> int:
+        """Of a query and a key that it sees, among a sequence's first tokens."""
+        growing = min(tokens, self.window or tokens)
+        return growing * (growing + 1) // 2 + (tokens - growing) * growing
 
     @property
     def kv_bytes(self) -> int:
-        return sum(self.keys) * self.kv_heads * sum(self.head_dim) * DTYPES[self.kv].bits // 8
+        lengths = zip(self.queries, self.keys, strict=True)
+        seen = sum(min(keys, queries - 1 + (self.window or keys)) for queries, keys in lengths)
+        return seen * self.kv_heads * sum(self.head_dim) * DTYPES[self.kv].bits // 8
 
     @property
     def points(self) -> list[Point]:

@@ -15,7 +15,7 @@ from kernelcut.codegen.families.attention import FAMILY
 
 @dataclass(frozen=True, kw_only=True)
 class AttentionWorkload(Shape, Workload):
-    peers: tuple[str, ...] = ("sdpa", "fa2", "cudnn", "fa3", "flashinfer")
+    peers: tuple[str, ...] = ("sdpa", "fa2", "cudnn", "fa3", "flashinfer", "vllm", "xqa")
 
     @property
     def work(self) -> int:

@@ -1,0 +1,140 @@
+"""A seeded draw of serving batches, to find the cliffs that no fixed workload stands on."""
+
+import math
+import random
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import count
+
+from kernelcut._ops.attention.workloads.workload import AttentionWorkload
+
+_MOST_SEQUENCES, _MOST_QUERIES, _MOST_KEYS = 512, 8192, 131072
+# A batch beyond these is drawn again: it would take long, and show no more than half of it.
+_MOST_CACHE_BYTES, _MOST_FLOPS, _MOST_TOKENS = 2 << 30, 2 * 10**12, 16384
+
+
+@dataclass(frozen=True)
+class _Model:
+    name: str
+    heads: int
+    kv_heads: int
+    head_dim: int
+    window: int | None = None  # of its local layers, which are half of the draws
+    softcap: float = 0.0
+    sinks: bool = False
+
+
+_MODELS = (
+    _Model("Llama-2-7B", 32, 32, 128),
+    _Model("Llama-3.2-1B", 32, 8, 64),
+    _Model("Llama-3.2-3B", 24, 8, 128),
+    _Model("Llama-3.1-8B", 32, 8, 128),
+    _Model("Llama-3.1-70B", 64, 8, 128),
+    _Model("Mistral-7B", 32, 8, 128, window=4096),
+    _Model("Qwen2.5-0.5B", 14, 2, 64),
+    _Model("Qwen2.5-7B", 28, 4, 128),
+    _Model("Qwen3-14B", 40, 8, 128),
+    _Model("Qwen3-235B", 64, 4, 128),
+    _Model("GLM-4.5", 96, 8, 128),
+    _Model("Gemma-2-9B", 16, 8, 256, window=4096, softcap=50.0),
+    _Model("Gemma-2-27B", 32, 16, 128, window=4096, softcap=50.0),
+    _Model("Gemma-3-12B", 16, 8, 256, window=1024),
+    _Model("gpt-oss-120b", 64, 8, 64, window=128, sinks=True),
+)
+
+_Lengths = list[tuple[int, int]]  # of each sequence: its queries, and the keys before them
+
+
+def _spread(rng: random.Random, low: int, high: int) -> int:
+    """Each octave is as likely as any other."""
+    return round(math.exp(rng.uniform(math.log(low), math.log(high))))
+
+
+def _cached(rng: random.Random, sequences: int) -> list[int]:
+    longest, raggedness = _spread(rng, 256, _MOST_KEYS), rng.choice((1, 2, 16))
+    return [_spread(rng, longest // raggedness, longest) for _ in range(sequences)]
+
+
+def _decodes(rng: random.Random) -> _Lengths:
+    return [(1, keys) for keys in _cached(rng, _spread(rng, 1, _MOST_SEQUENCES))]
+
+
+def _drafts(rng: random.Random) -> _Lengths:
+    drafts = _spread(rng, 2, 16)
+    return [(drafts, keys) for keys in _cached(rng, _spread(rng, 1, 128))]
+
+
+def _prompts(rng: random.Random) -> _Lengths:
+    longest = _spread(rng, 64, _MOST_QUERIES)
+    return [(_spread(rng, longest // 4, longest), 0) for _ in range(_spread(rng, 1, 32))]
+
+
+def _follow_ups(rng: random.Random) -> _Lengths:
+    return [(_spread(rng, 9, 2048), keys) for keys in _cached(rng, _spread(rng, 1, 8))]
+
+
+def _mixed(rng: random.Random) -> _Lengths:
+    chunks = [(_spread(rng, 16, _MOST_QUERIES), keys) for keys in _cached(rng, rng.choice((1, 2)))]
+    return _decodes(rng)[: _MOST_SEQUENCES - len(chunks)] + chunks
+
+
+_KINDS = {
+    "decode": _decodes,
+    "drafts": _drafts,
+    "prompts": _prompts,
+    "follow-ups": _follow_ups,
+    "mixed": _mixed,
+}
+
+
+def _span(values: tuple[int, ...]) -> str:
+    return "..".join(map(str, sorted({min(values), max(values)})))
+
+
+def _batch(rng: random.Random, name: str, kind: str) -> AttentionWorkload:
+    model = rng.choice(_MODELS)
+    shards = rng.choice([n for n in (1, 1, 2, 4, 8) if model.heads % n == 0])
+    heads, kv_heads = model.heads // shards, max(1, model.kv_heads // shards)
+    lengths = _KINDS[kind](rng)
+    queries = tuple(new for new, _ in lengths)
+    keys = tuple(min(new + cached, _MOST_KEYS) for new, cached in lengths)
+    window, page = rng.choice((None, model.window)), rng.choice((1, 16, 16, 64))
+    kv = rng.choice(("bf16", "bf16", "e4m3"))
+    # vLLM gives its kernel FP8 queries with an FP8 cache, and XQA takes 16-bit ones.
+    q = "bf16" if kind == "decode" else kv
+    title = f"{kind}: {len(keys)} x {_span(queries)} over {_span(keys)}, "
+    title += f"{model.name} / {shards}, {kv} pages of {page}" + f", window {window}" * bool(window)
+    return AttentionWorkload(
+        name=name,
+        title=title,
+        bound="memory" if kind in ("decode", "drafts") else "compute",
+        peers=("vllm", "xqa"),
+        queries=queries,
+        keys=keys,
+        page=page,
+        heads=heads,
+        kv_heads=kv_heads,
+        head_dim=(model.head_dim, model.head_dim),
+        q=q,
+        kv=kv,
+        window=window,
+        softcap=model.softcap,
+        sinks=model.sinks,
+    )
+
+
+def _fits(batch: AttentionWorkload) -> bool:
+    cache_bytes = sum(batch.keys) * batch.kv_heads * sum(batch.head_dim) * 2
+    return (
+        cache_bytes <= _MOST_CACHE_BYTES
+        and batch.flops <= _MOST_FLOPS
+        and sum(batch.queries) <= _MOST_TOKENS
+    )
+
+
+def draw(seed: int, batches: int) -> Iterator[AttentionWorkload]:
+    """The kinds take turns. A shorter draw is the start of a longer one."""
+    rng, kinds = random.Random(seed), list(_KINDS)
+    for index in range(batches):
+        tries = (_batch(rng, f"R{index + 1}", kinds[index % len(kinds)]) for _ in count())
+        yield next(filter(_fits, tries))
