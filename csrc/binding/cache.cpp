@@ -1,6 +1,8 @@
 // The write of new K and V to a paged cache.
 #include "binding/dispatch.h"
 #include "binding/element_rows.h"
+#include "binding/slot_mapping.h"
+#include "reshape_and_cache_call.h"
 
 namespace py = pybind11;
 
@@ -9,40 +11,8 @@ namespace {
 
 // The arguments for the keys, or those for the values.
 struct Side {
-  Tensor source, cache;
-  const char* scale_name;
-  py::handle scale;
+  Tensor source, cache, scale;
 };
-
-void read_slots(const Tensor& slots, CacheParams& p) {
-  p.slots = slots.data();
-  p.slot_stride = slots.stride(0);
-}
-
-void check_slot_mapping(const Tensor& slots, const Tensor& key, CacheParams& p) {
-  p.slots_are_int64 = slots.view.dtype == DLDataType{kDLInt, 64, 1};
-  if (!p.slots_are_int64 && !(slots.view.dtype == DLDataType{kDLInt, 32, 1})) {
-    reject<TypeError>(slots, "be torch.int64 or torch.int32");
-  }
-  require_same_device(slots, key);
-  // Under a graph, engines pad K and V but not the mapping.
-  if (slots.dims() != 1 || slots.size(0) > key.size(0)) {
-    reject(slots, "have shape [tokens], with at most the ", key.size(0), " tokens of key");
-  }
-  p.tokens = checked_size(slots, 0);
-  read_slots(slots, p);
-}
-
-void check_slots_exist(const Tensor& slots, CacheParams p) {
-  HostCopies on_host;
-  read_slots(on_host(slots), p);
-  for (int token = 0; token < p.tokens; ++token) {
-    if (p.slot(token) >= p.capacity()) {
-      fail("slot_mapping must name one of the ", p.capacity(), " slots of key_cache, or be ",
-           "negative to skip a token; got slot_mapping[", token, "] = ", p.slot(token));
-    }
-  }
-}
 
 TensorView checked_rows(const Tensor& tensor, const Tensor& key, CacheParams& p) {
   require_same_device(tensor, key);
@@ -56,7 +26,7 @@ CacheWrite check_side(const Side& side, const Side& keys, CacheParams& p) {
   require_same_dtype(source, key);
   require_same_dtype(cache, keys.cache);
   if (source.dims() != 3 || source.size(0) != key.size(0) || source.size(1) != p.heads) {
-    reject(source, "have the shape of key (", key, ") in all but the head dim");
+    reject(source, "have the shape of ", key.name, " (", key, ") in all but the head dim");
   }
   const int head_dim = checked_size(source, 2);
   if (!has_shape(cache, {p.pages, p.page_size, p.heads, head_dim})) {
@@ -69,27 +39,26 @@ CacheWrite check_side(const Side& side, const Side& keys, CacheParams& p) {
   CacheWrite write{checked_rows(source, key, p), checked_rows(cache, key, p), {}, head_dim};
   // Engines pass scales with unquantised caches too, where they mean nothing.
   if (is_fp8(p.cache_type) && !is_fp8(p.source_type)) {
-    if (side.scale.is_none()) {
-      fail(side.scale_name, " must be a tensor when ", cache.name, " is FP8 (", cache,
+    if (!side.scale) {
+      fail(side.scale.name, " must be a tensor when ", cache.name, " is FP8 (", cache,
            "); got None");
     }
-    write.scale =
-        scalars_of(Torch::get().borrow(side.scale_name, side.scale), key, p.tokens, p.heads);
+    write.scale = scalars_of(side.scale, key, p.tokens, p.heads);
   }
   return write;
 }
 
-py::object write(py::handle router, py::handle key, py::handle value, py::handle key_cache,
-                 py::handle value_cache, py::handle slot_mapping, py::handle k_scale,
-                 py::handle v_scale) {
-  const Torch& torch = Torch::get();
-  const Side k{torch.borrow("key", key), torch.borrow("key_cache", key_cache), "k_scale", k_scale};
-  const Side v{torch.borrow_optional("value", value),
-               torch.borrow_optional("value_cache", value_cache), "v_scale", v_scale};
-  const Tensor slots = torch.borrow("slot_mapping", slot_mapping);
+py::object write(py::handle router, py::handle arguments) {
+  const ReshapeAndCacheArguments a(arguments);
+  const Side keys{a.key, a.key_cache, a.k_scale}, values{a.value, a.value_cache, a.v_scale};
+  if (!a.value != !a.value_cache) fail("value and value_cache must both be given, or both be None");
+  // Values that come alone take the place of the keys.
+  const bool has_keys = a.key || a.key_cache || !a.value;
+  const Side k = has_keys ? keys : values, v = has_keys ? values : Side{};
+  const Tensor& slots = a.slot_mapping;
+  require_given(k.source), require_given(k.cache);
   if (k.source.dims() != 3) reject(k.source, "have shape [tokens, KV heads, head dim]");
   if (k.cache.dims() != 4) reject(k.cache, "have shape [pages, page size, KV heads, head dim]");
-  if (!v.source != !v.cache) fail("value and value_cache must both be given, or both be None");
 
   CacheParams p{};
   p.source_type = element_type(k.source);
@@ -109,9 +78,8 @@ py::object write(py::handle router, py::handle key, py::handle value, py::handle
   for (const Tensor* cache : {&k.cache, &v.cache}) {
     require_apart(*cache, k.source);
     require_apart(*cache, v.source);
-    if (*cache) torch.mark_written(*cache);
   }
-  if (checks_metadata(k.source)) check_slots_exist(slots, p);
+  if (checks_metadata(k.source)) check_slots_exist(slots, k.cache, p);
 
   const auto* kernel = route<CacheTable>(router, k.source, {CacheTable::Op::kCache});
   if (!kernel) return use_reference();

@@ -3,8 +3,11 @@
 
 #include "binding/dispatch.h"
 #include "binding/indexer_arguments.h"
-#include "binding/python_scalars.h"
+#include "binding/overlap.h"
 #include "binding/views.h"
+#include "indexer_contiguous_call.h"
+#include "indexer_paged_call.h"
+#include "indexer_top_k_call.h"
 
 namespace py = pybind11;
 
@@ -13,8 +16,7 @@ namespace {
 
 using Task = IndexerParams::Task;
 
-int size_of(const char* name, py::handle object) {
-  const int64_t size = count_of(name, object);
+int size_of(const char* name, int64_t size) {
   if (size >= kUnbounded) fail(name, " must be below ", kUnbounded, "; got ", size);
   return static_cast<int>(size);
 }
@@ -38,9 +40,10 @@ void launch(const Tensor& leader, const IndexerTable::Kernel& kernel, const Inde
 }
 
 // Allocates the result of a call that takes queries, and fills it.
-py::object score(py::handle router, const Tensor& q, IndexerParams& p, py::handle topk) {
-  p.task = topk.is_none() ? Task::kLogits : Task::kBoth;
-  if (p.task == Task::kBoth) p.index_stride = p.top_k = size_of("topk", topk);
+py::object score(py::handle router, const Tensor& q, IndexerParams& p,
+                 std::optional<int64_t> topk) {
+  p.task = topk ? Task::kBoth : Task::kLogits;
+  if (topk) p.index_stride = p.top_k = size_of("topk", *topk);
   const auto* kernel = kernel_for(router, q, checked_size(q, -1), p.k.paged ? p.k.page_size : 0);
   if (!kernel) return use_reference();
 
@@ -63,83 +66,72 @@ py::object score(py::handle router, const Tensor& q, IndexerParams& p, py::handl
   return result;
 }
 
-py::object contiguous(py::handle router, py::handle q, py::handle k, py::handle scale,
-                      py::handle weights, py::handle starts, py::handle ends,
-                      py::handle max_seqlen_k, py::handle clean_logits, py::handle topk) {
-  const Torch& torch = Torch::get();
-  const Tensor queries = torch.borrow("q", q);
+py::object contiguous(py::handle router, py::handle arguments) {
+  IndexerContiguousArguments a(arguments);
+  a.k.name = "kv[0]", a.scale.name = "kv[1]";
   IndexerParams p{};
-  p.q = queries_of(queries, torch.borrow("weights", weights), /*paged=*/false);
-  p.k = contiguous_keys(queries, torch.borrow("kv[0]", k), torch.borrow("kv[1]", scale));
-  p.rows = rows_of(queries.size(0), queries.size(0), p.k.page_size);
+  p.q = queries_of(a.q, a.weights, /*paged=*/false);
+  p.k = contiguous_keys(a.q, a.k, a.scale);
+  p.rows = rows_of(a.q.size(0), a.q.size(0), p.k.page_size);
 
-  const int bound = size_of("max_seqlen_k", max_seqlen_k);
+  const int bound = size_of("max_seqlen_k", a.max_seqlen_k);
   p.logits.from_start = bound > 0;
   p.logits.columns = bound > 0 ? bound : p.rows.keys;
-  p.logits.clean = flag_of("clean_logits", clean_logits);
+  p.logits.clean = a.clean_logits;
   if (p.logits.clean && p.logits.from_start) {
     fail("clean_logits must be False with a max_seqlen_k, which is ", bound, "; got True");
   }
   p.rows.longest = std::min(p.rows.keys, p.logits.columns);
 
-  if (topk.is_none() || !starts.is_none() || !ends.is_none()) {
-    p.rows = with_ranges(p.rows, torch.borrow("cu_seq_len_k_start", starts),
-                         torch.borrow("cu_seq_len_k_end", ends), queries, Extent::kExact);
+  if (!a.topk || a.cu_seq_len_k_start || a.cu_seq_len_k_end) {
+    p.rows = with_ranges(p.rows, a.cu_seq_len_k_start, a.cu_seq_len_k_end, a.q, Extent::kExact);
   } else if (p.rows.longest < p.rows.keys) {
     fail("max_seqlen_k must be at least the ", p.rows.keys, " keys of the last row; got ", bound);
   } else {
     p.rows.causal = true;
   }
-  return score(router, queries, p, topk);
+  return score(router, a.q, p, a.topk);
 }
 
-py::object paged(py::handle router, py::handle q, py::handle kv_cache, py::handle weights,
-                 py::handle context_lens, py::handle block_table, py::handle max_context_len,
-                 py::handle clean_logits, py::handle topk) {
-  const Torch& torch = Torch::get();
-  const bool gives_logits = topk.is_none();
-  const Tensor queries = torch.borrow("q", q), table = torch.borrow("block_table", block_table);
-  const Tensor lengths = torch.borrow("context_lens", context_lens);
+py::object paged(py::handle router, py::handle arguments) {
+  IndexerPagedArguments a(arguments);
+  if (a.topk) a.kv_cache.name = "kv";
   IndexerParams p{};
-  p.q = queries_of(queries, torch.borrow("weights", weights), /*paged=*/true);
-  p.k = paged_keys(queries, torch.borrow(gives_logits ? "kv_cache" : "kv", kv_cache), table);
-  p.logits.columns = size_of(gives_logits ? "max_context_len" : "max_seqlen_k", max_context_len);
-  p.logits.clean = flag_of("clean_logits", clean_logits);
+  p.q = queries_of(a.q, a.weights, /*paged=*/true);
+  p.k = paged_keys(a.q, a.kv_cache, a.block_table);
+  p.logits.columns = size_of(a.topk ? "max_seqlen_k" : "max_context_len", a.max_context_len);
+  p.logits.clean = a.clean_logits;
 
-  const int64_t room = p.k.pages ? int64_t{checked_size(table, 1)} * p.k.page_size : 0;
-  const int64_t bound = gives_logits || p.logits.columns ? p.logits.columns : kUnbounded - 1;
-  p.rows = rows_of(queries.size(0) * queries.size(1), queries.size(1), std::min(room, bound));
-  p.rows = with_lengths(p.rows, lengths, queries, Extent::kExact);
-  check_pages(p, lengths, table);
-  return score(router, queries, p, topk);
+  const int64_t room = p.k.pages ? int64_t{checked_size(a.block_table, 1)} * p.k.page_size : 0;
+  const int64_t bound = !a.topk || p.logits.columns ? p.logits.columns : kUnbounded - 1;
+  p.rows = rows_of(a.q.size(0) * a.q.size(1), a.q.size(1), std::min(room, bound));
+  p.rows = with_lengths(p.rows, a.context_lens, a.q, Extent::kExact);
+  check_pages(p, a.context_lens, a.block_table);
+  return score(router, a.q, p, a.topk);
 }
 
-// With a `next_n`, `ends` holds the lengths of sequences of so many rows. The kernel of any
-// `head_dim` will do.
-py::object top_k(py::handle router, int head_dim, py::handle logits, py::handle starts,
-                 py::handle ends, py::handle next_n, py::handle indices, py::handle row_count,
-                 py::handle row_stride, py::handle column_stride, py::handle count) {
-  const Torch& torch = Torch::get();
-  const Tensor scores = torch.borrow("logits", logits), out = torch.borrow("indices", indices);
-  const int rows = size_of("numRows", row_count);
+// The kernel of any `head_dim` will do.
+py::object top_k(py::handle router, int head_dim, py::handle arguments) {
+  IndexerTopKArguments a(arguments);
+  const int rows = size_of("numRows", a.numRows);
   IndexerParams p{Task::kTopK};
-  p.top_k = size_of("topK", count);
-  p.logits = given_logits(scores, rows, integer_of("stride0", row_stride),
-                          integer_of("stride1", column_stride));
-  p.indices = given_indices(out, scores, rows, p.top_k);
-  p.index_stride = out.stride(0);
-  if (next_n.is_none()) {
-    p.rows = with_ranges(rows_of(rows, rows, p.logits.columns), torch.borrow("rowStarts", starts),
-                         torch.borrow("rowEnds", ends), scores, Extent::kAtLeast);
+  p.top_k = size_of("topK", a.topK);
+  p.logits = given_logits(a.logits, rows, a.stride0, a.stride1);
+  p.indices = given_indices(a.indices, a.logits, rows, p.top_k);
+  p.index_stride = a.indices.stride(0);
+  if (a.next_n) {
+    a.rowEnds.name = "seq_lens";
+    if (*a.next_n == 0) fail("next_n must be at least 1; got 0");
+    p.rows = with_lengths(rows_of(rows, size_of("next_n", *a.next_n), p.logits.columns), a.rowEnds,
+                          a.logits, Extent::kAtLeast);
   } else {
-    const int per_sequence = size_of("next_n", next_n);
-    if (per_sequence == 0) reject_scalar<ValueError>("next_n", "at least 1", next_n);
-    p.rows = with_lengths(rows_of(rows, per_sequence, p.logits.columns),
-                          torch.borrow("seq_lens", ends), scores, Extent::kAtLeast);
+    p.rows = with_ranges(rows_of(rows, rows, p.logits.columns), a.rowStarts, a.rowEnds, a.logits,
+                         Extent::kAtLeast);
   }
-  const auto* kernel = kernel_for(router, scores, head_dim, 0);
+  for (const Tensor* read : {&a.logits, &a.rowStarts, &a.rowEnds}) require_apart(a.indices, *read);
+  const auto* kernel = kernel_for(router, a.logits, head_dim, 0);
   if (!kernel) return use_reference();
-  launch(scores, *kernel, p, rows && p.top_k);
+  launch(a.logits, *kernel, p, rows && p.top_k);
   return py::none();
 }
 

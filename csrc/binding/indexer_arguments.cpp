@@ -25,12 +25,14 @@ T* data_of(const Tensor& tensor, DType type, const Tensor& leader) {
   return static_cast<T*>(tensor.data());
 }
 
-// A GPU copies 16 bytes at a time, from wherever the first `dims` indices lead.
-void require_aligned(const Tensor& bytes, int dims) {
+// A GPU copies several bytes at a time, from wherever the first `dims` indices lead.
+void require_aligned(const Tensor& bytes, int dims, int alignment = 16) {
   if (bytes.on_cpu() || bytes.empty()) return;
   uintptr_t bits = reinterpret_cast<uintptr_t>(bytes.data());
   for (int dim = 0; dim < dims; ++dim) bits |= bytes.stride(dim);
-  if (bits % 16) reject(bytes, "have its start and strides at multiples of 16 bytes on a GPU");
+  if (bits % alignment) {
+    reject(bytes, "have its start and strides at multiples of ", alignment, " bytes on a GPU");
+  }
 }
 
 bool covers(int64_t size, int64_t needed, Extent extent) {
@@ -99,7 +101,7 @@ IndexerKeys paged_keys(const Tensor& q, const Tensor& kv_cache, const Tensor& bl
   if (keys.pages && keys.page_size > 1 && kv_cache.stride(1) != slot_bytes) {
     reject(kv_cache, "be contiguous within each page");
   }
-  require_aligned(kv_cache, keys.page_size % 16 == 0);  // the router refuses other sizes
+  require_aligned(kv_cache, 1, 4);
   keys.scales = reinterpret_cast<const char*>(keys.data) + keys.page_size * dim;
   keys.page_stride = kv_cache.stride(0);
   keys.key_stride = dim;
@@ -144,6 +146,7 @@ IndexerRows with_ranges(IndexerRows rows, const Tensor& starts, const Tensor& en
                         const Tensor& leader, Extent extent) {
   const int count = rows.served.size();
   const auto by_row = [&](const Tensor& tensor) {
+    require_given(tensor);
     const int32_t* data = data_of<const int32_t>(tensor, kIndex, leader);
     if (tensor.dims() != 1 || !covers(tensor.size(0), count, extent)) {
       reject(tensor, "have shape [", count, "]");
@@ -160,7 +163,10 @@ IndexerRows with_ranges(IndexerRows rows, const Tensor& starts, const Tensor& en
   host.ends = host_data(copies, ends, host.end_row_stride);
   for (int row = 0; row < count; ++row) {
     const Interval range = host.stated(row);
-    if (range.start < 0 || range.end < range.start || range.end > rows.keys) {
+    // A padded slot of a graph ends at -1, and to top-k, any row that ends early is empty.
+    const bool ends_early = range.end < range.start;
+    if (ends_early && (range.end < 0 || extent == Extent::kAtLeast)) continue;
+    if (range.start < 0 || ends_early || range.end > rows.keys) {
       fail(starts.name, " and ", ends.name, " must give ranges within the ", rows.keys,
            " keys; got [", range.start, ", ", range.end, ") for row ", row);
     }
@@ -189,9 +195,10 @@ IndexerRows with_lengths(IndexerRows rows, const Tensor& lengths, const Tensor& 
   const IndexerRows host = with_host_lengths(rows, copies, lengths);
   for (int row = 0; row < rows.served.end; ++row) {
     const int length = host.stated(row).end;
-    if (length < 0 || length > rows.keys) {
-      fail(lengths.name, " must be from 0 to the ", rows.keys,
-           " keys that a row has room for; got ", length, " for sequence ", row / next_n);
+    // A negative length is an empty row: a padded slot of a graph gets one.
+    if (length > rows.keys) {
+      fail(lengths.name, " must be at most the ", rows.keys, " keys that a row has room for; got ",
+           length, " for sequence ", row / next_n);
     }
   }
   return rows;

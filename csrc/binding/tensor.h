@@ -61,6 +61,10 @@ template <class Error = ValueError, class... Parts>
   fail<Error>(tensor.name, " must ", wanted..., "; got ", tensor);
 }
 
+inline void require_given(const Tensor& tensor) {
+  if (!tensor) fail<TypeError>(tensor.name, " must be a torch.Tensor; got None");
+}
+
 inline void require_same_device(const Tensor& tensor, const Tensor& leader) {
   if (!(tensor.view.device == leader.view.device)) {
     reject(tensor, "be on the device of ", leader.name, " (", leader, ")");

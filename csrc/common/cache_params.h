@@ -15,6 +15,7 @@ struct CacheWrite {
 };
 
 struct AppendParams;
+struct ScaledCacheParams;
 
 struct CacheParams {
   CacheWrite k, v;
@@ -28,6 +29,7 @@ struct CacheParams {
   bool wide_packets;                    // every row is made of aligned packets of kPacketWidth
 
   const AppendParams* append;  // if set, the kernel runs this, and the other members mean nothing
+  const ScaledCacheParams* scaled;  // likewise, but a write takes its slots from here
 
   KC_INLINE int64_t slot(int token) const {
     return slots_are_int64 ? static_cast<const int64_t*>(slots)[token * slot_stride]

@@ -14,6 +14,8 @@ _EXPORTS = {
     "_ops.cache.api": ("reshape_and_cache", "reshape_and_cache_flash"),
     "_runtime.errors": ("KernelNotBuiltError",),
     "_ops.indexer.api": (
+        "fp8_fp4_mqa_logits",
+        "fp8_fp4_paged_mqa_logits",
         "fp8_mqa_logits",
         "fp8_paged_mqa_logits",
         "get_paged_mqa_logits_metadata",
@@ -25,6 +27,14 @@ _EXPORTS = {
     "_ops.merge.state": ("AttentionState",),
     "_ops.merge.api": ("merge_attn_states", "merge_states"),
     "_runtime.routing": ("use_backend",),
+    "_ops.scaled_cache.api": (
+        "concat_and_cache_mla",
+        "cp_gather_and_upconvert_fp8_kv_cache",
+        "cp_gather_indexer_k_quant_cache",
+        "dequantize_and_gather_k_cache",
+        "indexer_k_quant_and_cache",
+        "quantize_and_insert_k_cache",
+    ),
     "_ops.sparse.api": ("sparse_attention",),
     "_runtime.supports": ("supports",),
 }
@@ -44,6 +54,8 @@ if TYPE_CHECKING:
         reshape_and_cache_flash as reshape_and_cache_flash,
     )
     from kernelcut._ops.indexer.api import (
+        fp8_fp4_mqa_logits as fp8_fp4_mqa_logits,
+        fp8_fp4_paged_mqa_logits as fp8_fp4_paged_mqa_logits,
         fp8_mqa_logits as fp8_mqa_logits,
         fp8_paged_mqa_logits as fp8_paged_mqa_logits,
         get_paged_mqa_logits_metadata as get_paged_mqa_logits_metadata,
@@ -56,6 +68,14 @@ if TYPE_CHECKING:
         merge_states as merge_states,
     )
     from kernelcut._ops.merge.state import AttentionState as AttentionState
+    from kernelcut._ops.scaled_cache.api import (
+        concat_and_cache_mla as concat_and_cache_mla,
+        cp_gather_and_upconvert_fp8_kv_cache as cp_gather_and_upconvert_fp8_kv_cache,
+        cp_gather_indexer_k_quant_cache as cp_gather_indexer_k_quant_cache,
+        dequantize_and_gather_k_cache as dequantize_and_gather_k_cache,
+        indexer_k_quant_and_cache as indexer_k_quant_and_cache,
+        quantize_and_insert_k_cache as quantize_and_insert_k_cache,
+    )
     from kernelcut._ops.sparse.api import sparse_attention as sparse_attention
     from kernelcut._runtime.errors import KernelNotBuiltError as KernelNotBuiltError
     from kernelcut._runtime.manifest import manifest as manifest

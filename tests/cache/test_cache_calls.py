@@ -77,8 +77,9 @@ def test_a_gpu_skips_a_slot_outside_the_cache(gpu, call, slot):
 
 
 def test_the_op_passes_opcheck(call):
-    names = ("key", "key_cache", "slot_mapping", "kv_cache_dtype", "k_scale")
-    arguments = (*(call[name] for name in names), False)
+    e4m3 = 1  # the place of "fp8" among the names
+    keys = call["key"], None, call["key_cache"], None
+    arguments = (*keys, call["slot_mapping"], e4m3, call["k_scale"], None)
     report = torch.library.opcheck(torch.ops.kernelcut.reshape_and_cache, arguments)
     assert set(report.values()) == {"SUCCESS"}
 
@@ -91,9 +92,10 @@ def test_the_call_compiles_into_one_graph(call):
 def test_inductor_copies_neither_of_two_caches_in_one_tensor(call, monkeypatch):
     written, write = [], _C.cache_write
 
-    def noting(router, key, value, key_cache, *rest):
-        written.append(key_cache.data_ptr())
-        return write(router, key, value, key_cache, *rest)
+    def noting(router, arguments):
+        caches = arguments["key_cache"], arguments["value_cache"]
+        written.extend(cache.data_ptr() for cache in caches if cache is not None)
+        return write(router, arguments)
 
     monkeypatch.setattr(_C, "cache_write", noting)
     torch.compiler.reset()

@@ -150,6 +150,29 @@ def cache_write():
     return Sample(kernelcut.reshape_and_cache, arguments, ("slot_mapping",), written)
 
 
+def scaled_write():
+    arguments = {
+        "kv_c": normal(5, 512),
+        "k_pe": normal(5, 64),
+        "kv_cache": torch.zeros(3, 16, 656, dtype=torch.uint8),
+        "slot_mapping": torch.tensor([47, 0, -1, 17, 16]),
+        "kv_cache_dtype": "fp8_ds_mla",
+    }
+    return Sample(kernelcut.concat_and_cache_mla, arguments, ("slot_mapping",), ("kv_cache",))
+
+
+def scaled_gather():
+    arguments = {
+        "kv_cache": torch.randint(100, (6, 16, 132), dtype=torch.uint8),
+        "dst_k": normal(40, 128, dtype=FP8),
+        "dst_scale": torch.rand(40),
+        "block_table": torch.randperm(6).int().view(3, 2),
+        "cu_seq_lens": ints([0, 20, 21, 40]),
+    }
+    metadata, written = ("block_table", "cu_seq_lens"), ("dst_k", "dst_scale")
+    return Sample(kernelcut.cp_gather_indexer_k_quant_cache, arguments, metadata, written)
+
+
 def merge_pair():
     arguments = {
         **{name: normal(5, 4, 64) for name in ("prefix_output", "suffix_output", "output")},
@@ -210,6 +233,8 @@ SAMPLES = {
     "sparse": sparse,
     "sparse slots": sparse_slots,
     "cache write": cache_write,
+    "scaled write": scaled_write,
+    "scaled gather": scaled_gather,
     "merge pair": merge_pair,
     "merge stack": merge_stack,
     "merge term": merge_term,

@@ -114,7 +114,6 @@ def test_bad_metadata_is_named_on_the_cpu_and_when_checks_are_on(plain, paged, m
         (changed(plain, "starts", lambda starts: starts - 1), r"\[-1, 50\) for row 0"),
         (changed(plain, "starts", lambda starts: starts + 51), r"\[51, 50\) for row 0"),
         (changed(plain, "ends", lambda ends: ends + 1), r"\[10, 101\) for row 1"),
-        (changed(paged, "lengths", lambda lengths: lengths - 6), "got -1 for sequence 1"),
         (changed(paged, "width", lambda _: 99), "the 99 keys .* got 100 for sequence 0"),
         (changed(paged, "block_table", lambda table: table[:, :1]), "the 64 keys"),
         (changed(paged, "block_table", lambda table: table + 4), "block_table must hold pages"),
@@ -145,7 +144,5 @@ def test_a_gpu_clamps_bad_metadata(gpu, plain, paged, monkeypatch):
 
 def test_a_gpu_names_what_it_cannot_copy_in_whole_chunks(gpu):
     draws = Draws(32, 128, gpu)
-    with pytest.raises(ValueError, match=r"kv_cache must .* multiples of 16 bytes"):
-        draws.paged([100], padding=4).logits()
-    with pytest.raises(ValueError, match="rule indexer-page"):
-        draws.paged([100], page=3).logits()
+    with pytest.raises(ValueError, match=r"kv_cache must .* multiples of 4 bytes"):
+        draws.paged([100], padding=2).logits()

@@ -7,6 +7,8 @@ from ..builtin import Builtin
 from ..implementations import CPU, SM80, SM90, SYCL
 from ..records import Record
 from .append import APPEND
+from .arguments import WRITE
+from .scaled import SCALED_GATHER, SCALED_WRITE
 
 _RECORDS: tuple[Record[Any], ...] = (
     Record(CPU, "cpu/cache/kernel.h", "cpu::cache", Cost(1.2, 90, 0.02)),
@@ -15,4 +17,4 @@ _RECORDS: tuple[Record[Any], ...] = (
     Record(SYCL, "sycl/cache/kernel.h", "xpu::cache", Cost(4.0, 215, 0.08)),
 )
 
-FAMILY = Builtin("cache", (APPEND,), _RECORDS)
+FAMILY = Builtin("cache", (WRITE, APPEND, SCALED_WRITE, SCALED_GATHER), _RECORDS)

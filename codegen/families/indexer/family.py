@@ -12,10 +12,10 @@ from ..attention import FAMILY as ATTENTION, Point
 from ..dtypes import dtype_axis
 from ..fp8 import FP8_OFF, adds_fp8
 from ..records import RecordedFamily
+from .arguments import CONTIGUOUS, PAGED, TOP_K
 from .kernels import RECORDS
 
 HEAD_DIMS = (32, 64, 128)
-_GPU_PAGE_STEP = 16  # a warp's keys lie in one page
 
 
 _SHARED_AXES = {axis.name: axis for axis in ATTENTION.axes}
@@ -43,6 +43,7 @@ class Indexer(RecordedFamily[Point]):
         ),
         replace(_SHARED_AXES["page"], default=lambda _: [None, 64]),
     )
+    calls = (CONTIGUOUS, PAGED, TOP_K)
     records = RECORDS
     unsupported = (
         Unsupported[Point](
@@ -54,11 +55,6 @@ class Indexer(RecordedFamily[Point]):
             "indexer-head-dim",
             f"the indexer's head dim is one of {', '.join(map(str, HEAD_DIMS))}",
             lambda p, _: p.head_dim not in [(dim, dim) for dim in HEAD_DIMS],
-        ),
-        Unsupported[Point](
-            "indexer-page",
-            f"on a GPU, the indexer's pages hold a multiple of {_GPU_PAGE_STEP} keys",
-            lambda p, backend: backend == "cuda" and (p.page or 0) % _GPU_PAGE_STEP != 0,
         ),
     )
     not_selected = (

@@ -18,6 +18,7 @@ class _Tile:
     columns: int  # rows x heads that a block holds while contiguous keys pass
     paged_stages: int  # steps of paged keys in flight
     top_k_blocks: int  # the most that share a row, as a cluster
+    hopper: bool = False
 
 
 RECORDS: tuple[Record[Point], ...] = (
@@ -34,7 +35,7 @@ RECORDS: tuple[Record[Point], ...] = (
         "cuda/indexer/sm90.cuh",
         "sm90::run_indexer",
         Cost(3.5, 200, 0.21),
-        tile=lambda _: _Tile(warps=16, columns=1024, paged_stages=4, top_k_blocks=8),
+        tile=lambda _: _Tile(warps=16, columns=1024, paged_stages=4, top_k_blocks=8, hopper=True),
         products=lambda _: [Wgmma("e4m3", 64, from_registers=True)],
     ),
     Record(SYCL, "sycl/indexer/steps.h", "xpu::indexer::run_steps", Cost(3.6, 230, 0.06)),

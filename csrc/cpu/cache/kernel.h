@@ -4,6 +4,7 @@
 #include "common/cache_token.h"
 #include "cpu/attention/token_runs.h"
 #include "cpu/cache/append.h"
+#include "cpu/cache/scaled.h"
 
 namespace kernelcut::cpu {
 
@@ -23,6 +24,7 @@ inline void cache_rows(const CacheParams& p, const CacheWrite& write, int token,
 template <class Config>
 void cache(const CacheParams& p, LaunchContext& context) {
   if (p.append) return append<Config>(*p.append, context);
+  if (p.scaled) return scaled_cache(p, context);
   const int64_t elements = int64_t{p.heads} * (p.k.head_dim + p.v.head_dim);
   for_each_token(p.tokens, elements, context, [&p](int token) {
     const int64_t slot = p.slot(token);

@@ -3,6 +3,7 @@
 
 #include "common/cache_token.h"
 #include "cuda/cache/append.cuh"
+#include "cuda/cache/scaled.cuh"
 #include "cuda/common/runtime.h"
 
 namespace kernelcut::cuda {
@@ -18,6 +19,7 @@ __global__ void __launch_bounds__(kCacheThreads)
 template <class Config>
 void cache(const CacheParams& p, LaunchContext& context) {
   if (p.append) return append<Config>(*p.append, context);
+  if (p.scaled) return scaled_cache<Config>(p, context);
   static Kernel wide(cache_kernel<Config, kPacketWidth>, kCacheThreads, 0);
   static Kernel narrow(cache_kernel<Config, 1>, kCacheThreads, 0);
   (p.wide_packets ? wide : narrow).launch(context, p.tokens, Start::kInOrder, p);

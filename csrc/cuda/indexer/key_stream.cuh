@@ -1,10 +1,26 @@
 // Brings a warp its keys through a ring of its own, so that no warp waits for another's copies.
 #pragma once
 
+#include "cuda/common/params.cuh"
 #include "cuda/common/tile.cuh"
 #include "cuda/indexer/schedule.cuh"
 
 namespace kernelcut::cuda::indexer {
+
+// IndexerParams with what the host works out for the logits.
+struct LogitsParams : IndexerParams {
+  RowGroups groups;
+  Divisor by_page_size;
+  bool aligned_keys;  // to 16 bytes; those of a small page may be aligned to only 4
+  bool whole_runs;    // and a warp's keys lie in one page
+
+  LogitsParams(const IndexerParams& p, int group_rows)
+      : IndexerParams(p),
+        groups(p.rows, group_rows),
+        by_page_size(p.k.page_size),
+        aligned_keys((reinterpret_cast<uintptr_t>(p.k.data) | p.k.page_stride) % 16 == 0),
+        whole_runs(aligned_keys && p.k.page_size % kWarpKeys == 0) {}
+};
 
 // 16 keys as the left operand of an FP8 product, 32 dims at a time. A lane has parts of keys
 // lane / 4 and lane / 4 + 8.
@@ -26,8 +42,8 @@ class KeyStream {
   };
 
   // Starts a group of copies for each stage. `keys` begins at the warp's first key.
-  KC_DEVICE KeyStream(const IndexerParams& p, int row, Interval keys, Ring& ring)
-      : k_(p.k), pages_(p.pages_of(row)), ring_(ring), left_(keys) {
+  KC_DEVICE KeyStream(const LogitsParams& p, int row, Interval keys, Ring& ring)
+      : p_(p), pages_(p.pages_of(row)), ring_(ring), left_(keys) {
     look_up_page();
 #pragma unroll 1
     for (int stage = 0; stage < kStages; ++stage) fetch(stage);
@@ -52,14 +68,15 @@ class KeyStream {
   }
 
  private:
-  // A step ahead of its use, to hide the table's latency.
+  static constexpr int kPassKeys = 32 / Keys::kChunks;  // that the warp copies at once
+
+  // That of key lane % 16, a step ahead of its use, to hide the table's latency.
   KC_DEVICE void look_up_page() {
     if constexpr (Shape::kPaged) {
-      const uint32_t entry = uint32_t(left_.start) / k_.page_size;
-      slot_ = left_.start - entry * k_.page_size;
-      if (left_.size() > 0) page_ = pages_[entry];
-    } else {
-      slot_ = left_.start;
+      const int key = left_.start + lane_index() % kWarpKeys;
+      slot_ = p_.by_page_size.remainder(key);
+      if (left_.size() > 0)
+        page_ = __ldg(pages_ + p_.by_page_size.quotient(min(key, left_.end - 1)));
     }
   }
 
@@ -71,33 +88,63 @@ class KeyStream {
   }
 
   KC_DEVICE void copy_keys(int stage) const {
-    const int lane = lane_index(), chunk = lane % Keys::kChunks;
-    const int page = Shape::kPaged ? min(page_, uint32_t(k_.pages - 1)) : 0;
+    const IndexerKeys& k = p_.k;
+    const int lane = lane_index();
     const uint32_t tile = shared_address(ring_.keys[stage]);
+    const char* scale;
+    if constexpr (Shape::kPaged) {
+      const E4M3* page = k.key(min(page_, uint32_t(k.pages - 1)), 0);
+      copy_paged(tile, page + uint64_t{slot_} * Shape::kHeadDim);
+      scale = reinterpret_cast<const char*>(page) + k.page_size * int64_t{Shape::kHeadDim} +
+              slot_ * sizeof(float);
+    } else {
+      copy_chunks(tile, [&](int key) { return k.key(0, left_.start + key); });
+      scale = k.scale(0, left_.start + lane);
+    }
+    if (lane < kWarpKeys) {
+      copy_async<4>(shared_address(&ring_.scales[stage][lane]), scale, lane < left_.size());
+    }
+  }
+
+  // Lane i names key i % 16.
+  KC_DEVICE void copy_paged(uint32_t tile, const E4M3* own) const {
+    const int lane = lane_index();
+    if (__builtin_expect(p_.whole_runs, 1)) {
+      return copy_chunks(tile, [&](int key) { return own + (key - lane % 16) * Shape::kHeadDim; });
+    }
+    if (p_.aligned_keys)
+      return copy_chunks(tile, [&](int key) { return shuffle_pointer(own, key); });
+#pragma unroll 1
+    for (int key = 0; key < kWarpKeys; ++key) {
+      const E4M3* source = shuffle_pointer(own, key) + 4 * lane;
+      if (4 * lane >= Shape::kHeadDim) continue;
+      copy_async<4>(tile + Keys::offset(key, lane / 4) + lane % 4 * 4, source, key < left_.size());
+    }
+  }
+
+  template <class Find>
+  KC_DEVICE void copy_chunks(uint32_t tile, Find start_of) const {
+    const int lane = lane_index(), chunk = lane % Keys::kChunks;
 #pragma unroll
-    for (int first = 0; first < kWarpKeys; first += 32 / Keys::kChunks) {
+    for (int first = 0; first < kWarpKeys; first += kPassKeys) {
       const int key = first + lane / Keys::kChunks;
       // Ends in an XOR for the reason given in copy_16_rows.
       const uint32_t target = (tile + key * 128) ^ (chunk ^ key) % 8 * 16;
-      const E4M3* source = k_.key(page, slot_ + key) + 16 * chunk;
+      const E4M3* source = start_of(key) + 16 * chunk;
       if constexpr (Shape::kPaged) {
         stream_async(target, source, key < left_.size());
       } else {
         copy_async<16>(target, source, key < left_.size());
       }
     }
-    if (lane < kWarpKeys) {
-      copy_async<4>(shared_address(&ring_.scales[stage][lane]), k_.scale(page, slot_ + lane),
-                    lane < left_.size());
-    }
   }
 
-  const IndexerKeys& k_;
+  const LogitsParams& p_;
   const int32_t* pages_;
   Ring& ring_;
   Interval left_;
-  uint32_t page_ = 0;
-  int slot_, stage_ = 0;
+  uint32_t page_ = 0, slot_ = 0;
+  int stage_ = 0;
 };
 
 }  // namespace kernelcut::cuda::indexer

@@ -19,6 +19,7 @@ template <class Config, template <int, int> class ProductsOf, int kPaddedHeads, 
 struct LogitsShape {
   static constexpr int kHeadDim = Config::kHeadDim, kHeads = kPaddedHeads;
   static constexpr int kWarps = Config::kWarps;
+  static constexpr Start kStart = Config::kHopper ? Start::kEarly : Start::kInOrder;
   static constexpr bool kPaged = kIsPaged;
   static constexpr int kRows = kPaged ? 4 : Config::kColumns / kHeads;
   static constexpr int kStages = kPaged ? Config::kPagedStages : 1;
@@ -29,8 +30,8 @@ struct LogitsShape {
 template <class Shape>
 class LogitsBlock {
  public:
-  KC_DEVICE void run(const IndexerParams& p, const RowGroups& groups) {
-    schedule_.for_each_piece(p, groups,
+  KC_DEVICE void run(const LogitsParams& p) {
+    schedule_.for_each_piece(p, p.groups,
                              [&](Interval rows, Interval keys) { score(p, rows, keys); });
   }
 
@@ -44,7 +45,7 @@ class LogitsBlock {
     Interval range;
   };
 
-  KC_DEVICE void score(const IndexerParams& p, Interval rows, Interval keys) {
+  KC_DEVICE void score(const LogitsParams& p, Interval rows, Interval keys) {
     const int warp = warp_index(), lane = lane_index(), row_count = uniform(rows.size());
     __syncthreads();  // the last piece is done with its queries
     stage_queries(p, rows);
@@ -159,22 +160,23 @@ KC_DEVICE void clean_logits(const IndexerParams& p) {
 
 template <class Shape>
 __global__ void __launch_bounds__(32 * Shape::kWarps, 1)
-    logits_kernel(const __grid_constant__ IndexerParams p,
-                  const __grid_constant__ RowGroups groups) {
+    logits_kernel(const __grid_constant__ LogitsParams p) {
   extern __shared__ __align__(1024) char memory[];
-  reinterpret_cast<LogitsBlock<Shape>*>(memory)->run(p, groups);
+  wait_previous_kernel();
+  release_next_kernel();
+  reinterpret_cast<LogitsBlock<Shape>*>(memory)->run(p);
   if (p.logits.clean) clean_logits(p);
 }
 
 template <class Shape>
-void launch_logits(const IndexerParams& p, LaunchContext& context) {
+void launch_logits(const IndexerParams& call, LaunchContext& context) {
   static_assert(sizeof(LogitsBlock<Shape>) <= Shape::Products::kSharedBytes);
   static Kernel kernel(logits_kernel<Shape>, 32 * Shape::kWarps, sizeof(LogitsBlock<Shape>));
-  const RowGroups groups(p.rows, Shape::kRows);
+  const LogitsParams p(call, Shape::kRows);
   const int64_t most_steps = p.logits.columns / Schedule<Shape::kWarps>::kStepKeys + 1;
   const int64_t blocks =
-      std::min<int64_t>(kernel.resident_blocks(context), groups.count() * most_steps);
-  kernel.launch(context, blocks, Start::kInOrder, p, groups);
+      std::min<int64_t>(kernel.resident_blocks(context), p.groups.count() * most_steps);
+  kernel.launch(context, blocks, Shape::kStart, p);
 }
 
 template <class Config, template <int, int> class Products>

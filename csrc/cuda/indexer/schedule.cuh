@@ -6,7 +6,7 @@
 
 namespace kernelcut::cuda::indexer {
 
-// Keys go to a warp in runs of this many, which start at its multiples and so lie in one page.
+// Keys go to a warp in runs of this many, which start at its multiples.
 inline constexpr int kWarpKeys = 16;
 
 // Lives in shared memory. The groups of rows lie end to end, each as long as its steps and its
@@ -27,8 +27,8 @@ class Schedule {
       own_length += length(keys_of(p, groups[group]));
     }
     const auto sums = sum_(own_length);
-    const int64_t begin = sums.total * blockIdx.x / gridDim.x;
-    const int64_t end = sums.total * (blockIdx.x + 1) / gridDim.x;
+    const int64_t begin = share_start(sums.total, blockIdx.x);
+    const int64_t end = share_start(sums.total, blockIdx.x + 1);
     if (sums.before <= begin && begin < sums.before + own_length) start_ = {own.start, sums.before};
     __syncthreads();
 
@@ -51,6 +51,12 @@ class Schedule {
     int group;
     int64_t offset;
   };
+
+  // A 64-bit division is a long piece of code, which would start cold.
+  KC_DEVICE static int64_t share_start(int64_t total, uint32_t block) {
+    const uint32_t fraction = block * (~0u / gridDim.x);
+    return block == gridDim.x ? total : __umul64hi(total, uint64_t{fraction} << 32);
+  }
 
   KC_DEVICE static Interval keys_of(const IndexerParams& p, Interval rows) {
     const Interval keys = p.scored(rows);

@@ -10,10 +10,10 @@
 namespace kernelcut::cuda::indexer {
 
 // Lives in shared memory. The row must be longer than k, so that its padding is never needed.
-template <class Team>
+template <class Team, int kWarps>
 class RadixSelector {
  public:
-  static constexpr int kWarps = 32, kThreads = 32 * kWarps;
+  static constexpr int kThreads = 32 * kWarps;
 
   // The top k are the scores above `rank`, and the first `wanted` of the `tied` that have it. Only
   // the digits found so far count.
@@ -25,10 +25,9 @@ class RadixSelector {
 
   KC_DEVICE Cut find_cut(Team team, const ScoreStrips& part, int k) {
     Cut cut = {0, k};
-    uint32_t known_bits = 0;
 #pragma unroll 1
     for (int shift = 32 - kDigitBits;; shift = max(shift - kDigitBits, 0)) {
-      count_digits(part, known_bits, cut.rank, shift);
+      count_digits(part, cut.rank, shift);
       team.publish();
       if (warp_index() == 0) {
         const int group = narrow(team, group_counts_, cut);
@@ -39,7 +38,6 @@ class RadixSelector {
       cut = found_;
       // Distinct scores nearly always end here, at the second digit.
       if (cut.wanted == cut.tied || shift == 0) return cut;
-      known_bits = ~0u << shift;
     }
   }
 
@@ -66,28 +64,40 @@ class RadixSelector {
  private:
   // A digit is found as a group of bins and then a bin, so that a block reads few of the others'.
   static constexpr int kDigitBits = 12, kBins = 1 << kDigitBits, kWays = 64;
-  static_assert(kBins == kWays * kWays && kBins == 4 * kThreads);
+  static_assert(kBins == kWays * kWays && kBins % (4 * kThreads) == 0);
 
-  KC_DEVICE void count_digits(const ScoreStrips& part, uint32_t known_bits, uint32_t prefix,
-                              int shift) {
-    int4& own_bins = reinterpret_cast<int4*>(bins_)[threadIdx.x];
-    own_bins = {};
+  KC_DEVICE void count_digits(const ScoreStrips& part, uint32_t prefix, int shift) {
+    const uint32_t digits = shift ? kBins : 1 << 32 % kDigitBits;  // the last digit is shorter
+    int4* const fours = reinterpret_cast<int4*>(bins_);
+#pragma unroll
+    for (int i = 0; i < kBins / 4; i += kThreads) fours[i + threadIdx.x] = {};
     __syncthreads();
     for (int strip = part.begin() + threadIdx.x / 32 * ScoreStrips::kSize; strip < part.end();
          strip += kWarps * ScoreStrips::kSize) {
       uint32_t ranks[ScoreStrips::kPerLane];
       part.load(ranks, strip);
+      if (shift == 32 - kDigitBits) {
+#pragma unroll
+        for (const uint32_t rank : ranks) atomicAdd(&bins_[rank >> (32 - kDigitBits)], 1);
+        continue;
+      }
+      // Few scores still count, and a branch for each would cost more than a bin for the others.
 #pragma unroll
       for (const uint32_t rank : ranks) {
-        if ((rank & known_bits) == prefix) atomicAdd(&bins_[(rank >> shift) % kBins], 1);
+        const uint32_t digit = (rank ^ prefix) >> shift;
+        atomicAdd(&bins_[digit < digits ? digit : kBins], 1);
       }
     }
     __syncthreads();
-    // A warp has the bins of two groups.
-    const int own = own_bins.x + own_bins.y + own_bins.z + own_bins.w;
-    const int both = warp_sum(own), lower = warp_sum(lane_index() < 16 ? own : 0);
-    if (lane_index() == 0) {
-      reinterpret_cast<int2*>(group_counts_)[threadIdx.x / 32] = {lower, both - lower};
+    // A warp has the bins of two groups at a time.
+#pragma unroll
+    for (int i = 0; i < kBins / 4; i += kThreads) {
+      const int4 four = fours[i + threadIdx.x];
+      const int own = four.x + four.y + four.z + four.w;
+      const int both = warp_sum(own), lower = warp_sum(lane_index() < 16 ? own : 0);
+      if (lane_index() == 0) {
+        reinterpret_cast<int2*>(group_counts_)[(i + threadIdx.x) / 32] = {lower, both - lower};
+      }
     }
   }
 
@@ -132,8 +142,8 @@ class RadixSelector {
     return ScoreStrips::in_row_order(masks);
   }
 
-  alignas(16) int bins_[kBins];
-  int group_counts_[kWays];
+  alignas(16) int bins_[kBins + 1];
+  alignas(8) int group_counts_[kWays];
   BlockSum<int, kWarps> sum_;
   Cut found_;
 };
@@ -142,10 +152,12 @@ class RadixSelector {
 inline constexpr int kLongestUnsharedRow = 16384;
 
 // `Config` only keeps apart the copies of units that were compiled for different archs.
-template <class Config, class Team>
-__global__ void __launch_bounds__(RadixSelector<Team>::kThreads, 1)
+template <class Config, class Team, int kWarps>
+__global__ void __launch_bounds__(32 * kWarps, 32 / kWarps)
     top_k_kernel(const __grid_constant__ IndexerParams p) {
-  __shared__ RadixSelector<Team> selector;
+  __shared__ RadixSelector<Team, kWarps> selector;
+  wait_previous_kernel();
+  release_next_kernel();
   auto team = Team::launched();
   const int row = p.rows.served.start + blockIdx.x / team.size;
   const Interval range = p.rows.range(row);
@@ -164,18 +176,21 @@ __global__ void __launch_bounds__(RadixSelector<Team>::kThreads, 1)
   selector.write_indices(part, selector.find_cut(team, part, p.top_k), indices, p.top_k);
 }
 
-// Takes the largest teams with which all rows run at once.
-template <class Config, int kBlocks = Config::kTopKBlocks>
+// Takes the largest teams with which all rows run at once. If not even single blocks do, those are
+// halved, so that one's barriers and loads overlap with another's work.
+template <class Config, int kBlocks = Config::kTopKBlocks, int kWarps = 32>
 void select_top_k(const IndexerParams& p, LaunchContext& context) {
   using Blocks = Team<kBlocks == 1 ? 1 : Config::kTopKBlocks>;
-  static Kernel kernel(top_k_kernel<Config, Blocks>, RadixSelector<Blocks>::kThreads, 0, kBlocks);
+  static Kernel kernel(top_k_kernel<Config, Blocks, kWarps>, 32 * kWarps, 0, kBlocks);
   const int64_t blocks = int64_t{p.rows.served.size()} * kBlocks;
   if constexpr (kBlocks > 1) {
     if (p.rows.longest <= kLongestUnsharedRow || blocks > kernel.resident_blocks(context)) {
       return select_top_k<Config, kBlocks / 2>(p, context);
     }
+  } else if constexpr (kWarps == 32) {
+    if (blocks > kernel.resident_blocks(context)) return select_top_k<Config, 1, 16>(p, context);
   }
-  kernel.launch(context, blocks, Start::kInOrder, p);
+  kernel.launch(context, blocks, Config::kHopper ? Start::kEarly : Start::kInOrder, p);
 }
 
 }  // namespace kernelcut::cuda::indexer

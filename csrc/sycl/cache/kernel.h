@@ -3,6 +3,7 @@
 
 #include "common/cache_token.h"
 #include "sycl/cache/append.h"
+#include "sycl/cache/scaled.h"
 #include "sycl/common/work_item.h"
 
 namespace kernelcut::xpu {
@@ -21,6 +22,7 @@ void submit_cache(const CacheParams& p, sycl::queue& queue) {
 template <class Config>
 void cache(const CacheParams& p, LaunchContext& context) {
   if (p.append) return append<Config>(*p.append, context);
+  if (p.scaled) return scaled_cache<Config>(p, context);
   with_queue(context, [&](sycl::queue& queue) {
     (p.wide_packets ? submit_cache<Config, kPacketWidth> : submit_cache<Config, 1>)(p, queue);
   });

@@ -13,6 +13,7 @@ import torch
 from kernelcut import reshape_and_cache
 from kernelcut._ops.append import verify as append
 from kernelcut._ops.cache import reference
+from kernelcut._ops.scaled_cache import verify as scaled_cache
 from kernelcut._runtime.dtypes import TORCH_DTYPES
 from kernelcut._verify.forms import Api
 from kernelcut._verify.layouts import LAYOUTS, Layout, laid_out
@@ -100,7 +101,11 @@ def apis(kernel: object) -> list[Api]:
         "k_scale": scale_forms,
         "v_scale": scale_forms,
     }
-    return [Api(reshape_and_cache, forms, written=("key_cache", "value_cache")), append.API]
+    return [
+        Api(reshape_and_cache, forms, written=("key_cache", "value_cache")),
+        append.API,
+        *scaled_cache.apis(),
+    ]
 
 
 def checks(kernel: object, selected: object, device: str) -> Iterator[Check]:
@@ -120,3 +125,4 @@ def checks(kernel: object, selected: object, device: str) -> Iterator[Check]:
     for case in (usual, replace(usual, dtypes=("bf16", "bf16"), scale_dtype=None, seed=1)):
         yield from in_every_manner(check(case), device)
     yield from append.checks(device)
+    yield from scaled_cache.checks(device)

@@ -5,7 +5,9 @@ The logit of row m and key n is ``sum over h of weights[m, h] * relu(q[m, h] . k
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import wraps
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
@@ -13,6 +15,26 @@ from torch import Tensor
 from kernelcut._ops.indexer import ops
 
 _PAGES_PER_SEGMENT = 4  # the unit of DeepGEMM's schedule
+_Result = TypeVar("_Result")
+
+
+def _also_named(**ours: str) -> Callable[[Callable[..., _Result]], Callable[..., _Result]]:
+    """vLLM's Python wrappers have other names for the parameters than the ops beneath them."""
+
+    def decorate(function: Callable[..., _Result]) -> Callable[..., _Result]:
+        @wraps(function)
+        def renamed(*arguments: Any, **keywords: Any) -> _Result:
+            given = {ours.get(name, name): value for name, value in keywords.items()}
+            if len(given) < len(keywords):
+                raise TypeError(f"{function.__name__}() got an argument under both of its names")
+            return function(*arguments, **given)
+
+        return renamed
+
+    return decorate
+
+
+_TOP_K_NAMES = {"raw_topk_indices": "indices", "num_rows": "numRows", "topk_tokens": "topK"}
 
 
 def fp8_mqa_logits(
@@ -30,10 +52,8 @@ def fp8_mqa_logits(
     with ``clean_logits``, and otherwise not written. A positive ``max_seqlen_k`` gives
     [rows, max_seqlen_k] with each row's first key in column 0, and cannot be cleaned.
     """
-    ranges = (cu_seq_len_k_start, cu_seq_len_k_end)
-    return ops.contiguous(
-        q, *_keys_and_scales(kv), weights, *ranges, max_seqlen_k, clean_logits, None
-    )
+    operands = _contiguous(q, kv, weights, cu_seq_len_k_start, cu_seq_len_k_end)
+    return ops.contiguous({**operands, "max_seqlen_k": max_seqlen_k, "clean_logits": clean_logits})
 
 
 def fp8_paged_mqa_logits(
@@ -54,11 +74,46 @@ def fp8_paged_mqa_logits(
     earlier row sees one less; [batch, next_n] counts those of each row. ``schedule_meta`` and
     ``indices`` are scheduling hints that the kernels have no need of.
     """
-    return ops.paged(
-        q, kv_cache, weights, context_lens, block_table, max_context_len, clean_logits, None
-    )
+    operands = _paged(q, kv_cache, weights, context_lens, block_table)
+    return ops.paged({**operands, "max_context_len": max_context_len, "clean_logits": clean_logits})
 
 
+def fp8_fp4_mqa_logits(
+    q: tuple[Tensor, None],
+    kv: Sequence[Tensor],
+    weights: Tensor,
+    cu_seqlen_ks: Tensor,
+    cu_seqlen_ke: Tensor,
+    max_seqlen_k: int,
+    logits_dtype: torch.dtype = torch.float32,
+) -> Tensor:
+    """`fp8_mqa_logits` as vLLM calls it, with ``q = (values, None)``. Nothing is cleaned.
+
+    The result is [rows, max_seqlen_k], with each row's first key in column 0.
+    """
+    if isinstance(max_seqlen_k, bool):  # where an earlier DeepGEMM took clean_logits
+        raise TypeError(f"max_seqlen_k must be an integer; got {max_seqlen_k}")
+    values, ranges = _fp8_queries(q, logits_dtype), (cu_seqlen_ks, cu_seqlen_ke)
+    return fp8_mqa_logits(values, kv, weights, *ranges, False, max_seqlen_k).to(logits_dtype)
+
+
+def fp8_fp4_paged_mqa_logits(
+    q: tuple[Tensor, None],
+    kv_cache: Tensor,
+    weights: Tensor,
+    context_lens: Tensor,
+    block_tables: Tensor,
+    schedule_metadata: Tensor | None,
+    max_model_len: int,
+    logits_dtype: torch.dtype = torch.float32,
+    indices: Tensor | None = None,
+) -> Tensor:
+    """`fp8_paged_mqa_logits` as vLLM calls it, with ``q = (values, None)``. Nothing is cleaned."""
+    operands = _fp8_queries(q, logits_dtype), kv_cache, weights, context_lens, block_tables
+    return fp8_paged_mqa_logits(*operands, schedule_metadata, max_model_len).to(logits_dtype)
+
+
+@_also_named(block_size="block_kv")
 def get_paged_mqa_logits_metadata(
     context_lens: Tensor, block_kv: int, num_sms: int, indices: Tensor | None = None
 ) -> Tensor:
@@ -83,6 +138,7 @@ def get_paged_mqa_logits_metadata(
     return torch.stack([sequences, shares - firsts[sequences]], 1).int()
 
 
+@_also_named(cu_seqlen_ks="rowStarts", cu_seqlen_ke="rowEnds", **_TOP_K_NAMES)
 def top_k_per_row_prefill(
     logits: Tensor,
     rowStarts: Tensor,
@@ -98,9 +154,13 @@ def top_k_per_row_prefill(
     Only ``logits[m, rowStarts[m]:rowEnds[m]]`` is read. Indices count from the row's start, and
     ascend; a short row is padded with -1. A tie goes to the earlier key.
     """
-    ops.top_k(logits, rowStarts, rowEnds, None, indices, numRows, stride0, stride1, topK)
+    sizes = {"numRows": numRows, "stride0": stride0, "stride1": stride1, "topK": topK}
+    ops.top_k(
+        {"logits": logits, "rowStarts": rowStarts, "rowEnds": rowEnds, "indices": indices, **sizes}
+    )
 
 
+@_also_named(**_TOP_K_NAMES)
 def top_k_per_row_decode(
     logits: Tensor,
     next_n: int,
@@ -112,9 +172,9 @@ def top_k_per_row_decode(
     topK: int,
 ) -> None:
     """As `top_k_per_row_prefill`, for the rows of `fp8_paged_mqa_logits` and its lengths."""
-    ops.top_k(
-        logits, None, seq_lens, _given("next_n", next_n), indices, numRows, stride0, stride1, topK
-    )
+    rows = {"rowEnds": _tensor("seq_lens", seq_lens), "next_n": _given("next_n", next_n)}
+    sizes = {"numRows": numRows, "stride0": stride0, "stride1": stride1, "topK": topK}
+    ops.top_k({"logits": logits, **rows, "indices": indices, **sizes})
 
 
 def indexer_topk(
@@ -138,20 +198,62 @@ def indexer_topk(
     """
     ranges, count = (cu_seq_len_k_start, cu_seq_len_k_end), _given("topk", topk)
     if context_lens is None and block_table is None:
-        keys = _keys_and_scales(kv)
-        return ops.contiguous(q, *keys, weights, *ranges, max_seqlen_k, False, count)
+        operands = _contiguous(q, kv, weights, *ranges)
+        return ops.contiguous({**operands, "max_seqlen_k": max_seqlen_k, "topk": count})
     if cu_seq_len_k_start is not None or cu_seq_len_k_end is not None:
         raise ValueError(
             "cu_seq_len_k_start and cu_seq_len_k_end must be None for paged keys, "
             "whose ranges come from context_lens"
         )
-    return ops.paged(q, kv, weights, context_lens, block_table, max_seqlen_k, False, count)
+    operands = _paged(q, _tensor("kv", kv), weights, context_lens, block_table)
+    return ops.paged({**operands, "max_context_len": max_seqlen_k, "topk": count})
 
 
-def _keys_and_scales(kv: object) -> Sequence[Tensor]:
+def _contiguous(
+    q: Tensor, kv: object, weights: Tensor, starts: Tensor | None, ends: Tensor | None
+) -> dict[str, Any]:
     if not isinstance(kv, tuple | list) or len(kv) != 2:
         raise TypeError(f"kv must be a pair (k, scale) of contiguous keys; got {type(kv).__name__}")
-    return kv
+    return {
+        "q": q,
+        "k": _tensor("kv[0]", kv[0]),
+        "scale": _tensor("kv[1]", kv[1]),
+        "weights": weights,
+        "cu_seq_len_k_start": starts,
+        "cu_seq_len_k_end": ends,
+    }
+
+
+def _paged(
+    q: Tensor, cache: Tensor, weights: Tensor, lengths: Tensor | None, table: Tensor | None
+) -> dict[str, Any]:
+    return {
+        "q": q,
+        "kv_cache": cache,
+        "weights": weights,
+        "context_lens": lengths,
+        "block_table": table,
+    }
+
+
+def _fp8_queries(q: object, logits_dtype: torch.dtype) -> Tensor:
+    if not isinstance(q, tuple | list) or len(q) != 2:
+        raise TypeError(f"q must be a pair (values, None); got {type(q).__name__}")
+    if q[1] is not None:
+        raise ValueError(
+            "q[1] must be None: kernelcut takes FP8 queries whose scales are folded into weights, "
+            "and no MXFP8 or MXFP4"
+        )
+    if logits_dtype not in (torch.float32, torch.bfloat16):
+        raise TypeError(f"logits_dtype must be torch.float32 or torch.bfloat16; got {logits_dtype}")
+    return _tensor("q[0]", q[0])
+
+
+def _tensor(name: str, given: object) -> Tensor:
+    """For the arguments that the ops know by another name."""
+    if not isinstance(given, Tensor):
+        raise TypeError(f"{name} must be a torch.Tensor; got {type(given).__name__}")
+    return given
 
 
 def _given(name: str, count: int | None) -> int:

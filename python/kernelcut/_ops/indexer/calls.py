@@ -43,7 +43,7 @@ class Draws:
     ) -> Paged:
         """Pages are shuffled and ``padding`` bytes apart. Whatever is unused is NaN, or -1."""
         batch, slot_bytes = len(lengths), self.dim + 4
-        longest = [max(own) if isinstance(own, Sequence) else own for own in lengths]
+        longest = [max(0, *own) if isinstance(own, Sequence) else max(0, own) for own in lengths]
         counts = [-(-length // page) for length in longest]
         storage = torch.empty(
             sum(counts) + 1, page * slot_bytes + padding, dtype=torch.uint8, device=self.device

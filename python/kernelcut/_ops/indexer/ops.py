@@ -4,43 +4,44 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor
-from torch.compiler import is_compiling
 
 from kernelcut import _C
-from kernelcut._ops import registration
 from kernelcut._ops.indexer import reference
+from kernelcut._ops.registration import Arguments, define_call, is_traced, with_defaults
 from kernelcut._runtime.manifest import inventory
 from kernelcut._runtime.routing import current_router
+from kernelcut.codegen.families.arguments import Call
+from kernelcut.codegen.families.indexer.arguments import CONTIGUOUS, PAGED, TOP_K
 from kernelcut.codegen.families.indexer.family import FAMILY, HEAD_DIMS
-
-_Result = TypeVar("_Result")
 
 
 def _define(
-    schema: str, eager: Callable[..., _Result], fake: Callable[..., Tensor] | None = None
-) -> Callable[..., _Result]:
-    op: Callable[..., _Result] = registration.define(schema, eager, fake)
-    return lambda *arguments: op(*arguments) if is_compiling() else eager(*arguments)
+    call: Call,
+    eager: Callable[[Arguments], Any],
+    fake: Callable[[Arguments], Tensor] | None = None,
+) -> Callable[[Arguments], Any]:
+    op = define_call(call, eager, fake)
+    return lambda arguments: (op if is_traced() else eager)(arguments)
 
 
-def _contiguous(*arguments: Any) -> Tensor:
-    result: Tensor = _C.indexer_contiguous(current_router.get(), *arguments)
+def _contiguous(call: Arguments) -> Tensor:
+    result: Tensor = _C.indexer_contiguous(current_router.get(), call)
     if result is not NotImplemented:
         return result
-    *tensors, max_seqlen_k, _, topk = arguments
+    *tensors, max_seqlen_k, _, topk = with_defaults(CONTIGUOUS, call).values()
     scores = reference.contiguous_scores(*tensors)
     return _from_scores(scores.from_start(max_seqlen_k) if max_seqlen_k else scores, topk)
 
 
-def _paged(*arguments: Any) -> Tensor:
-    result: Tensor = _C.indexer_paged(current_router.get(), *arguments)
+def _paged(call: Arguments) -> Tensor:
+    result: Tensor = _C.indexer_paged(current_router.get(), call)
     if result is not NotImplemented:
         return result
-    q, kv_cache, weights, lengths, table, width, _, topk = arguments
+    q, kv_cache, weights, lengths, table, width, _, topk = with_defaults(PAGED, call).values()
     width = width if topk is None else table.shape[1] * kv_cache.shape[1]
     return _from_scores(reference.paged_scores(q, kv_cache, weights, lengths, table, width), topk)
 
@@ -49,10 +50,10 @@ def _from_scores(scores: reference.Scores, topk: int | None) -> Tensor:
     return scores.cleaned().float() if topk is None else scores.top_k(topk)
 
 
-def _top_k(*arguments: Any) -> None:
-    if _C.indexer_top_k(current_router.get(), any_head_dim(), *arguments) is None:
+def _top_k(call: Arguments) -> None:
+    if _C.indexer_top_k(current_router.get(), any_head_dim(), call) is None:
         return
-    logits, starts, ends, next_n, indices, rows, _, _, k = arguments
+    logits, starts, ends, next_n, indices, rows, _, _, k = with_defaults(TOP_K, call).values()
     if next_n is not None:
         ends = reference.decode_ends(ends, next_n)
         starts = torch.zeros_like(ends)
@@ -72,32 +73,14 @@ def _new_result(weights: Tensor, columns: int, topk: int | None) -> Tensor:
     return weights.new_empty((weights.shape[0], topk), dtype=torch.int32)
 
 
-def _fake_contiguous(*arguments: Any) -> Tensor:
-    _, k, _, weights, _, _, max_seqlen_k, _, topk = arguments
-    return _new_result(weights, max_seqlen_k or k.shape[0], topk)
+def _fake_contiguous(call: Arguments) -> Tensor:
+    return _new_result(call["weights"], call["max_seqlen_k"] or call["k"].shape[0], call["topk"])
 
 
-def _fake_paged(*arguments: Any) -> Tensor:
-    _, _, weights, _, _, max_context_len, _, topk = arguments
-    return _new_result(weights, max_context_len, topk)
+def _fake_paged(call: Arguments) -> Tensor:
+    return _new_result(call["weights"], call["max_context_len"], call["topk"])
 
 
-# These two give logits, or with a `topk`, indices.
-contiguous = _define(
-    "indexer_contiguous(Tensor q, Tensor k, Tensor scale, Tensor weights, Tensor? starts, "
-    "Tensor? ends, SymInt max_seqlen_k, bool clean_logits, SymInt? topk) -> Tensor",
-    _contiguous,
-    _fake_contiguous,
-)
-paged = _define(
-    "indexer_paged(Tensor q, Tensor kv_cache, Tensor weights, Tensor context_lens, "
-    "Tensor block_table, SymInt max_context_len, bool clean_logits, SymInt? topk) -> Tensor",
-    _paged,
-    _fake_paged,
-)
-# With `next_n` there are no starts, and the ends are the lengths of sequences.
-top_k = _define(
-    "indexer_top_k(Tensor logits, Tensor? starts, Tensor ends, SymInt? next_n, Tensor(a!) indices, "
-    "SymInt rows, SymInt stride0, SymInt stride1, SymInt k) -> ()",
-    _top_k,
-)
+contiguous: Callable[[Arguments], Tensor] = _define(CONTIGUOUS, _contiguous, _fake_contiguous)
+paged: Callable[[Arguments], Tensor] = _define(PAGED, _paged, _fake_paged)
+top_k: Callable[[Arguments], None] = _define(TOP_K, _top_k)

@@ -32,6 +32,10 @@ _LAYOUTS: dict[str, Callable[[Draws], Inputs]] = {
     "decode": lambda draws: draws.paged([700, 0, 1, 64, 129]),
     "next_n 3, padded pages": lambda draws: draws.paged([2, 333, 50], 3, page=32, padding=48),
     "a length for each row": lambda draws: draws.paged([[9, 200, 0, 77, 201]] * 2, 5, page=48),
+    "pages of 2": lambda draws: draws.paged([301, 1, 16], 2, page=2),
+    "pages of 1": lambda draws: draws.paged([70, 17], page=1),
+    "aligned pages of 5": lambda draws: draws.paged([290, 5], page=5, padding=12),
+    "padded slots": lambda draws: draws.paged([[-1, 0], [70, 71], [0, -1]], 2),
 }
 
 _SMALL_LAYOUTS: dict[str, Callable[[Draws], Inputs]] = {

@@ -11,6 +11,7 @@ import kernelcut
 from kernelcut._bench import ceilings
 from kernelcut._bench.report import Ceiling
 from kernelcut._bench.workload import Bound, Contender, NotBuilt, Trial, Workload
+from kernelcut._ops.indexer import peers
 from kernelcut._ops.indexer.calls import E4M3, Contiguous, Draws, Inputs
 
 _HEAD_DIM, _TOP_K = 128, 2048
@@ -32,6 +33,8 @@ class Scoring(_IndexerWorkload):
     """A prefill of one sequence's last rows if bound by compute, else a paged decode of each."""
 
     heads: int = 64
+    next_n: int = 1  # queries of each paged sequence
+    peers: tuple[str, ...] = ("deepgemm",)
     selects: bool = False  # goes on to the top k
 
     @property
@@ -47,7 +50,7 @@ class Scoring(_IndexerWorkload):
         checked: Inputs
         ceiling: dict[Ceiling, Callable[[], Iterable[Contender]]]
         if self.bound == "memory":
-            inputs = paged = draws.paged([self.keys] * self.rows)
+            inputs = paged = draws.paged([self.keys] * self.rows, self.next_n)
             checked, rows = inputs, slice(None)
             ceiling = {"read": partial(ceilings.read, paged.kv_cache, self.work)}
         else:
@@ -58,15 +61,22 @@ class Scoring(_IndexerWorkload):
 
         if not self.selects:
             return Trial(
-                Contender("kernelcut", inputs.logits),
-                lambda _: [],
+                Contender("kernelcut", partial(inputs.logits, clean=False)),
+                lambda name: [Contender(name, peers.deep_gemm_logits(inputs))],
                 ceiling,
-                our_fault=lambda out: _first(checked.wrong_with_logits(out[rows])),
-                peer_fault=lambda _: None,
+                our_fault=lambda out: _first(checked.wrong_with_logits(out[rows], clean=False)),
+                peer_fault=lambda out: _first(checked.wrong_with_logits(out[rows], clean=False)),
             )
+
+        def peer(name: str) -> Iterable[Contender]:
+            if name == "topk":
+                return [_torch_top_k("cleaned logits, then torch.topk", inputs.logits)]
+            logits, ends = peers.deep_gemm_logits(inputs), peers.row_ends(inputs)
+            return peers.vllm_top_k(logits, ends, _TOP_K, "deepgemm, then ")
+
         return Trial(
             Contender("kernelcut", partial(inputs.indexer_topk, _TOP_K)),
-            lambda _: [_torch_top_k("cleaned logits, then torch.topk", inputs.logits)],
+            peer,
             ceiling,
             our_fault=lambda out: _first(checked.wrong_with_indices(out[rows])),
             peer_fault=lambda out: _first(checked.wrong_with_indices(out[rows])),
@@ -76,7 +86,7 @@ class Scoring(_IndexerWorkload):
 @dataclass(frozen=True, kw_only=True)
 class TopK(_IndexerWorkload):
     bound: Bound = "memory"
-    peers: tuple[str, ...] = ("topk",)
+    peers: tuple[str, ...] = ("topk", "vllm")
 
     @property
     def work(self) -> int:
@@ -98,8 +108,12 @@ class TopK(_IndexerWorkload):
             best = logits.topk(_TOP_K).values
             return None if chosen.sort(descending=True).values.equal(best) else "not the top k"
 
-        peer = _torch_top_k("torch.topk", lambda: logits)
-        return Trial(Contender("kernelcut", ours), lambda _: [peer], {}, fault, fault)
+        def peer(name: str) -> Iterable[Contender]:
+            if name == "topk":
+                return [_torch_top_k("torch.topk", lambda: logits)]
+            return peers.vllm_top_k(lambda: logits, lengths, _TOP_K)
+
+        return Trial(Contender("kernelcut", ours), peer, {}, fault, fault)
 
 
 def _torch_top_k(name: str, logits: Callable[[], Tensor]) -> Contender:
@@ -107,7 +121,7 @@ def _torch_top_k(name: str, logits: Callable[[], Tensor]) -> Contender:
     return Contender(
         name,
         lambda: logits().topk(_TOP_K, sorted=False).indices,
-        to_our_layout=lambda indices: indices.sort().values.int(),
+        to_our_layout=peers.ascending,
     )
 
 
@@ -120,6 +134,7 @@ def _first(problems: list[str]) -> str | None:
     return next(iter(problems), None)
 
 
+_BOTH_STEPS = ("topk", "deepgemm")
 _prefill = partial(Scoring, bound="compute", rows=4096)
 _decode = partial(Scoring, bound="memory", rows=64)
 _long_decode = partial(Scoring, bound="memory", rows=4, keys=131072)
@@ -127,11 +142,13 @@ _long_decode = partial(Scoring, bound="memory", rows=4, keys=131072)
 WORKLOADS = (
     _prefill(name="I1", title="indexer logits 4096 x 32768, 64 heads"),
     _decode(name="I2", title="paged indexer logits 64 x 32768, 64 heads"),
-    _prefill(name="I3", title="indexer_topk of I1", selects=True, peers=("topk",)),
-    _decode(name="I4", title="indexer_topk of I2", selects=True, peers=("topk",)),
+    _prefill(name="I3", title="indexer_topk of I1", selects=True, peers=_BOTH_STEPS),
+    _decode(name="I4", title="indexer_topk of I2", selects=True, peers=_BOTH_STEPS),
     _prefill(name="I5", title="I1 with 32 heads", heads=32),
-    _long_decode(name="I6", title="paged indexer_topk 4 x 131072", selects=True, peers=("topk",)),
+    _long_decode(name="I6", title="paged indexer_topk 4 x 131072", selects=True, peers=_BOTH_STEPS),
+    _decode(name="I7", title="I2 with 2 queries a sequence", next_n=2),
     TopK(name="T1", title="top 2048 of 64 x 32768 fp32", rows=64),
     TopK(name="T2", title="top 2048 of 4 x 131072 fp32", rows=4, keys=131072),
     TopK(name="T3", title="top 2048 of 1 x 32768 fp32", rows=1),
+    TopK(name="T4", title="top 2048 of 4096 x 32768 fp32", rows=4096),
 )

@@ -12,6 +12,7 @@ from kernelcut.codegen.families.dims import LATENT_DIMS as LATENT_DIMS, ROPE_DIM
 SCALED_BYTES, EXPONENT_BYTES = 656, 584
 _SCALED_PARTS = [LATENT_DIMS, 16, 2 * ROPE_DIMS]
 _EXPONENT_PARTS = [LATENT_DIMS - ROPE_DIMS, 2 * ROPE_DIMS]
+EXPONENT_ROW_BYTES = sum(_EXPONENT_PARTS)
 _E4M3 = torch.float8_e4m3fn
 LEAST_MAXIMUM = 1e-4  # of a group, in the indexer's pages and in DeepSeek-V4's
 
@@ -66,7 +67,7 @@ def unpack(cache: Tensor) -> Tensor:
         latent, scale_bytes, rope = cache.view(torch.uint8).split_with_sizes(_SCALED_PARTS, dim=-1)
         descales = scale_bytes.view(torch.float32)
     else:
-        rows, exponents = split_pages(cache, sum(_EXPONENT_PARTS))
+        rows, exponents = split_pages(cache, EXPONENT_ROW_BYTES)
         latent, rope = rows.split_with_sizes(_EXPONENT_PARTS, dim=-1)
         descales = (exponents[..., :-1].int() << 23).view(torch.float32)
     groups = torch.unflatten(latent.view(_E4M3).float(), -1, (descales.shape[-1], -1))

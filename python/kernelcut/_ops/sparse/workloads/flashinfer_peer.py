@@ -44,10 +44,8 @@ def dense(problem: Problem) -> Iterator[Contender]:
     yield _contender(problem, cache, problem.q_starts, problem.pages, problem.shape.keys)
 
 
-def sparse(problem: Problem, indices: Tensor) -> Iterator[Contender]:
-    """Each token is a sequence over pages of one key, whose slots are looked up beforehand."""
-    size, (tokens, top_k) = problem.k.shape[1], indices.shape
-    by_sequence = zip(problem.pages, torch.split(indices, list(problem.shape.queries)), strict=True)
-    slots = [row for pages, own in by_sequence for row in pages[own // size] * size + own % size]
+def sparse(problem: Problem, slots: Tensor) -> Iterator[Contender]:
+    """Each token is a sequence over pages of one key."""
+    tokens, top_k = slots.shape
     cache = problem.k.flatten(0, 1)
-    yield _contender(problem, cache, list(range(tokens + 1)), slots, (top_k,) * tokens)
+    yield _contender(problem, cache, list(range(tokens + 1)), list(slots), (top_k,) * tokens)

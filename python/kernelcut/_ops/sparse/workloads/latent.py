@@ -1,7 +1,7 @@
 """Calls on a paged latent cache as workloads."""
 
 import importlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from types import ModuleType
@@ -20,13 +20,13 @@ from kernelcut.codegen.families.attention import DTYPES
 _CHECKED_ROWS = 8
 
 
-def _flashinfer() -> ModuleType:
-    return importlib.import_module(f"{__package__}.flashinfer_peer")
+def _peer(name: str) -> ModuleType:
+    return importlib.import_module(f"{__package__}.{name}_peer")
 
 
 @dataclass(frozen=True, kw_only=True)
 class LatentWorkload(AttentionWorkload):
-    peers: tuple[str, ...] = ("flashinfer",)
+    peers: tuple[str, ...] = ("flashinfer", "flashmla")
     page: int = 64
     heads: int = 128
     kv_heads: int = 1
@@ -41,7 +41,7 @@ class LatentWorkload(AttentionWorkload):
         return replace(keys_only, shape=self, v=keys_only.k[..., : self.head_dim[1]])
 
     def peer(self, problem: Problem, name: str) -> Iterable[Contender]:
-        yield from _flashinfer().dense(problem)
+        yield from _peer(name).dense(problem)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,6 +49,7 @@ class SparseWorkload(LatentWorkload):
     """Every query has at least `top_k` keys before it."""
 
     top_k: int = 2048
+    pack: Callable[[Tensor], Tensor] | None = None  # makes a cache that holds its descales
 
     @property
     def flops(self) -> int:
@@ -58,6 +59,19 @@ class SparseWorkload(LatentWorkload):
         point = replace(self.points[0], op="sparse")
         answer = kernelcut.supports(**vars(point), device=self.device)
         return None if answer else NotBuilt(answer.reason, answer.select)
+
+    def problem(self) -> Problem:
+        if not self.pack:
+            return super().problem()
+        plain = replace(self, kv=self.q, pack=None).problem()
+        cache = self.pack(plain.k)
+        return replace(plain, k=cache, v=cache, kv_storage=cache.flatten())
+
+    def slots(self, problem: Problem, indices: Tensor) -> Tensor:
+        """The peers take these, which are looked up for them beforehand."""
+        by_sequence = zip(problem.pages, torch.split(indices, list(self.queries)), strict=True)
+        pages = torch.cat([pages[own // self.page] for pages, own in by_sequence])
+        return pages * self.page + indices % self.page
 
     def indices(self) -> Tensor:
         """Positions drawn evenly from those that each query sees, in ascending order."""
@@ -71,11 +85,13 @@ class SparseWorkload(LatentWorkload):
         operands = problem.q, problem.k, problem.v, indices
         dense_only = "causal", "max_seqlen_q", "max_seqlen_k"
         keywords = {k: v for k, v in problem.keywords().items() if k not in dense_only}
+        if self.pack:
+            del keywords["k_descale"], keywords["v_descale"]
         rows = range(0, len(indices), max(1, len(indices) // _CHECKED_ROWS))
         expected = cache(partial(reference.sparse_attention, *operands, rows=rows, **keywords))
 
         def peer(name: str) -> Iterator[Contender]:
-            yield from _flashinfer().sparse(problem, indices)
+            yield from _peer(name).sparse(problem, self.slots(problem, indices))
 
         return Trial(
             Contender("kernelcut", partial(kernelcut.sparse_attention, *operands, **keywords)),

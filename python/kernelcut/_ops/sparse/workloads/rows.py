@@ -1,10 +1,13 @@
-"""Latent attention at 576/512, over whole sequences (M) and over top-k indices (S)."""
+"""Latent attention at 576/512, over sequences (M) and over indices (S), and a whole step (G)."""
 
 import random
 from dataclasses import replace
+from typing import Any
 
 from kernelcut._bench.workload import like
+from kernelcut._ops.sparse import scaled_rows
 from kernelcut._ops.sparse.workloads.latent import LatentWorkload, SparseWorkload
+from kernelcut._ops.sparse.workloads.step import StepWorkload
 
 _M1 = LatentWorkload(
     name="M1", title="MLA decode 64 x 4096", bound="compute", queries=(1,) * 64, keys=(4096,) * 64
@@ -18,6 +21,11 @@ _S1 = SparseWorkload(
     queries=(1,) * 64,
     keys=(16384,) * 64,
 )
+_S2 = replace(
+    _S1, name="S2", title="sparse MLA, 1024 x 2048 of 16384", queries=(1024,), keys=(16384,)
+)
+_FP8: dict[str, Any] = {"kv": "e4m3", "peers": ("flashmla",)}
+_S4 = like(_S1, "S4", "656-byte rows", pack=scaled_rows.pack, **_FP8)
 
 WORKLOADS = (
     _M1,
@@ -26,11 +34,25 @@ WORKLOADS = (
     replace(_M1, name="M4", title="MLA decode 128 x 128..8192", queries=(1,) * 128, keys=_RAGGED),
     like(_M2, "M5", "4 queries each", queries=(4,) * 64),
     _S1,
+    _S2,
+    like(_M1, "M6", "e4m3 cache", **_FP8),
+    like(_M2, "M7", "e4m3 cache", **_FP8),
+    like(_M1, "M8", "e4m3 queries and cache", q="e4m3", **_FP8),
+    like(_M2, "M9", "e4m3 queries and cache", q="e4m3", **_FP8),
+    like(_S1, "S3", "e4m3 cache", kv="e4m3", peers=()),  # which no peer takes
+    _S4,
     replace(
-        _S1, name="S2", title="sparse MLA, 1024 x 2048 of 16384", queries=(1024,), keys=(16384,)
+        _S4,
+        name="S5",
+        title="S4 with 128 sequences of 2 queries",
+        queries=(2,) * 128,
+        keys=(16384,) * 128,
     ),
-    # These are read against the rows that they vary.
-    like(_M1, "M6", "e4m3 cache", kv="e4m3", peers=()),
-    like(_M2, "M7", "e4m3 cache", kv="e4m3", peers=()),
-    like(_S1, "S3", "e4m3 cache", kv="e4m3", peers=()),
+    like(_S2, "S6", "16 heads", heads=16),
+    like(_S4, "S7", "16 heads", heads=16),
+    like(_S1, "S8", "584-byte rows", head_dim=(512, 512), pack=scaled_rows.pack_pages, **_FP8),
+    StepWorkload(
+        name="G1", title="GLM-5's whole decode step, 64 x 32768", sequences=64, keys=32768
+    ),
+    StepWorkload(name="G2", title="G1 with 4 sequences", sequences=4, keys=32768),
 )
