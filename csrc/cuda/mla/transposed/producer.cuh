@@ -49,14 +49,14 @@ class Producer {
   }
 
   KC_DEVICE void load_queries(const Segment& segment) {
-    using Latent = Tile<Q, Shape::kRows, kLatentDims>;
+    using Latent = Tile<Q, Shape::kRows, Shape::kMainDims>;
     announce_segment(shared_, q_at_, segment);
     if (kWarpRows * warp_ < Shape::kRows) {
       const auto row_of = [&](const TensorView& q) {
         return segment.group.row_of<const Q>(p_, q, segment.first_row + lane_row());
       };
       const uint32_t target = own_rows(shared_.queries.tiles);
-      copy_rows<Shape::kRows, kLatentDims>(target, row_of(p_.terms.q_main), p_.narrow_q);
+      copy_rows<Shape::kRows, Shape::kMainDims>(target, row_of(p_.terms.q_main), p_.narrow_q);
       copy_rows<Shape::kRows, kRopeDims>(target + Latent::kBytes, row_of(p_.terms.q_rest),
                                          p_.narrow_q);
     }
@@ -66,18 +66,21 @@ class Producer {
 
   KC_DEVICE void load_tile(Key key) {
     const KV* latent = key.row<KV>(p_.terms.k_main);
-    const auto* rope = reinterpret_cast<const typename Shape::Rope*>(key.row<KV>(p_.terms.k_rest));
+    const KV* rope = key.row<KV>(p_.terms.k_rest);
     const uint32_t present = __ballot_sync(kAllLanes, key.exists), tile = shared_.keys.tile(at_);
     const bool narrow = !Shape::kScaled && p_.narrow_kv;
     shared_.keys.wait_empty(at_);
     if (Shape::kSparse && lane_index() == 0) shared_.control.present[at_.stage][warp_] = present;
-    copy_rows<kKeys, kLatentDims>(own_rows(tile), latent, narrow);
-    copy_rows<kKeys, kRopeDims>(own_rows(tile) + KeyTiles::kRopeAt, rope, narrow);
+    copy_rows<kKeys, Shape::kMainDims>(own_rows(tile), latent, narrow);
+    constexpr int kRopeWidth = kRopeDims * sizeof(typename Shape::Rope) / sizeof(KV);
+    copy_rows<kKeys, kRopeWidth>(own_rows(tile) + KeyTiles::kRopeAt, rope, narrow);
+    const void* descales = reinterpret_cast<const ScaledRow*>(latent)->descales;
+    if constexpr (Shape::kExponents) descales = ExponentRow::exponents(p_, key.place);
 #pragma unroll
-    for (int pair = 0; pair < KeyTiles::kGroups; pair += 2) {
-      const int group = pair + lane_index() / kWarpRows;
-      copy_async<4>(KeyTiles::descale(tile, group, lane_row()),
-                    reinterpret_cast<const ScaledRow*>(latent)->descales + group, key.exists);
+    for (int pair = 0; pair < KeyTiles::kDescaleWords; pair += 2) {
+      const int word = pair + lane_index() / kWarpRows;
+      copy_async<4>(KeyTiles::descale(tile, word, lane_row()),
+                    static_cast<const uint32_t*>(descales) + word, key.exists);
     }
     arrive_with_copies(shared_.keys.full(at_));
     at_.advance();

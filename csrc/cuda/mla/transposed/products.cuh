@@ -1,6 +1,7 @@
 // The products of a tile's keys with a block's queries.
 #pragma once
 
+#include "cuda/common/exponent_rows.cuh"
 #include "cuda/mla/transposed/shared_memory.cuh"
 
 namespace kernelcut::mla::transposed {
@@ -10,8 +11,8 @@ namespace kernelcut::mla::transposed {
 //
 // ldmatrix gives a lane four neighbouring dims of a key where wgmma expects two pairs that lie 8
 // apart, so the queries take the same order. FP8 widens to FP16 in a quarter of the instructions
-// that BF16 takes, so BF16 queries become FP16, under a power of two that brings the row's largest
-// element to 2^14. A rope that is stored in BF16 keeps its type and its order.
+// that BF16 takes, so BF16 queries usually become FP16, under a power of two that brings the row's
+// largest element to 2^14. A rope that is stored in BF16 keeps its type and its order.
 template <class Shape>
 KC_DEVICE float prepare_query(uint32_t tile, int row) {
   using Tile = typename Shared<Shape>::Queries::Tile;
@@ -24,13 +25,13 @@ KC_DEVICE float prepare_query(uint32_t tile, int row) {
     const uint4 y = x[i / 2][i % 2] = load_shared<uint4>(chunk(i / 2, i % 2));
     for (uint32_t two : {y.x, y.y, y.z, y.w}) largest = __vmaxu2(largest, two & 0x7f807f80u);
   }
-  constexpr bool kConverts = std::is_same_v<typename Shape::Q, BF16>;
+  constexpr bool kConverts = !std::is_same_v<typename Shape::Q, typename Shape::Weight>;
   const float top = max_over_lanes<4>(__uint_as_float(max(largest << 16, largest & 0xffff0000u)));
   const uint32_t unit = __float_as_uint(top) - (14 << 23);
   const float inverse = __uint_as_float((254 << 23) - unit);
 #pragma unroll
   for (int block = 0; block < Tile::kBlocks; ++block) {
-    const bool stays = Shape::kScaled && block == Tile::kBlocks - 1;
+    const bool stays = !kIsFp8<typename Shape::Rope> && block == Tile::kBlocks - 1;
     const auto pair = [&](uint32_t two) {
       const float low = inverse * __uint_as_float(two << 16);
       const float high = inverse * __uint_as_float(two & 0xffff0000u);
@@ -54,12 +55,24 @@ class KeyProducts {
   using Fragment = typename Shape::Fragment;
 
   KC_DEVICE KeyProducts(uint32_t queries, uint32_t keys, int warp)
-      : queries_(queries), keys_(keys), first_key_(kWarpRows * warp) {}
+      : queries_(queries), keys_(keys), first_key_(kWarpRows * warp) {
+    if constexpr (Shape::kExponents) {
+      for (int i = 0; i < 2; ++i)
+        exponents_[i] = {descale<uint32_t>(0, i), descale<uint32_t>(1, i)};
+    }
+  }
 
   // s = the latent part's product + rope_scale * the rope's
   KC_DEVICE void score(Fragment& s, float rope_scale) const {
     if constexpr (Shape::kScaled) {
       score_scaled_rows(s);
+    } else if constexpr (Shape::kExponents) {
+      start_rope(s);
+      multiply_widened<kLatentSteps>(
+          [&](int step, const uint4& a) { Widening::run(s, a, queries_.columns(step), true); },
+          [](int) {});
+      wait_products<0>();
+      pin(s);
     } else {
       Fragment rope;
       if constexpr (Shape::kWidensKeys) {
@@ -86,25 +99,23 @@ class KeyProducts {
   using Keys = typename Shape::Keys;
   using Widening = Wgmma<typename Shape::Weight, Shape::kRows, false>;
   static constexpr int kStepDims = 32 / sizeof(typename Shape::Q);
-  static constexpr int kLatentSteps = kLatentDims / kStepDims, kRopeSteps = kRopeDims / kStepDims;
+  static constexpr int kLatentSteps = Shape::kMainDims / kStepDims,
+                       kRopeSteps = kRopeDims / kStepDims;
   static constexpr int kBatch = Shape::kRows < 64 ? 4 : 2;  // steps that are widened together
 
   // Each group's product is descaled in fp32, so nothing is rounded.
   KC_DEVICE void score_scaled_rows(Fragment& s) const {
-    constexpr int kGroupSteps = kLatentSteps / Keys::kGroups;
+    constexpr int kGroupSteps = ScaledRow::kGroupDims / kStepDims;
     Fragment group;
-    begin_products();
-    start_as_stored<typename Keys::Rest>(s, keys_ + Keys::kRopeAt, kLatentSteps);
-    commit_products();
+    start_rope(s);
     multiply_widened<kLatentSteps>(
         [&](int step, const uint4& a) {
           Widening::run(group, a, queries_.columns(step), step % kGroupSteps > 0);
         },
         [&](int steps) {
           if (steps % kGroupSteps) return;
-          const uint32_t own =
-              Keys::descale(keys_, steps / kGroupSteps - 1, first_key_ + lane_index() / 4);
-          const float descales[] = {shared_value<float>(own), shared_value<float>(own + 32)};
+          const int word = steps / kGroupSteps - 1;
+          const float descales[] = {descale<float>(word, 0), descale<float>(word, 1)};
           wait_products<0>();
           pin(s), pin(group);
 #pragma unroll
@@ -113,6 +124,18 @@ class KeyProducts {
           }
           pin(s);
         });
+  }
+
+  // Of this lane's upper or lower key.
+  template <class T>
+  KC_DEVICE T descale(int word, int lower) const {
+    return shared_value<T>(Keys::descale(keys_, word, first_key_ + lane_index() / 4 + 8 * lower));
+  }
+
+  KC_DEVICE void start_rope(Fragment& s) const {
+    begin_products();
+    start_as_stored<typename Keys::Rest>(s, keys_ + Keys::kRopeAt, kLatentSteps);
+    commit_products();
   }
 
   template <class Tile>
@@ -132,7 +155,7 @@ class KeyProducts {
     uint32_t stored[kBatch / 2][4];
     uint4 widened[2][kBatch];
     load(stored, 0);
-    widen_batch(widened[0], stored);
+    widen_batch(widened[0], stored, 0);
     load(stored, kBatch);
 #pragma unroll
     for (int step = 0; step < kCount; step += kBatch) {
@@ -143,7 +166,7 @@ class KeyProducts {
       for (int i = 0; i < kBatch; ++i) start(step + i, widened[turn][i]);
       commit_products();
       wait_products<1>();
-      if (step + kBatch < kCount) widen_batch(widened[1 - turn], stored);
+      if (step + kBatch < kCount) widen_batch(widened[1 - turn], stored, step + kBatch);
       if (step + 2 * kBatch < kCount) load(stored, step + 2 * kBatch);
       after(step + kBatch);
     }
@@ -159,13 +182,17 @@ class KeyProducts {
     }
   }
 
-  KC_DEVICE static void widen_batch(uint4 (&widened)[kBatch],
-                                    const uint32_t (&stored)[kBatch / 2][4]) {
+  KC_DEVICE void widen_batch(uint4 (&widened)[kBatch], const uint32_t (&stored)[kBatch / 2][4],
+                             int step) const {
 #pragma unroll
     for (int i = 0; i < kBatch; ++i) {
-      const uint32_t* words = stored[i / 2] + i % 2 * 2;
-      const uint2 upper = widen<FP16, typename Shape::KV>(words[0]);
-      const uint2 lower = widen<FP16, typename Shape::KV>(words[1]);
+      const auto of_key = [&](int lower) {
+        const uint32_t four = stored[i / 2][i % 2 * 2 + lower];
+        if constexpr (!Shape::kExponents) return widen<FP16, typename Shape::KV>(four);
+        const int group = step * kStepDims / ExponentRow::kGroupDims;
+        return descaled(four, descale_pair(exponents_[lower], group));
+      };
+      const uint2 upper = of_key(0), lower = of_key(1);
       widened[i] = {upper.x, lower.x, upper.y, lower.y};
     }
   }
@@ -173,6 +200,7 @@ class KeyProducts {
   Operand<typename Shared<Shape>::Queries::Tile> queries_;
   uint32_t keys_;
   int first_key_;
+  uint2 exponents_[2];
 };
 
 }  // namespace kernelcut::mla::transposed

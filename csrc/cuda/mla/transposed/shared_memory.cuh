@@ -15,9 +15,11 @@ struct Shape {
   static constexpr int kRows = kBlockRows;
   static constexpr bool kSparse = Config::kSparse;
   static constexpr bool kScaled = kRowFormat == RowFormat::kScaled;
+  static constexpr bool kExponents = kRowFormat == RowFormat::kExponents;
   static constexpr bool kWidensKeys = sizeof(Q) != sizeof(KV);
-  using Rope = std::conditional_t<kScaled, BF16, KV>;
-  using Weight = Widened<KV>;
+  static constexpr int kMainDims = kExponents ? ExponentRow::kFp8Dims : kLatentDims;
+  using Rope = std::conditional_t<kScaled || kExponents, BF16, KV>;
+  using Weight = std::conditional_t<kExponents, BF16, Widened<KV>>;  // and what FP8 widens to
 
   // A thread's part of 64 keys or dims by all the rows. Element i is in line lane / 4, or eight
   // further on if is_lower(i), of its warp's 16.
@@ -27,12 +29,13 @@ struct Shape {
   struct Keys {
     using Latent = Tile<KV, kKeys, kLatentDims>;
     using Rest = Tile<Rope, kKeys, kRopeDims>;
-    static constexpr int kGroups = kScaled ? kLatentDims / ScaledRow::kGroupDims : 0;
+    static constexpr int kDescaleWords =
+        (kScaled ? sizeof(ScaledRow::descales) : kExponents * ExponentRow::kExponentBytes) / 4;
     static constexpr int kRopeAt = Latent::kBytes, kDescalesAt = kRopeAt + Rest::kBytes;
-    static constexpr int kBytes = kDescalesAt + kGroups * kKeys * sizeof(float);
+    static constexpr int kBytes = kDescalesAt + (kDescaleWords ? 1024 : 0);
 
-    KC_DEVICE static uint32_t descale(uint32_t tile, int group, int key) {
-      return tile + kDescalesAt + (group * kKeys + key) * sizeof(float);
+    KC_DEVICE static uint32_t descale(uint32_t tile, int word, int key) {
+      return tile + kDescalesAt + (word * kKeys + key) * 4;
     }
   };
 };
@@ -48,7 +51,7 @@ enum class Step : int { kAdd, kShrinkAndAdd, kStoreOutput, kStorePartial, kStop 
 template <class Shape>
 struct Shared {
   static constexpr int kRows = Shape::kRows;
-  using Queries = Ring<Tile<typename Shape::Q, kRows, kLatentDims + kRopeDims>, 1>;
+  using Queries = Ring<Tile<typename Shape::Q, kRows, Shape::kMainDims + kRopeDims>, 1>;
   using Weights = Ring<Tile<typename Shape::Weight, kRows, kKeys>, 2>;
   static constexpr int kControlBytes = 4096, kMostStages = 4;
   static constexpr int kRoom =

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "common/rounding.h"
+#include "cuda/common/exponent_rows.cuh"
 #include "cuda/mla/transposed/shared_memory.cuh"
 
 namespace kernelcut::mla::transposed {
@@ -58,27 +59,41 @@ class Summer {
     }
   }
 
-  // Two parts' values are widened while the two before them are multiplied.
+  // The last warp's dims are the rope, if that is a part of V.
+  KC_DEVICE bool has_fp8() const {
+    return kIsFp8<KV> && (!Shape::kExponents || warp_ * kWarpDims < Shape::kMainDims);
+  }
+
+  // Product n takes 16 keys, from 16 * (n / kParts) on, and the dims of part n % kParts. A batch of
+  // them is widened while the one before it is multiplied.
   KC_DEVICE void add_tile() {
     using Product = Wgmma<typename Shape::Weight, Shape::kRows, false>;
+    constexpr int kProducts = kSteps * kParts, kBatch = Shape::kRows < 64 ? 8 : 1;
     const uint32_t keys = shared_.keys.tile(keys_at_);
     const Operand<typename Shared<Shape>::Weights::Tile> weights(
         uniform(shared_.weights.tile(in_)));
-    const uint32_t descales = Shape::kScaled ? relative_descales(keys) : 0;
-    uint32_t stored[sizeof(KV)][4];
-    load(stored, keys, 0, 0);
+    const uint32_t descales = descales_of_pair(keys);
+    uint32_t stored[4];
+    if constexpr (kIsFp8<KV>) load_two_parts(stored, keys, 0);
 #pragma unroll
     for (Fragment& part : sums_) pin(part);
 #pragma unroll
-    for (int i = 0; i < 2 * kSteps; ++i) {
-      const int step = i / 2, part = i % 2 * 2;
-      uint4 values[2];
-      to_operands(values, stored, descales, step);
-      if (i + 1 < 2 * kSteps) load(stored, keys, (i + 1) / 2, 2 - part);
+    for (int first = 0; first < kProducts; first += kBatch) {
+      uint4 values[kBatch];
+#pragma unroll
+      for (int n = first; n < first + kBatch; ++n) {
+        if constexpr (kIsFp8<KV>) {
+          values[n - first] = widen_part(stored + n % 2 * 2, descales, n / kParts);
+          if (n % 2 && n + 1 < kProducts) load_two_parts(stored, keys, n + 1);
+        }
+        load_part_unless_fp8(values[n - first], keys, n);
+      }
       pin(values);
       begin_products();
-      Product::run(sums_[part], values[0], weights.columns(step), true);
-      Product::run(sums_[part + 1], values[1], weights.columns(step), true);
+#pragma unroll
+      for (int n = first; n < first + kBatch; ++n) {
+        Product::run(sums_[n % kParts], values[n - first], weights.columns(n / kParts), true);
+      }
       commit_products();
       wait_products<1>();
     }
@@ -89,9 +104,17 @@ class Summer {
     for (Fragment& part : sums_) pin(part);
   }
 
-  // A warp's dims share a descale for each key. They are counted in a unit that follows the
-  // largest so far, and keeps its product with any FP8 value within FP16. Lane i gets those of
-  // keys 2i and 2i + 1.
+  // A warp's dims share a descale for each key. Lane i gets those of keys 2i and 2i + 1.
+  KC_DEVICE uint32_t descales_of_pair(uint32_t keys) {
+    if constexpr (Shape::kScaled) return relative_descales(keys);
+    if constexpr (!Shape::kExponents) return 0;
+    const uint2 words =
+        shared_value<uint2>(Shape::Keys::descale(keys, warp_ / 4, 2 * lane_index()));
+    return (__byte_perm(words.x, words.y, 0x0400 + 0x0101 * (warp_ % 4)) & 0x00ff00ffu) << 7;
+  }
+
+  // They are counted in a unit that follows the largest so far, and that keeps its product with any
+  // FP8 value within FP16.
   KC_DEVICE uint32_t relative_descales(uint32_t keys) {
     const int group = warp_ * kWarpDims / ScaledRow::kGroupDims;
     const float2 own = shared_value<float2>(Shape::Keys::descale(keys, group, 2 * lane_index()));
@@ -107,47 +130,48 @@ class Summer {
     return pack<FP16>(own.x * inverse, own.y * inverse);
   }
 
-  // 16 keys of two parts.
-  KC_DEVICE void load(uint32_t (&stored)[sizeof(KV)][4], uint32_t keys, int step, int part) const {
-    const int lane = lane_index(), byte = warp_ * kWarpDims * sizeof(KV);
-    const int key = kIsFp8<KV> ? lane % 16 : lane / 16 * 8 + lane % 8;
-    const int chunk = byte / 16 + (kIsFp8<KV> ? lane / 16 : lane / 8 % 2);
-    const uint32_t first = keys + byte / 128 * Latent::kBlockBytes + Latent::offset(key, chunk);
-#pragma unroll
-    for (int i = 0; i < sizeof(KV); ++i) {
-      load_matrices_transposed(stored[i], (first ^ (part + i) * 16 * sizeof(KV)) + step * 16 * 128);
-    }
+  KC_DEVICE void load_two_parts(uint32_t (&stored)[4], uint32_t keys, int n) const {
+    const int lane = lane_index();
+    const uint32_t first = keys + warp_ / 2 * Latent::kBlockBytes +
+                           Latent::offset(lane % 16, warp_ % 2 * 4 + lane / 16);
+    load_matrices_transposed(stored, (first ^ n % kParts * 16) + n / kParts * 16 * 128);
   }
 
   // FP8 values are transposed in pairs, so a lane's two lines are neighbouring dims.
-  KC_DEVICE static void to_operands(uint4 (&values)[2], const uint32_t (&stored)[sizeof(KV)][4],
-                                    uint32_t descales, int step) {
-#pragma unroll
-    for (int i = 0; i < 2; ++i) {
-      if constexpr (kIsFp8<KV>) {
-        const auto eight_keys = [&](int half) {
-          uint2 two = widen<FP16, KV>(__byte_perm(stored[0][2 * i + half], 0, 0x3120));
-          if constexpr (Shape::kScaled) {
-            const uint32_t own =
-                __shfl_sync(kAllLanes, descales, 8 * step + 4 * half + lane_index() % 4);
-            asm("mul.rn.f16x2 %0, %0, %2; mul.rn.f16x2 %1, %1, %2;"
-                : "+r"(two.x), "+r"(two.y)
-                : "r"(own));
-          }
-          return two;
-        };
-        const uint2 early = eight_keys(0), late = eight_keys(1);
-        values[i] = {early.x, early.y, late.x, late.y};
-      } else {
-        values[i] = {stored[i][0], stored[i][1], stored[i][2], stored[i][3]};
+  KC_DEVICE static uint4 widen_part(const uint32_t* stored, uint32_t descales, int step) {
+    const auto eight_keys = [&](int half) {
+      const uint32_t four = __byte_perm(stored[half], 0, 0x3120);
+      uint2 two = widen<FP16, KV>(four);
+      if constexpr (Shape::kScaled || Shape::kExponents) {
+        uint32_t own;  // as __shfl_sync(), but shared by the parts of a step
+        asm("shfl.sync.idx.b32 %0, %1, %2, 31, 0xffffffff;"
+            : "=r"(own)
+            : "r"(descales), "r"(8 * step + 4 * half + lane_index() % 4));
+        if constexpr (Shape::kExponents) return descaled(four, own);
+        asm("mul.rn.f16x2 %0, %0, %2; mul.rn.f16x2 %1, %1, %2;"
+            : "+r"(two.x), "+r"(two.y)
+            : "r"(own));
       }
-    }
+      return two;
+    };
+    const uint2 early = eight_keys(0), late = eight_keys(1);
+    return {early.x, early.y, late.x, late.y};
+  }
+
+  KC_DEVICE void load_part_unless_fp8(uint4& values, uint32_t keys, int n) const {
+    if (has_fp8()) return;
+    const int lane = lane_index();
+    const uint32_t block = Shape::kExponents ? Shape::Keys::kRopeAt : warp_ * Latent::kBlockBytes;
+    const uint32_t first = keys + block + Latent::offset(lane / 16 * 8 + lane % 8, lane / 8 % 2);
+    uint32_t words[4];
+    load_matrices_transposed(words, (first ^ n % kParts * 32) + n / kParts * 16 * 128);
+    values = {words[0], words[1], words[2], words[3]};
   }
 
   template <class T>
   KC_DEVICE void store() const {
     const int lane = fresh_lane_index();
-    const int first_dim = warp_ * kWarpDims + lane / 4 * (kIsFp8<KV> ? 2 : 1);
+    const int first_dim = warp_ * kWarpDims + lane / 4 * (has_fp8() ? 2 : 1);
 #pragma unroll
     for (int i = 0; i < Shape::kElements; ++i) {
       if (is_lower(i)) continue;
@@ -164,8 +188,8 @@ class Summer {
   }
 
   template <class T>
-  KC_DEVICE static void store_lines(T* target, float upper, float lower) {
-    if constexpr (!kIsFp8<KV>) {
+  KC_DEVICE void store_lines(T* target, float upper, float lower) const {
+    if (!has_fp8()) {
       target[0] = from_float(T{}, upper), target[8] = from_float(T{}, lower);
     } else if constexpr (std::is_same_v<T, FP32>) {
       *reinterpret_cast<float2*>(target) = {upper, lower};
