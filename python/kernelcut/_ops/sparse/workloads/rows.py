@@ -1,4 +1,4 @@
-"""Latent attention at 576/512, over sequences (M) and over indices (S), and a whole step (G)."""
+"""Latent attention at 576/512, over whole sequences (M) and over top-k indices (S)."""
 
 import random
 from dataclasses import replace
@@ -52,7 +52,7 @@ WORKLOADS = (
     like(_S4, "S7", "16 heads", heads=16),
     like(_S1, "S8", "584-byte rows", head_dim=(512, 512), pack=scaled_rows.pack_pages, **_FP8),
     StepWorkload(
-        name="G1", title="GLM-5's whole decode step, 64 x 32768", sequences=64, keys=32768
+        name="S9", title="GLM-5's whole decode step, 64 x 32768", sequences=64, keys=32768
     ),
-    StepWorkload(name="G2", title="G1 with 4 sequences", sequences=4, keys=32768),
+    StepWorkload(name="S10", title="S9 with 4 sequences", sequences=4, keys=32768),
 )
