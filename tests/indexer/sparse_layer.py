@@ -12,6 +12,7 @@ import torch
 import kernelcut
 from kernelcut._ops.attention import reference
 from kernelcut._ops.indexer.calls import Draws, wrong_with_top_k
+from kernelcut._ops.sparse.workloads.step import Step
 from kernelcut._runtime.devices import local_implementations
 from kernelcut._runtime.routing import use_implementation
 
@@ -62,6 +63,7 @@ def wrong_with_layer(config, phase, device):
 
 if __name__ == "__main__":
     config, report = json.loads(Path(sys.argv[1]).read_bytes()), {}
+    heads = config["num_attention_heads"]
     torch.manual_seed(0)
     for implementation, device in local_implementations().items():
         with use_implementation(implementation):
@@ -69,4 +71,6 @@ if __name__ == "__main__":
                 report[f"{implementation} {phase.__name__}"] = wrong_with_layer(
                     config, phase, device
                 )
+            step = Step([3000, 70], heads, config["index_n_heads"], config["index_topk"], device)
+            report[f"{implementation} step"] = step.faults(step())
     print(json.dumps(report))

@@ -20,5 +20,5 @@ def test_a_glm5_build_runs_indexer_top_k_and_sparse_mla_as_float64_does(tmp_path
 
     log = install.run(install.python, HERE / "sparse_layer.py", CONFIG)
     report = json.loads(log.splitlines()[-1])
-    assert {run.split()[1] for run in report} == {"prefill", "decode"}
+    assert {run.split()[1] for run in report} == {"prefill", "decode", "step"}
     assert not any(report.values()), report

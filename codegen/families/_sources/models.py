@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 from ...errors import UserError, notice
@@ -11,6 +12,7 @@ from ...given import Given
 from ...models import load_config
 from ...options import Option, Options
 from ...selector import Term
+from ..dims import LATENT_DIMS
 from ..dtypes import FP8
 from ..fp8 import adds_fp8
 from . import class_defaults, model_shapes
@@ -37,7 +39,19 @@ def terms(options: Options) -> list[Term]:
             notice(f"{origin}: {reason}; select any head dim that the plan lacks")
         with_fp8 = adds_fp8(options.settings)
         found += (term_of(origin, shape, needs.dtypes, with_fp8) for shape in needs.shapes)
+        if "bf16" in needs.dtypes and options.settings.get("fp8") != "off":
+            found += (_over_fp8_rows(origin, each) for each in needs.shapes if _is_sparse_mla(each))
     return found
+
+
+def _is_sparse_mla(shape: Shape) -> bool:
+    return shape.ops == ("sparse",) and shape.head_dim[1] == LATENT_DIMS
+
+
+def _over_fp8_rows(origin: str, shape: Shape) -> Term:
+    """Engines keep the cache of such a model in FP8 rows that hold their own descales."""
+    term = term_of(origin, shape, ("bf16",))
+    return replace(term, named={**term.named, "kv": ("e4m3",)})
 
 
 def term_of(origin: str, shape: Shape, dtypes: tuple[str, ...], with_fp8: bool = False) -> Term:
