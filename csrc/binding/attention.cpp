@@ -1,4 +1,6 @@
 // The attention call, dense or sparse: which kernels it launches, and for which of its sequences.
+#include <algorithm>
+
 #include "binding/attention_arguments.h"
 #include "binding/dispatch.h"
 #include "binding/views.h"
@@ -12,14 +14,25 @@ namespace {
 
 using Table = AttentionTable;
 
-// The most queries of a sequence that goes to `decode`.
+// A call with more queries in a sequence needs `prefill`, and any other needs `decode`.
 constexpr int kMaxDecodeQueries = 8;
+
+// The most queries of a sequence that goes to `decode` when both are built. On Hopper, mma.sync
+// keeps up with memory for 32 rows of a KV head, and prefill's wgmma takes more. Under batch
+// invariance only decode splits keys, so it keeps them.
+int decode_queries(const AttentionParams& p, const Table::Kernel& either) {
+  constexpr int kMaxRows = 32, kMaxDims = 256;
+  const bool by_rows = either.implementation == Implementation::kSm90 && p.num_splits != 1 &&
+                       std::max(p.score_dims(), p.head_dim_v) <= kMaxDims;
+  return by_rows ? std::min(kMaxDecodeQueries, kMaxRows / p.group()) : kMaxDecodeQueries;
+}
 
 // Padding rows can hide a short sequence from this count. That costs only speed, except under
 // batch invariance, where a short sequence must always meet the same kernel.
-bool has_short_sequences(const AttentionParams& p, int64_t max_seqlen_q) {
+bool has_short_sequences(const AttentionParams& p, int64_t max_seqlen_q, int short_queries) {
   const int64_t longest = max_seqlen_q < p.total_q ? max_seqlen_q : p.total_q;
-  return p.num_splits == 1 || p.total_q - (p.batch - 1) * longest <= kMaxDecodeQueries;
+  return p.num_splits == 1 ||
+         (short_queries > 0 && p.total_q - (p.batch - 1) * longest <= short_queries);
 }
 
 template <class AnyTable>
@@ -32,16 +45,19 @@ unsigned features_of(const AttentionArguments& a, const AttentionParams& p) {
          AnyTable::kVast * is_vast(p);
 }
 
-// `decode`, if there is one, takes the short sequences from `kernel`.
+// `decode`, if there is one, takes the sequences of up to `short_queries` from `kernel`. A kernel
+// that runs alone takes all, so a graph may be replayed with any lengths.
 template <class Kernel>
-void launch(const Tensor& q, AttentionParams p, const Kernel* kernel, const Kernel* decode) {
+void launch(const Tensor& q, AttentionParams p, const Kernel* kernel, const Kernel* decode,
+            int short_queries) {
   Launches launches(q);
-  p.min_queries = decode ? kMaxDecodeQueries + 1 : 1;
+  p.min_queries = decode ? short_queries + 1 : 1;
   p.max_queries = kUnbounded;
   if (kernel) launches.run(*kernel, p);
   p.min_queries = 1;
-  p.max_queries = kMaxDecodeQueries;
+  p.max_queries = short_queries;
   if (decode) launches.run(*decode, p);
+  launches.finish();
 }
 
 // Allocates what the caller did not pass, and points `p` at it.
@@ -85,21 +101,27 @@ py::object call(py::handle router, py::handle arguments, py::handle before_launc
         router, a.q, {op, q_type, kv_type, out_type, {p.score_dims(), p.head_dim_v}, page},
         features_of<decltype(table)>(a, p), need);
   };
-  const auto run = [&](auto kernel, decltype(kernel) decode) {
+  const auto run = [&](auto kernel, decltype(kernel) decode = nullptr, int short_queries = 0) {
     const py::object result = kernel ? new_results(a, p, out_type) : py::object();
     if (!before_launch.is_none()) before_launch();
     if (!kernel) return use_reference();
-    launch(a.q, p, has_rows ? kernel : nullptr, decode);
+    launch(a.q, p, has_rows ? kernel : nullptr, decode, short_queries);
     return result;
   };
-  if (a.indices)
-    return run(kernel_of(SparseTable{}, SparseTable::Op::kSparse, Need::kRequired), {});
+  if (a.indices) return run(kernel_of(SparseTable{}, SparseTable::Op::kSparse, Need::kRequired));
 
   const bool prefills = a.max_seqlen_q > kMaxDecodeQueries;
   const Table::Op op = prefills ? Table::Op::kPrefill : Table::Op::kDecode;
   const Table::Kernel* kernel = kernel_of(Table{}, op, Need::kRequired);
-  const bool mixed = prefills && has_rows && has_short_sequences(p, a.max_seqlen_q);
-  return run(kernel, mixed ? kernel_of(Table{}, Table::Op::kDecode, Need::kOptional) : nullptr);
+  if (!kernel || !has_rows) return run(kernel);
+  const int short_queries = decode_queries(p, *kernel);
+  if (a.max_seqlen_q <= short_queries) return run(kernel);
+
+  const auto optional = [&](Table::Op other) { return kernel_of(Table{}, other, Need::kOptional); };
+  const Table::Kernel* prefill = prefills ? kernel : optional(Table::Op::kPrefill);
+  if (!prefill) return run(kernel);
+  if (!has_short_sequences(p, a.max_seqlen_q, short_queries)) return run(prefill);
+  return run(prefill, prefills ? optional(Table::Op::kDecode) : kernel, short_queries);
 }
 
 const Registration registration([](py::module_& module) { module.def("attention", call); });

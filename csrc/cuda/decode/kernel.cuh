@@ -38,7 +38,7 @@ struct DecodeWarp {
   }
 
   KC_DEVICE void attend(const KernelParams& p, const Segment& segment,
-                        WarpScratch<Config::kHeadDimV>& scratch) const {
+                        WarpScratch<Config::kHeadDimV>* scratch) const {
     const HeadGroup& group = segment.group;
     const int first_row = segment.first_row, first_key = segment.first_tile * kKeys;
     const int end_key = first_key + segment.tiles * kKeys;
@@ -89,9 +89,18 @@ struct DecodeWarp {
     if (!has_rows) return;
     if (segment.tiles_before == 0 && segment.tiles_after == 0) {
       store_output<Config>(p, group, first_row, output[0], softmax);
-    } else {
-      store_partial<Config>(p, group, first_row, keys, output[0], softmax,
-                            segment.tiles_before ? scratch.continued : scratch.started);
+      return;
+    }
+    auto& own = scratch[DecodeWorkers<Config>::index()];
+    auto* partial = segment.tiles_before && segment.parts == 1 ? &own.continued : &own.started;
+    if (segment.is_spread()) {
+      partial = fixed_partials(scratch, gridDim.x * Config::kWarps) + segment.first_slot +
+                segment.part * segment.slot_stride;
+    }
+    store_partial<Config>(p, group, first_row, keys, output[0], softmax, *partial);
+    if (__builtin_expect(segment.parts > 1 && !segment.is_spread(), 0)) {
+      fold_part<Config>(p, group, first_row, own.started, own.continued, !segment.tiles_before,
+                        !segment.tiles_after);
     }
   }
 };
@@ -105,11 +114,12 @@ __global__ void __maxnreg__(Config::kRegisters)
   if (!beside_prefill) wait_previous_kernel();
   release_next_kernel();
 
-  const DecodeSchedule<Config> schedule(p);
+  const DecodeSchedule<Config, true> schedule(p);
   const int member = schedule.member(), leader = schedule.warp % Config::kWarps - member;
   const DecodeWarp<Config> worker = {schedule.team, member, leader, shared};
-  schedule.for_each_segment(
-      p, [&](const Segment& segment) { worker.attend(p, segment, scratch[schedule.warp]); });
+  schedule.for_each_segment(p, [&](const Segment& segment) { worker.attend(p, segment, scratch); });
+  // Else the combine kernel does it, while it waits.
+  if (!scratch) clear_padding(p, blockIdx.x * blockDim.x + threadIdx.x, gridDim.x * blockDim.x);
   // Whatever waits for this kernel must find the prefill finished too.
   if (beside_prefill && schedule.warp == 0) wait_previous_kernel();
 }
@@ -118,12 +128,14 @@ template <class Config>
 void decode(const AttentionParams& call, LaunchContext& context) {
   constexpr int kThreads = 32 * Config::kWarps;
   static Kernel attend(decode_kernel<Config>, kThreads, DecodeWarp<Config>::kSharedBytes);
-  static Kernel combine(combine_kernel<Config>, kThreads, 0);
+  static Kernel combine(combine_kernel<Config, true>, kThreads, 0);
 
   const KernelParams p = KernelParams::of<Config>(call);
   const int blocks = attend.resident_blocks(context);
-  const bool splits = p.num_splits != 1;
-  const size_t bytes = sizeof(WarpScratch<Config::kHeadDimV>) * blocks * Config::kWarps;
+  const int warps = blocks * Config::kWarps;
+  const int64_t fixed = p.num_splits == 1 ? most_fixed_partials(p, warps) : 0;
+  const bool splits = p.num_splits != 1 || fixed > 0;
+  const size_t bytes = sizeof(Partial<Config::kHeadDimV>) * (2 * warps + fixed);
   void* scratch = splits ? context.scratch(bytes) : nullptr;
   const Start start = Config::kHopper ? Start::kEarly : Start::kInOrder;
   attend.launch(context, blocks, start, p, scratch);

@@ -7,6 +7,7 @@
 #pragma once
 
 #include "cuda/common/mixed_batch.cuh"
+#include "cuda/decode/fixed_parts.cuh"
 
 namespace kernelcut::cuda {
 
@@ -15,7 +16,13 @@ struct Segment {
   HeadGroup group;
   int first_row;
   int first_tile, tiles;          // counted from key 0
-  int tiles_before, tiles_after;  // of the sequence, in other ranges
+  int tiles_before, tiles_after;  // of the sequence, in other segments
+
+  // For a fixed part. Those of a spread sequence go to the Partials first_slot + part *
+  // slot_stride.
+  int part, parts, first_slot, slot_stride;
+
+  KC_DEVICE bool is_spread() const { return slot_stride > 0; }
 };
 
 // Who takes the ranges, and what is cut into them. A kernel may specialise this.
@@ -31,7 +38,8 @@ struct DecodeWorkers {
   KC_DEVICE static Sequence sequence(const KernelParams& p, int i) { return load_sequence(p, i); }
 };
 
-template <class Config>
+// Under num_splits=1, sequences are cut into fixed parts with kFixedParts, and else not at all.
+template <class Config, bool kFixedParts = false>
 class DecodeSchedule {
   using Workers = DecodeWorkers<Config>;
 
@@ -59,15 +67,28 @@ class DecodeSchedule {
     sequences = __reduce_add_sync(kAllLanes, sequences);
     row_blocks_ = ceil_div(__reduce_max_sync(kAllLanes, queries) * p.by_group.value(), 16);
 
-    // Unsplit sequences leave warps idle, and those can at least keep more loads in flight.
+    int pieces = sequences;
+    if (kFixedParts && p.num_splits == 1) {
+      row_warps_ = p.kv_heads * row_blocks_;
+      const float spread_share = __fdividef(1.001f * kSpreadShares * row_warps_, teams_);
+      spread_tiles_ = spread_share * units;
+      if (spread_share * sequences < 1.0f) {
+        pieces =
+            clamp_to(units / (kMinFixedPartKeys / kKeys), sequences, sequences * kMostFixedParts);
+      }
+    }
+
+    // Few pieces leave warps idle, and those can at least keep more loads in flight.
     while (team < Config::kWarps &&
-           (row_blocks_ > 1 || (p.num_splits == 1 && 2 * sequences * p.kv_heads <= teams_))) {
+           (row_blocks_ > 1 || (p.num_splits == 1 && 2 * pieces * p.kv_heads <= teams_))) {
       team *= 2, teams_ /= 2;
       row_blocks_ = ceil_div(row_blocks_, 2);
     }
     columns_ = p.kv_heads * row_blocks_;
     ranges_ = max(1u, uint32_t(teams_) / columns_);
-    if (p.num_splits) ranges_ = clamp_to(min(p.num_splits, ranges_) * sequences, 1, ranges_);
+    if (p.num_splits > 1) ranges_ = clamp_to(min(p.num_splits, ranges_) * sequences, 1, ranges_);
+    // A spread sequence's parts need ranges of their own.
+    if (p.num_splits == 1 && !kFixedParts) ranges_ = clamp_to(sequences, 1, ranges_);
     span_ = max(kMinSpan * team, int(uint32_t(units + ranges_ - 1) / ranges_));
   }
 
@@ -117,34 +138,54 @@ class DecodeSchedule {
   KC_DEVICE void walk(const KernelParams& p, int begin, int kv_head, int team_row,
                       Visit visit) const {
     const int end = begin + span_;
-    const bool split = p.num_splits != 1;
-    int passed = 0;
+    const bool split = p.num_splits != 1, fixed = kFixedParts && !split;
+    int passed = 0, spread_passed = 0;
     for (int base = 0; base < Workers::sequences(p) && passed < end; base += 32) {
       const Sequence own = lane_sequence(p, base);
       const int units = cost(p, own);
       const int own_stop = passed + inclusive_sum(units), own_start = own_stop - units + kStartUp;
       passed = __shfl_sync(kAllLanes, own_stop, 31);
-      const bool inside = own_start < end && (split ? own_stop : own_start + 1) > begin &&
+      const bool own_spread = fixed && units > spread_tiles_;
+      const uint32_t spread = kFixedParts ? __ballot_sync(kAllLanes, own_spread) : 0;
+      const bool inside = own_start < end &&
+                          (split || own_spread ? own_stop : own_start + 1) > begin &&
                           team_row < own.q_len * p.by_group.value();
       for (uint32_t lanes = __ballot_sync(kAllLanes, inside); lanes; lanes &= lanes - 1) {
         const int lane = __ffs(lanes) - 1;
         const Sequence s = Workers::sequence(p, base + lane);
         const KeyRange keys = s.used_keys(p);
         const int start = __shfl_sync(kAllLanes, own_start, lane), tiles = key_tiles<kKeys>(keys);
-        const int before = max(0, begin - start), after = split ? max(0, start + tiles - end) : 0;
-        visit(Segment{{s, kv_head},
-                      team_row + 16 * member(),
-                      keys.begin / kKeys + before,
-                      tiles - before - after,
-                      before,
-                      after});
+        Segment segment = {{s, kv_head}, team_row + 16 * member()};
+        segment.parts = fixed ? fixed_part_count<kKeys>(tiles) : 1;
+        if (segment.parts > 1 && spread >> lane & 1) {
+          const int rank = spread_passed + __popc(spread << 1 << (31 - lane));
+          segment.slot_stride = row_warps_;
+          segment.first_slot =
+              rank * kMostFixedParts * row_warps_ + segment.first_row / 16 * p.kv_heads + kv_head;
+        }
+#pragma unroll 1
+        for (; segment.part < segment.parts; ++segment.part) {
+          int before = max(0, begin - start), after = split ? max(0, start + tiles - end) : 0;
+          if (fixed) {
+            before = uint32_t(tiles * segment.part) / segment.parts;
+            after = tiles - uint32_t(tiles * (segment.part + 1)) / segment.parts;
+            const int at = start + (segment.is_spread() ? before : 0);
+            if (at < begin || at >= end) continue;
+          }
+          segment.first_tile = keys.begin / kKeys + before;
+          segment.tiles = tiles - before - after;
+          segment.tiles_before = before, segment.tiles_after = after;
+          visit(segment);
+        }
       }
+      spread_passed += __popc(spread);
     }
   }
 
   int teams_;       // that take part
   int row_blocks_;  // teams for one KV head
   int columns_, ranges_, span_;
+  int row_warps_ = 0, spread_tiles_ = 0;  // for fixed parts
 };
 
 }  // namespace kernelcut::cuda

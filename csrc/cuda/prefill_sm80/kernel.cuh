@@ -1,13 +1,13 @@
-// Prefill on mma.sync. A block takes a run of packed rows through all their keys, loading V while
+// Prefill on mma.sync. A block takes one work item through its keys, loading V while
 // it works on K and the next K while it works on V.
 #pragma once
 
 #include <utility>
 
 #include "cuda/common/key_loads.cuh"
-#include "cuda/common/row_blocks.cuh"
 #include "cuda/common/runtime.h"
 #include "cuda/common/warp_products.cuh"
+#include "cuda/prefill_plan/combine.cuh"
 #include "cuda/prefill_sm80/widen_rows.cuh"
 
 namespace kernelcut::sm80 {
@@ -15,17 +15,18 @@ namespace kernelcut::sm80 {
 using namespace cuda;
 
 template <class Config>
-struct PrefillShape {
+struct PrefillShape : Config {
   using Products = WarpProducts<Config, Widened<typename Config::KV>>;
-  static constexpr int kRows = 16 * Config::kRowTiles * Config::kWarps;
+  static constexpr int kRows = 16 * Config::kRowTiles * Config::kWarps, kRowStep = kRows;
   static constexpr int kQueryBytes = kRows * Config::kHeadDimQK * 2;
   static constexpr int kSharedBytes =
       Products::KeyTile::kBytes + Products::ValueTile::kBytes + kQueryBytes;
-  static_assert(kSharedBytes <= 99 * 1024, "sm86, sm89 and sm120 give a block 99 KB");
+  static_assert(kSharedBytes + sizeof(Item) <= 99 * 1024,
+                "sm86, sm89 and sm120 give a block 99 KB");
 };
 
 template <class Config, size_t... kTile>
-KC_DEVICE void prefill_block(const KernelParams& p, const HeadGroup& group, int block_row,
+KC_DEVICE void prefill_block(const KernelParams& p, const Plan& plan, const Item& item,
                              std::index_sequence<kTile...>) {
   using Shape = PrefillShape<Config>;
   using Products = typename Shape::Products;
@@ -45,9 +46,10 @@ KC_DEVICE void prefill_block(const KernelParams& p, const HeadGroup& group, int 
                   warp * kRowTiles;
 
   const uint32_t k_rows = k_tile + warp * kWarpKeys * 128, v_rows = k_rows + KeyTile::kBytes;
-  const int first_row = block_row + 16 * kRowTiles * warp;
-  const KeyRange keys = group.visible(p, block_row, Shape::kRows);
-  int first_key = (keys.begin / kKeys + key_tiles<kKeys>(keys) - 1) * kKeys;
+  const HeadGroup& group = item.group;
+  const int first_row = item.first_row + 16 * kRowTiles * warp;
+  const KeyRange keys = group.visible(p, item.first_row, item.rows), own_keys = item.keys(kKeys);
+  int first_key = item.last_key_tile;
   KeyRun<kWarpKeys> run(p, group, first_key + warp * kWarpKeys, keys);
   const auto load = [&](auto tile, const TensorView& tensor, int dims, uint32_t rows) {
     run.template copy<decltype(tile), Reuse::kLikely>(p, group, keys, tensor, dims, rows);
@@ -63,7 +65,7 @@ KC_DEVICE void prefill_block(const KernelParams& p, const HeadGroup& group, int 
   typename Products::RowSoftmax softmax[] = {start_rows(kTile)...};
   typename Products::Output output[kRowTiles];
   for (bool more = true; more; first_key -= kKeys) {
-    more = first_key > keys.begin;
+    more = first_key > own_keys.begin;
     wait_copies<0>();
     if constexpr (kIsFp8<KV>)
       widen_rows<StoredKeys, KeyTile, kWarpKeys, DimOrder::kAsQueries>(k_rows);
@@ -84,23 +86,58 @@ KC_DEVICE void prefill_block(const KernelParams& p, const HeadGroup& group, int 
      ...);
     Products::accumulate(output, weights, v_tile);
   }
-  (store_output<Config>(p, group, first_row + 16 * kTile, output[kTile], softmax[kTile]), ...);
+  if (item.slot < 0) {
+    (store_output<Config>(p, group, first_row + 16 * kTile, output[kTile], softmax[kTile]), ...);
+  } else {
+    auto* partials = plan.partials<Shape>(item.slot) + kRowTiles * warp;
+    (store_partial<Config>(p, group, first_row + 16 * kTile, own_keys, output[kTile],
+                           softmax[kTile], partials[kTile]),
+     ...);
+  }
+}
+
+// Finds the item of this block's number, which has no tiles if the call has fewer.
+template <class Shape>
+KC_DEVICE void find_item(const KernelParams& p, const Plan& plan, int resident, Item& item) {
+  extern __shared__ __align__(128) uint4 tiles[];
+  const int number = blockIdx.x;
+  if (threadIdx.x == 0) item.tiles = 0;
+  Cut cut = {};
+  if (!plan.queued) cut = choose_cut<Shape>(p, plan, resident, *reinterpret_cast<CutSums*>(tiles));
+  if (threadIdx.x >= 32) return;
+  const QueuedSequence own = plan.queued ? entries_near(plan.queue, number)
+                                         : plan_in_warp<Shape>(p, plan, cut, number == 0);
+  __syncwarp();
+  if (own.first_item <= number && number < own.end_item) item = item_of<Shape>(p, own, number);
 }
 
 template <class Config>
 __global__ void __launch_bounds__(32 * Config::kWarps)
-    prefill_kernel(const __grid_constant__ KernelParams p) {
-  RowBlocks<PrefillShape<Config>::kRows>::visit_own(p, [&](const HeadGroup& group, int block_row) {
-    prefill_block<Config>(p, group, block_row, std::make_index_sequence<Config::kRowTiles>{});
-  });
+    prefill_kernel(const __grid_constant__ KernelParams p, const __grid_constant__ Plan plan,
+                   int resident) {
+  __shared__ Item item;
+  find_item<PrefillShape<Config>>(p, plan, resident, item);
+  // While the first warp looks the item up.
+  if (warp_index() == 1) clear_padding(p, blockIdx.x * 32 + lane_index(), gridDim.x * 32);
+  __syncthreads();
+  if (item.tiles == 0) return;
+  prefill_block<Config>(p, plan, item, std::make_index_sequence<Config::kRowTiles>{});
 }
 
 template <class Config>
-void prefill(const AttentionParams& p, LaunchContext& context) {
+void prefill(const AttentionParams& call, LaunchContext& context) {
   using Shape = PrefillShape<Config>;
   static Kernel kernel(prefill_kernel<Config>, 32 * Config::kWarps, Shape::kSharedBytes);
-  kernel.launch(context, RowBlocks<Shape::kRows>::grid(p), Start::kInOrder,
-                KernelParams::of<Config>(p));
+
+  const KernelParams p = KernelParams::of<Config>(call);
+  const int resident = kernel.resident_blocks(context);
+  const int64_t whole = most_whole_items<Shape>(p);
+  const int64_t blocks = whole + slots_for<Shape>(p, resident);
+  if (blocks == 0) return;
+  const bool queued = !fits_warp(p) || whole > kDealtRounds * resident;
+  const Plan plan = start_plan<Shape>(p, context, resident, kUnbounded, queued);
+  kernel.launch(context, blocks, Start::kInOrder, p, plan, resident);
+  finish_plan<Shape>(p, context, resident, plan);
 }
 
 }  // namespace kernelcut::sm80

@@ -5,7 +5,7 @@
 // product with the V before, at the price of a second set of registers for the weights.
 #pragma once
 
-#include "cuda/common/output.cuh"
+#include "cuda/common/partials.cuh"
 #include "cuda/prefill_sm90/shared_memory.cuh"
 
 namespace kernelcut::sm90 {
@@ -31,12 +31,19 @@ class Consumer {
   using Shared = SharedMemory<Config>;
 
   // `warp` counts among the consumers' warps.
-  KC_DEVICE Consumer(const KernelParams& p, const Shared& shared, int warp)
-      : p_(p), shared_(shared), warp_(warp) {}
+  KC_DEVICE Consumer(const KernelParams& p, const Shared& shared, const Plan& plan, int warp)
+      : p_(p), shared_(shared), plan_(plan), warp_(warp) {}
 
   KC_DEVICE void run() {
     if (warp_ / 4 == Config::kConsumers - 1) pass_turn();
-    shared_.for_each_work([this](const Work& work, int tiles) { attend(work, tiles); });
+    shared_.for_each_work([this](const Work& work, int tiles) {
+      if (warp_ / 4 * 64 < uniform(work.rows)) {
+        attend(work, tiles);
+      } else {
+        sit_out(tiles);
+      }
+      q_at_.advance();
+    });
   }
 
  private:
@@ -100,6 +107,12 @@ class Consumer {
 
     shared_.values.wait_full(v_at_);
     start_values(output, weights);
+    if (__builtin_expect(uniform(work.slot) >= 0, 0)) {
+      finish_values<0>(output);
+      store_partial<Config>(p_, group, first_row, work.keys(kKeys), output, softmax,
+                            plan_.partials<Shape<Config>>(work.slot)[warp_]);
+      return;
+    }
     const FinishedRows<Config> rows(p_, group, first_row, softmax);
     finish_values<0>(output);
     const bool poisoned = is_poisoned(output.values);
@@ -110,7 +123,23 @@ class Consumer {
       rows.store(p_, output);
     }
     if (__builtin_expect(poisoned, 0)) rows.repair(p_, group, first_row, softmax);
-    q_at_.advance();
+  }
+
+  // For an item that has no rows for this warpgroup: passes on its turns and its tiles.
+  KC_DEVICE void sit_out(int tiles) {
+    const auto release = [](const auto& ring, auto& at) {
+      ring.wait_full(at);
+      ring.empty(at).arrive();
+      at.advance();
+    };
+    shared_.queries.wait_full(q_at_);
+    shared_.queries.empty(q_at_).arrive();
+#pragma unroll 1
+    for (int tile = 0; tile < tiles; ++tile) {
+      if (tile > 0) wait_turn(), pass_turn();
+      release(shared_.keys, k_at_);
+      release(shared_.values, v_at_);
+    }
   }
 
   // Given a plain copy, ptxas puts both sets in the same registers and serialises the products.
@@ -177,6 +206,7 @@ class Consumer {
 
   const KernelParams& p_;
   const Shared& shared_;
+  const Plan& plan_;
   int warp_;
   typename Shared::Queries::At q_at_;
   Cursor<Config::kStages> k_at_, v_at_;

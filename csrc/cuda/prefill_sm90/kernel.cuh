@@ -3,6 +3,7 @@
 
 #include "cuda/common/runtime.h"
 #include "cuda/common/tensor_map.h"
+#include "cuda/prefill_plan/combine.cuh"
 #include "cuda/prefill_sm90/consumer.cuh"
 #include "cuda/prefill_sm90/producer.cuh"
 #include "cuda/prefill_sm90/widener.cuh"
@@ -21,10 +22,30 @@ struct Warpgroups {
       kHelpers * (kRegistersAtLaunch - kHelperRegisters) / Config::kConsumers / 8 * 8;
 };
 
+// Gives this block all its items, with no queue. The plan is made where the tiles will lie.
+template <class Config>
+KC_DEVICE void deal_work(const KernelParams& p, const Plan& plan, bool has_tma,
+                         const SharedMemory<Config>& shared, char* tiles) {
+  static_assert(kDealtRounds < SharedMemory<Config>::kWorkSlots);
+  const Cut cut = choose_cut<Shape<Config>>(p, plan, gridDim.x, *reinterpret_cast<CutSums*>(tiles));
+  fence_async_proxy();
+  __syncthreads();
+  const int round = warp_index();
+  if (round > kDealtRounds) return;
+  // Back and forth, so that those with the costliest items get the cheapest next.
+  const int item = round * gridDim.x + (round % 2 ? gridDim.x - 1 - blockIdx.x : blockIdx.x);
+  const QueuedSequence own = plan_in_warp<Shape<Config>>(p, plan, cut, item == 0);
+  const bool holds_item = own.first_item <= item && item < own.end_item;
+  if (lane_index() == 0) shared.work(round).tiles = 0;
+  __syncwarp();
+  if (holds_item) shared.work(round) = work_of<Config>(p, own, item, has_tma);
+  shared.work_ready(round).arrive();
+}
+
 template <class Config>
 __global__ void __launch_bounds__(Warpgroups<Config>::kThreads, 1)
     prefill_kernel(const __grid_constant__ KernelParams p, const __grid_constant__ TensorMaps maps,
-                   Queue* queue) {
+                   const __grid_constant__ Plan plan) {
   using Groups = Warpgroups<Config>;
   extern __shared__ __align__(1024) char memory[];
   const SharedMemory<Config> shared(memory);
@@ -32,16 +53,25 @@ __global__ void __launch_bounds__(Warpgroups<Config>::kThreads, 1)
   __syncthreads();
   wait_previous_kernel();
   release_next_kernel();
-  if (blockIdx.x >= queue->blocks) return;
+  // The consumers have nothing else to do yet.
+  if (const int helpers = 128 * Groups::kHelpers; threadIdx.x >= helpers) {
+    constexpr int kConsumers = 128 * Config::kConsumers;
+    clear_padding(p, blockIdx.x * kConsumers + threadIdx.x - helpers, gridDim.x * kConsumers);
+  }
+  if (!plan.queued) {
+    deal_work(p, plan, maps.box_keys, shared, memory);
+  } else if (blockIdx.x >= plan.queue->blocks) {
+    return;
+  }
 
   const int warp = warp_index();
   if (warp >= 4 * Groups::kHelpers) {
     take_registers<Groups::kConsumerRegisters>();
-    Consumer<Config>(p, shared, warp - 4 * Groups::kHelpers).run();
+    Consumer<Config>(p, shared, plan, warp - 4 * Groups::kHelpers).run();
   } else {
     give_up_registers<Groups::kHelperRegisters>();
     if (warp < 4) {
-      Producer<Config>(p, maps, shared).run(warp, queue);
+      Producer<Config>(p, maps, shared).run(warp, plan);
     } else if constexpr (Groups::kHelpers > 1) {
       run_widener(shared, warp - 4);
     }
@@ -62,15 +92,17 @@ TensorMaps tensor_maps(const KernelParams& p) {
 
 template <class Config>
 void prefill(const AttentionParams& call, LaunchContext& context) {
-  static Kernel fill(fill_queue<Config>, kQueueThreads, 0);
   static Kernel attend(prefill_kernel<Config>, Warpgroups<Config>::kThreads,
                        SharedMemory<Config>::kBytes);
 
   const KernelParams p = KernelParams::of<Config>(call);
   const int blocks = attend.resident_blocks(context);
-  void* queue = context.scratch(Queue::bytes(p.batch));
-  fill.launch(context, 1, Start::kEarly, p, queue, blocks);
-  attend.launch(context, blocks, Start::kEarly, p, tensor_maps<Config>(p), queue);
+  const bool dealt =
+      fits_warp(p) && !shares_gpu(p) && most_whole_items<Shape<Config>>(p) <= kDealtRounds * blocks;
+  const Plan plan = start_plan<Shape<Config>>(p, context, blocks,
+                                              dealt ? kDealtRounds * blocks : kUnbounded, !dealt);
+  attend.launch(context, blocks, Start::kEarly, p, tensor_maps<Config>(p), plan);
+  finish_plan<Shape<Config>>(p, context, blocks, plan);
 }
 
 }  // namespace kernelcut::sm90

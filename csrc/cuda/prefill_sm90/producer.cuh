@@ -14,9 +14,9 @@ class Producer {
   KC_DEVICE Producer(const KernelParams& p, const TensorMaps& maps, const Shared& shared)
       : p_(p), maps_(maps), shared_(shared) {}
 
-  KC_DEVICE void run(int warp, Queue* queue) const {
+  KC_DEVICE void run(int warp, const Plan& plan) const {
     if (warp < Shared::kQueryWarps) {
-      schedule_and_load_queries(warp, queue);
+      schedule_and_load_queries(warp, plan);
     } else if (warp == Shared::kQueryWarps) {
       load_tiles<true>(shared_.stored_keys, shared_.keys);
     } else {
@@ -35,21 +35,21 @@ class Producer {
     }
   }
 
-  KC_DEVICE void schedule_and_load_queries(int warp, Queue* queue) const {
+  KC_DEVICE void schedule_and_load_queries(int warp, const Plan& plan) const {
     uint32_t item = 0;
     int rank = 0;
     const auto publish = [&](int number) {
-      const Work work = find_work<Config>(p_, queue, number, maps_.box_keys, rank);
+      const Work work = find_work<Config>(p_, plan.queue, number, maps_.box_keys, rank);
       shared_.work_done(item).wait(item / Shared::kWorkSlots % 2 ^ 1);
       if (fresh_lane_index() == 0) shared_.work(item) = work;
       shared_.work_ready(item).arrive();
     };
     for (typename Shared::Queries::At at;; at.advance(), ++item) {
-      if (warp == 0) {
+      if (warp == 0 && plan.queued) {
         int number = blockIdx.x;
         if (item > 0) {
           shared_.work_wanted().wait((item - 1) % 2);
-          if (fresh_lane_index() == 0) number = atomicAdd(&queue->next_item, 1);
+          if (fresh_lane_index() == 0) number = atomicAdd(&plan.queue->next_item, 1);
         }
         publish(uniform(number));
       }
@@ -58,16 +58,16 @@ class Producer {
       if (uniform(work.tiles) == 0) return;
 
       shared_.queries.wait_empty(at);
+      const int rows = (uniform(work.rows) + 63) & ~63;
 #pragma unroll 1
-      for (int row = 32 * warp; row < Shared::kRows; row += 32 * Shared::kQueryWarps) {
+      for (int row = 32 * warp; row < rows; row += 32 * Shared::kQueryWarps) {
         const int lane = fresh_lane_index();
         const auto* q =
             work.group.row_of<const typename Config::Q>(p_, p_.q, work.first_row + row + lane);
         gather_rows<typename Shared::Queries::Tile, 32>(shared_.queries.tile(at) + row * 128, q,
                                                         p_.head_dim_qk, p_.narrow_q, lane);
       }
-      commit_copies();
-      announce_copies<0>(shared_.queries.full(at));
+      announce_copies(shared_.queries.full(at));
       shared_.work_done(item).arrive();
     }
   }

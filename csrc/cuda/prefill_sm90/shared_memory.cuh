@@ -69,8 +69,8 @@ struct SharedMemory {
   template <class... Rings>
   static constexpr int kTilesOf = (Rings::kTileBytes + ...);
   static constexpr int kBarriersAt = kTilesOf<Queries, Keys, Values, StoredKeys, StoredValues>;
-  static constexpr int kControlAt = kBarriersAt + 256, kTransposersAt = kBarriersAt + 512;
-  static_assert(16 * (2 * Config::kStages + 6) <= 256 && sizeof(Control) <= 256);
+  static constexpr int kControlAt = kBarriersAt + 256, kTransposersAt = kBarriersAt + 1024;
+  static_assert(16 * (2 * Config::kStages + 6) <= 256 && sizeof(Control) <= 768);
 
   static constexpr int kLimit = 227 * 1024, kTransposerBytes = 512;
   static constexpr int kFullBytes = kTransposersAt + kConsumerWarps * kTransposerBytes;

@@ -10,11 +10,11 @@ struct TensorMaps {
   int box_keys;  // 0 if TMA cannot fetch this call's keys
 };
 
-// wgmma reads through another proxy than cp.async writes.
-template <int kStillInFlight, class FullBarrier>
+// Completes this warp's arrival at `full` once its copies have landed, and does not wait for that.
+// They are then in shared memory, where wgmma finds them with no fence of its proxy.
+template <class FullBarrier>
 KC_DEVICE void announce_copies(FullBarrier full) {
-  wait_copies<kStillInFlight>();
-  fence_async_proxy();
+  asm volatile("cp.async.mbarrier.arrive.shared::cta.b64 [%0];" ::"r"(full.address) : "memory");
   full.arrive();
 }
 
@@ -30,24 +30,18 @@ class TileLoader {
       const TileRange boxed = {uniform(work.boxed.begin), uniform(work.boxed.end)};
       int key = uniform(work.last_key_tile);
       uint32_t entry = 0;
-      typename Ring::Barrier landing =
-          {};  // of the tile before, if its rows are still on their way
 #pragma unroll 1
       for (int tile = 0; tile < tiles; ++tile, key -= kKeys, at_.advance()) {
         // Soon enough to hide the next item's start, and late enough to keep the blocks even.
         if (kIsKeys && tile == max(0, tiles - kLookAhead)) shared.work_wanted().arrive();
-        if (landing.address && !ring_.is_empty(at_)) announce_copies<0>(landing), landing = {};
         if (boxed.contains(tile)) {
-          load_boxes(work.group, key);
-          if (landing.address) announce_copies<0>(landing), landing = {};
+          if (tile == boxed.begin) entry = work.group.table_entry(p_, box_key(key));
+          load_boxes(work.group, key, entry, tile + 1 < boxed.end);
         } else {
-          if (!landing.address) entry = first_entry(work.group, key);
+          if (tile == 0 || tile == boxed.end) entry = first_entry(work.group, key);
           gather(work.group, key, entry);
-          if (landing.address) announce_copies<1>(landing);
-          landing = ring_.full(at_);
         }
       }
-      if (landing.address) announce_copies<0>(landing);
     });
   }
 
@@ -58,10 +52,18 @@ class TileLoader {
 
   KC_DEVICE const CUtensorMap& map() const { return kIsKeys ? maps_.k : maps_.v; }
 
-  KC_DEVICE void load_boxes(const HeadGroup& group, int first_key) const {
+  // The first key of the box that this lane looks up.
+  KC_DEVICE int box_key(int first_key) const {
+    return first_key + min(fresh_lane_index() * maps_.box_keys, kKeys - maps_.box_keys);
+  }
+
+  // Reads the next tile's `entry` ahead, if `more` come by TMA.
+  KC_DEVICE void load_boxes(const HeadGroup& group, int first_key, uint32_t& entry,
+                            bool more) const {
     const int box = maps_.box_keys, head = uniform(group.kv_head);
-    const int key = first_key + min(fresh_lane_index() * box, kKeys - box);
-    const KeyPlace place = group.place(p_, key, group.table_entry(p_, key));
+    const int key = box_key(first_key);
+    const KeyPlace place = group.place(p_, key, entry);
+    if (more) entry = group.table_entry(p_, key - kKeys);
     ring_.wait_empty(at_);
     if (elect_one()) ring_.full(at_).expect_bytes(Tile::kBytes);
 #pragma unroll 1
@@ -97,7 +99,7 @@ class TileLoader {
                                 in_use.contains(key) ? source : nullptr,
                                 kIsKeys ? p_.head_dim_qk : p_.head_dim_v, p_.narrow_kv, lane);
     }
-    commit_copies();
+    announce_copies(ring_.full(at_));
   }
 
   const KernelParams& p_;

@@ -1,0 +1,178 @@
+// Chooses how finely a prefill call is cut, on the device, from the real lengths.
+//
+// A work item is a block of one KV head's packed rows, over all their keys or a part of them. A
+// call with few items leaves multiprocessors idle, or ends with a round that few take part in.
+// Fewer rows or more parts mend that, and each costs something. So every lane of a warp estimates
+// the time of one candidate, and the best is taken. A poor estimate costs time, never correctness.
+//
+// A `Shape` is a kernel's config with kRows, the most rows of an item, and kRowStep, the rows that
+// it leaves out at a time.
+#pragma once
+
+#include "cuda/common/partials.cuh"
+
+namespace kernelcut::cuda {
+
+struct Queue;
+
+// What the host tells the kernels of one prefill call.
+struct Plan {
+  Queue* queue;
+  void* slots;     // for the partial results of the items that have a part of their keys
+  int slot_count;  // 0 if keys are not to be split
+  int most_items;  // that a cut may make
+  bool queued;     // a kernel of its own fills the queue; else every block plans for itself
+
+  template <class Shape>
+  KC_INLINE Partial<Shape::kHeadDimV>* partials(int slot) const {
+    return static_cast<Partial<Shape::kHeadDimV>*>(slots) + slot * (Shape::kRows / 16);
+  }
+};
+
+// The most items, and slots, for each resident block when there is no queue.
+inline constexpr int kDealtRounds = 3;
+inline constexpr int kMinPartKeys = 256;
+
+struct Cut {
+  int row_steps;  // of an item, at most
+  float parts_per_cost;
+};
+
+// One sequence under a cut. Costs are in the time that a key takes in an item with all its rows.
+template <class Shape>
+struct SequenceCut {
+  static constexpr int kAllSteps = Shape::kRows / Shape::kRowStep;
+
+  int row_blocks, row_steps, parts;
+  float first_cost, last_cost;  // of a whole row block
+
+  struct Lengths {
+    int row_steps, first_keys, last_keys;  // the keys of its first query, and of its last
+  };
+
+  // With no rows if the sequence does not exist, or is another kernel's.
+  KC_DEVICE static Lengths lengths(const KernelParams& p, const Sequence& s, bool exists) {
+    const KeyRange first = s.visible(p, 0, 0), last = s.visible(p, s.q_len - 1, s.q_len - 1);
+    const int rows = exists && s.served_by(p) ? s.q_len * p.by_group.value() : 0;
+    return {ceil_div(rows, Shape::kRowStep), first.end - first.begin, last.end - last.begin};
+  }
+
+  KC_DEVICE SequenceCut(const KernelParams& p, Lengths lengths, Cut cut) {
+    row_blocks = small_ceil_div(lengths.row_steps, cut.row_steps);
+    row_steps = 1;
+#pragma unroll
+    for (int i = 1; i < kAllSteps; ++i) row_steps += row_blocks * i < lengths.row_steps;
+    // A third of a key's time does not shrink with the rows.
+    const float key_cost = 1.0f / 3 + row_steps * (2.0f / 3 / kAllSteps);
+    first_cost = key_cost * lengths.first_keys;
+    last_cost = key_cost * lengths.last_keys;
+    const int most =
+        min(lengths.last_keys / kMinPartKeys, p.num_splits ? p.num_splits : kUnbounded);
+    parts = max(1, min(int(last_cost * cut.parts_per_cost), most));
+  }
+
+ private:
+  KC_DEVICE static int small_ceil_div(int value, int divisor) {
+    static_assert(kAllSteps <= 3);
+    return divisor == 1 ? value : divisor == 2 ? (value + 1) / 2 : (value + 2) / 3;
+  }
+};
+
+// Sums over the items of one candidate.
+struct Load {
+  float items, slots, cost, squared_cost, longest;
+
+  template <class Shape>
+  KC_DEVICE static Load of(const KernelParams& p, const SequenceCut<Shape>& cut) {
+    constexpr float kStartUp = 128, kPartial = 96;  // of an item, and of storing and merging a part
+    const float share = reciprocal_fast(cut.parts), fixed = kStartUp + (cut.parts > 1) * kPartial;
+    const float last = cut.last_cost * share + fixed;
+    const float first = cut.row_blocks > 1 ? cut.first_cost * share + fixed : last;
+    const float items = float(cut.row_blocks) * cut.parts * p.kv_heads;
+    return {items, cut.parts > 1 ? items : 0.0f, items * (first + last) / 2,
+            items * (first * first + first * last + last * last) * (1.0f / 3),
+            items > 0 ? fmaxf(first, last) : 0.0f};
+  }
+
+  KC_DEVICE void add(const Load& other) {
+    items += other.items, slots += other.slots;
+    cost += other.cost, squared_cost += other.squared_cost;
+    longest = fmaxf(longest, other.longest);
+  }
+
+  // Items of one size take whole rounds. The more they differ, the better small ones fill the gaps.
+  KC_DEVICE float time(int blocks) const {
+    constexpr float kCombine = 128;
+    const float typical = __fdividef(squared_cost, cost), even = __fdividef(cost, blocks);
+    const float in_rounds = ceilf(__fdividef(even, typical) - 0.001f) * typical;
+    const float likeness = __fdividef(typical, longest);
+    return fmaxf(longest, even + (in_rounds - even) * likeness * likeness) + (slots > 0) * kCombine;
+  }
+};
+
+// Shared memory for choose_cut().
+struct CutSums {
+  static constexpr int kWarps = 4;
+  float costs[kWarps];
+  Load loads[kWarps][32];
+};
+
+// Called by a whole block of at least four warps. Every block finds the same.
+template <class Shape>
+KC_DEVICE Cut choose_cut(const KernelParams& p, const Plan& plan, int blocks, CutSums& sums) {
+  using OneCut = SequenceCut<Shape>;
+  constexpr int kWarps = CutSums::kWarps, kFinenesses = 10;
+  constexpr Cut kWhole = {OneCut::kAllSteps, 0.0f};
+  if (p.num_splits == 1) return kWhole;
+
+  const int warp = warp_index(), lane = lane_index();
+  const auto for_each_lane_sequence = [&](auto visit) {
+#pragma unroll 1
+    for (int first = warp; first < p.batch && warp < kWarps; first += 32 * kWarps) {
+      const int index = first + lane * kWarps;
+      visit(OneCut::lengths(p, load_sequence(p, min(index, p.batch - 1)), index < p.batch));
+    }
+  };
+
+  float cost = 0.0f;
+  for_each_lane_sequence([&](typename OneCut::Lengths lengths) {
+    const OneCut whole(p, lengths, kWhole);
+    cost += whole.row_blocks * (whole.first_cost + whole.last_cost);
+  });
+  cost = sum_over_lanes(cost);
+  if (warp < kWarps) sums.costs[warp] = cost;
+  __syncthreads();
+  cost = ((sums.costs[0] + sums.costs[1]) + (sums.costs[2] + sums.costs[3])) * p.kv_heads / 2;
+
+  // Parts for each even share of the whole cost: 0 to 1.5 by quarters, and then 2, 2.5 and 3.
+  const int fineness = plan.slot_count ? lane % kFinenesses : 0;
+  const float per_share = 0.25025f * (fineness + max(0, fineness - 6));
+  const Cut cut = {max(1, OneCut::kAllSteps - lane / kFinenesses),
+                   __fdividef(per_share * blocks, cost + 1.0f)};
+  Load load = {};
+  for_each_lane_sequence([&](typename OneCut::Lengths own) {
+#pragma unroll 1
+    for (uint32_t lanes = __ballot_sync(kAllLanes, own.row_steps); lanes; lanes &= lanes - 1) {
+      const auto shared = [&](int x) { return __shfl_sync(kAllLanes, x, __ffs(lanes) - 1); };
+      load.add(Load::of(
+          p,
+          OneCut(p, {shared(own.row_steps), shared(own.first_keys), shared(own.last_keys)}, cut)));
+    }
+  });
+  if (warp < kWarps) sums.loads[warp][lane] = load;
+  __syncthreads();
+  load = sums.loads[0][lane];
+#pragma unroll
+  for (int other = 1; other < kWarps; ++other) load.add(sums.loads[other][lane]);
+
+  const bool fits =
+      load.slots <= plan.slot_count && load.items <= plan.most_items && load.items > 0;
+  // Lane 0 cuts nothing, always fits, and wins unless another is clearly quicker.
+  const float time = load.time(blocks) * (lane == 0 ? 0.97f : 1.0f);
+  const uint32_t rank = fits || lane == 0 ? __float_as_uint(time) & ~31u : ~31u;
+  int best = __reduce_min_sync(kAllLanes, rank | lane) % 32;
+  return {__shfl_sync(kAllLanes, cut.row_steps, best),
+          __shfl_sync(kAllLanes, cut.parts_per_cost, best)};
+}
+
+}  // namespace kernelcut::cuda

@@ -1,0 +1,236 @@
+// Numbers the work items of a prefill call, costliest first.
+//
+// Sequences with more keys go first, and within one the late rows, for as many heads at a time as
+// have their K and V in L2.
+#pragma once
+
+#include "cuda/common/mixed_batch.cuh"
+#include "cuda/common/runtime.h"
+#include "cuda/prefill_plan/cut.cuh"
+
+namespace kernelcut::cuda {
+
+struct QueuedSequence {
+  Sequence sequence;
+  int first_item, end_item;
+  int first_slot, end_slot;  // none if it has one part
+  int heads_at_a_time, row_blocks, block_rows, parts;
+
+  // Numbered from 0, until place() is called.
+  template <class Shape>
+  KC_DEVICE static QueuedSequence of(const KernelParams& p, const Sequence& s, bool exists,
+                                     Cut cut) {
+    constexpr float kL2Bytes = 20 << 20;  // each half of L2 keeps its own copy of what it reads
+    const auto lengths = SequenceCut<Shape>::lengths(p, s, exists);
+    const SequenceCut<Shape> own(p, lengths, cut);
+    const float head_bytes =
+        (lengths.last_keys + 1.0f) * (p.head_dim_qk + p.head_dim_v) * sizeof(typename Shape::KV);
+    const float rounds =
+        ceilf(__fdividef(p.kv_heads, max(1, int(__fdividef(kL2Bytes, head_bytes)))));
+    const int items = own.row_blocks * own.parts * p.kv_heads;
+    return {s,
+            0,
+            items,
+            0,
+            own.parts > 1 ? items : 0,
+            max(1, int(__fdividef(p.kv_heads + rounds - 0.5f, rounds))),
+            own.row_blocks,
+            own.row_steps * Shape::kRowStep,
+            own.parts};
+  }
+
+  KC_DEVICE void place(int items_before, int slots_before) {
+    first_item = items_before, end_item += items_before;
+    first_slot = slots_before, end_slot += slots_before;
+  }
+};
+
+struct Queue {
+  int blocks;  // of the grid, that take part; each starts with the item of its own number
+  int sequences, slots;
+  int padding[29];  // the counter's line is not one to cache
+  int next_item;
+  int more_padding[31];
+
+  KC_INLINE QueuedSequence* entries() { return reinterpret_cast<QueuedSequence*>(this + 1); }
+  static size_t bytes(int batch) { return sizeof(Queue) + batch * sizeof(QueuedSequence); }
+};
+
+struct Item {
+  HeadGroup group;
+  int first_row, rows;
+  int last_key_tile;  // the first key of the last tile, which is taken first
+  int tiles;
+  int slot;  // for its partial result, or -1 if it has all its rows' keys
+
+  KC_DEVICE KeyRange keys(int tile_keys) const {
+    return {last_key_tile - (tiles - 1) * tile_keys, last_key_tile + tile_keys};
+  }
+};
+
+template <class Shape>
+KC_DEVICE Item item_of(const KernelParams& p, const QueuedSequence& entry, int number) {
+  constexpr int kKeys = Shape::kBlockKeys;
+  const uint32_t parts = entry.parts, per_head = entry.row_blocks * parts;
+  const uint32_t local = number - entry.first_item;
+  const int first_head = local / (entry.heads_at_a_time * per_head) * entry.heads_at_a_time;
+  const uint32_t heads = min(entry.heads_at_a_time, p.kv_heads - first_head);
+  const uint32_t index = local - first_head * per_head;
+  const uint32_t piece = per_head - 1 - index / heads;
+  const uint32_t row_block = parts == 1 ? piece : piece / parts;
+
+  Item item = {{entry.sequence, first_head + int(index % heads)},
+               int(row_block) * entry.block_rows};
+  item.rows = min(entry.block_rows, item.group.rows(p) - item.first_row);
+  const KeyRange keys = item.group.visible(p, item.first_row, item.rows);
+  int begin = keys.begin / kKeys, end = begin + key_tiles<kKeys>(keys);
+  item.slot = -1;
+  if (parts > 1) {
+    const uint32_t part = piece - row_block * parts, tiles = end - begin;
+    const uint32_t each = tiles / parts, longer = tiles - each * parts;
+    // A part that is left no tile takes the one after the last, of which its rows see nothing.
+    begin += part * each + min(part, longer);
+    end = begin + max(1, each + (part < longer));
+    item.slot = entry.first_slot + item.group.kv_head * per_head + piece;
+  }
+  item.last_key_tile = (end - 1) * kKeys, item.tiles = end - begin;
+  return item;
+}
+
+// A run of the queue's entries, one in each lane, that holds an item if any does.
+KC_DEVICE QueuedSequence entries_near(Queue* queue, int number) {
+  const QueuedSequence* entries = queue->entries();
+  int low = 0, count = queue->sequences;
+  while (count > 32) {
+    const int stride = ceil_div(count, 32), probe = low + lane_index() * stride;
+    const bool before = probe < low + count && entries[probe].first_item <= number;
+    const int skipped = stride * (__popc(__ballot_sync(kAllLanes, before)) - 1);
+    low += skipped;
+    count = min(stride, count - skipped);
+  }
+  return lane_index() < count ? entries[low + lane_index()] : QueuedSequence{};
+}
+
+// Whether plan_in_warp() can serve a call.
+inline bool fits_warp(const AttentionParams& p) { return p.batch <= 32; }
+
+// The plan of a small batch, with a sequence in each lane. The warp that `publishes` it does so for
+// the combine kernel.
+template <class Shape>
+KC_DEVICE QueuedSequence plan_in_warp(const KernelParams& p, const Plan& plan, Cut cut,
+                                      bool publishes) {
+  const int lane = lane_index();
+  const Sequence s = load_sequence(p, min(lane, p.batch - 1));
+  QueuedSequence own = QueuedSequence::of<Shape>(p, s, lane < p.batch, cut);
+  int items = 0, slots = 0;
+#pragma unroll 1
+  for (int other = 0; other < p.batch; ++other) {
+    const auto its = [other](int x) { return __shfl_sync(kAllLanes, x, other); };
+    const int keys = its(s.k_len), its_items = its(own.end_item), its_slots = its(own.end_slot);
+    if (keys > s.k_len || (keys == s.k_len && other < lane)) items += its_items, slots += its_slots;
+  }
+  own.place(items, slots);
+  if (publishes && plan.slot_count) {
+    if (lane < p.batch) plan.queue->entries()[lane] = own;
+    plan.queue->sequences = p.batch;
+    plan.queue->slots = __reduce_add_sync(kAllLanes, own.end_slot - own.first_slot);
+  }
+  return own;
+}
+
+inline constexpr int kQueueThreads = 256;
+
+template <class Shape>
+__global__ void __launch_bounds__(kQueueThreads)
+    fill_queue(const __grid_constant__ KernelParams p, const __grid_constant__ Plan plan,
+               int blocks) {
+  __shared__ int bucket_ends[32];
+  __shared__ CutSums sums;
+  if (threadIdx.x < 32) bucket_ends[threadIdx.x] = 0;
+  __syncthreads();
+  wait_previous_kernel();
+  release_next_kernel();
+  if (Shape::kHopper && shares_gpu(p)) {
+    blocks -= decode_blocks(decode_share(p, sizeof(typename Shape::KV)), blocks);
+  }
+
+  // A counting sort by keys seen, with two buckets to an octave from 64 keys up.
+  const auto for_each_sequence = [&](auto visit) {
+#pragma unroll 1
+    for (int index = threadIdx.x; index < p.batch; index += kQueueThreads) {
+      const Sequence s = load_sequence(p, index);
+      if (!s.served_by(p)) continue;
+      const KeyRange last = s.visible(p, s.q_len - 1, s.q_len - 1);
+      const float keys = last.end - last.begin;
+      const int bucket = 31 - clamp_to((__float_as_int(keys) >> 22) - 2 * (127 + 6), 0, 31);
+      visit(s, atomicAdd(&bucket_ends[bucket], 1));
+    }
+  };
+  for_each_sequence([](const Sequence&, int) {});
+  const Cut cut = choose_cut<Shape>(p, plan, max(1, blocks), sums);
+  __syncthreads();
+  if (threadIdx.x < 32) {
+    const int count = bucket_ends[threadIdx.x];
+    bucket_ends[threadIdx.x] = inclusive_sum(count) - count;
+  }
+  __syncthreads();
+  QueuedSequence* entries = plan.queue->entries();
+  for_each_sequence([&](const Sequence& s, int rank) {
+    entries[rank] = QueuedSequence::of<Shape>(p, s, true, cut);
+  });
+  __syncthreads();
+  if (threadIdx.x >= 32) return;
+
+  const int sequences = bucket_ends[31];
+  int items = 0, slots = 0;
+#pragma unroll 1
+  for (int rank = threadIdx.x; rank - lane_index() < sequences; rank += 32) {
+    const int own_items = rank < sequences ? entries[rank].end_item : 0;
+    const int own_slots = rank < sequences ? entries[rank].end_slot : 0;
+    items += inclusive_sum(own_items), slots += inclusive_sum(own_slots);
+    if (rank < sequences) entries[rank].place(items - own_items, slots - own_slots);
+    items = __shfl_sync(kAllLanes, items, 31), slots = __shfl_sync(kAllLanes, slots, 31);
+  }
+  if (threadIdx.x > 0) return;
+  plan.queue->blocks = plan.queue->next_item = blocks;
+  plan.queue->sequences = sequences, plan.queue->slots = slots;
+}
+
+// How many items a call has at most, before any cut. It needs no lengths.
+template <class Shape>
+int64_t most_whole_items(const AttentionParams& p) {
+  const int64_t sequences =
+      p.total_q / p.min_queries < p.batch ? p.total_q / p.min_queries : p.batch;
+  return (int64_t{p.total_q} * p.group() + sequences * (Shape::kRows - 1)) / Shape::kRows *
+         p.kv_heads;
+}
+
+// How many parts a call may leave.
+template <class Shape>
+int slots_for(const AttentionParams& p, int blocks) {
+  const int64_t room = key_capacity(p);
+  const int64_t window = int64_t{p.window_left} + p.window_right + 1;
+  const int64_t parts = (room < window ? room : window) / kMinPartKeys;
+  // Fewer parts save less than the combine kernel costs.
+  if (p.num_splits == 1 || parts < 4) return 0;
+  const int64_t whole = most_whole_items<Shape>(p), most = kDealtRounds * blocks;
+  return whole < most && whole * parts < most ? whole * parts : most;
+}
+
+// Takes the call's scratch, and fills the queue if it is to be `queued`.
+template <class Shape>
+Plan start_plan(const KernelParams& p, LaunchContext& context, int blocks, int most_items,
+                bool queued) {
+  constexpr size_t kSlotBytes = sizeof(Partial<Shape::kHeadDimV>) * (Shape::kRows / 16);
+  Plan plan = {nullptr, nullptr, slots_for<Shape>(p, blocks), most_items, queued};
+  if (!queued && !plan.slot_count) return plan;
+
+  plan.slots = context.scratch(plan.slot_count * kSlotBytes + Queue::bytes(p.batch));
+  plan.queue = reinterpret_cast<Queue*>(plan.partials<Shape>(plan.slot_count));
+  static Kernel fill(fill_queue<Shape>, kQueueThreads, 0);
+  if (queued)
+    fill.launch(context, 1, Shape::kHopper ? Start::kEarly : Start::kInOrder, p, plan, blocks);
+  return plan;
+}
+
+}  // namespace kernelcut::cuda
