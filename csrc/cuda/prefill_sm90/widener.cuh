@@ -17,7 +17,7 @@ class TileWidener {
     using Narrow = typename Source::Element;
     constexpr int kPasses = Target::kBlockBytes / (16 * 128);
     // Rows 4 apart lie in opposite halves of the banks.
-    const int row = warp + lane_index() / 8 * 4, chunk = lane_index() % 8;
+    const int lane = fresh_lane_index(), row = warp + lane / 8 * 4, chunk = lane % 8;
     const uint32_t source = from_.tile(from_at_) + chunk % 2 * 8;
     const uint32_t target = to_.tile(to_at_) + Target::offset(row, chunk);
     from_.wait_full(from_at_);
