@@ -5,6 +5,7 @@ They act on whatever tensors a call has, so a new argument gets them all with no
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
@@ -12,11 +13,12 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.cuda import CUDAGraph
 
 from kernelcut._verify import far_offsets
 from kernelcut._verify.forms import Api, Arguments
 from kernelcut._verify.layouts import NAN_BYTE, STRIDE_PATTERNS, StridePattern, bytes_behind
-from kernelcut._verify.witness import Check, Fault, Manner, Run
+from kernelcut._verify.witness import Check, Fault, Manner, NotTried, Run
 
 _Named = dict[str, Tensor]
 
@@ -24,8 +26,6 @@ _Named = dict[str, Tensor]
 def in_every_manner(check: Check, device: str) -> Iterator[Check]:
     for name, pattern in STRIDE_PATTERNS.items():
         yield replace(check, manner=Manner(name, partial(_with_strides, pattern)))
-    if device != "cpu":
-        return
     for axis, steps in ((0, "rows"), (-2, "heads")):
         for written, whose in ((False, "inputs"), (True, "results")):
             name = f"with the {steps} of its {whose} at large offsets"
@@ -34,7 +34,8 @@ def in_every_manner(check: Check, device: str) -> Iterator[Check]:
 
 
 def in_a_graph(check: Check, device: str) -> Iterator[Check]:
-    yield from ()
+    if device.startswith("cuda"):
+        yield replace(check, manner=Manner("in a replayed graph", _replayed))
 
 
 def _with_strides(pattern: StridePattern, run: Run, arguments: Arguments, api: Api) -> Any:
@@ -63,31 +64,43 @@ def _far_apart(axis: int, written: bool, run: Run, arguments: Arguments, api: Ap
 
 def _replayed(run: Run, arguments: Arguments, _: Api) -> Any:
     """Captures while every tensor holds zeros, so that the host can have noted nothing of use."""
+    if os.environ.get("PYTORCH_NO_CUDA_MEMORY_CACHING", "0") != "0":  # as under a sanitizer
+        raise NotTried("no graph can be captured under PYTORCH_NO_CUDA_MEMORY_CACHING")
     tensors = list(_tensors(arguments).values())
     memory = [bytes_behind(tensor) for tensor in tensors]
     contents = [each.clone() for each in memory]
+
+    def restore() -> None:
+        for each, content in zip(memory, contents, strict=True):
+            each.copy_(content)
+
     for each in memory:
         each.zero_()
-    device = tensors[0].device
-    graph, stream = torch.cuda.CUDAGraph(), torch.cuda.Stream(device)  # type: ignore[no-untyped-call]
+    try:
+        graph, result = _captured(run, arguments, tensors[0].device)
+    finally:
+        restore()
+    for _replay in range(2):  # the second meets the counters that the first has left
+        for tensor in _tensors({"result": result}).values():
+            bytes_behind(tensor).fill_(NAN_BYTE)
+        restore()
+        graph.replay()
+    torch.cuda.synchronize(tensors[0].device)
+    return result
+
+
+def _captured(run: Run, arguments: Arguments, device: torch.device) -> tuple[CUDAGraph, Any]:
+    """torch.cuda.graph() would collect garbage and empty the allocator's cache each time."""
+    graph, stream = CUDAGraph(), torch.cuda.Stream(device)  # type: ignore[no-untyped-call]
     torch.cuda.synchronize(device)
-    # torch.cuda.graph() would collect garbage and empty the allocator's cache each time.
     with torch.cuda.stream(stream):
         run(arguments)
         stream.synchronize()
         graph.capture_begin()
         try:
-            result = run(arguments)
+            return graph, run(arguments)
         finally:
             graph.capture_end()
-        for _replay in range(2):  # the second meets the counters that the first has left
-            for tensor in _tensors({"result": result}).values():
-                bytes_behind(tensor).fill_(NAN_BYTE)
-            for each, content in zip(memory, contents, strict=True):
-                each.copy_(content)
-            graph.replay()
-        stream.synchronize()
-    return result
 
 
 def _on_copies(run: Run, arguments: Arguments, api: Api, copies: _Named) -> Any:

@@ -67,7 +67,7 @@ def argument_forms(op: str, quantised: bool) -> Iterator[Trial]:
     yield _trial("offsets that start late", small, edits.drop_first_sequence)
     loose = edits.setting(max_seqlen_q=8 if op == "decode" else 4096, max_seqlen_k=1 << 20)
     yield _trial("loose bounds", replace(small, layout=16, scale=-0.1), loose)
-    yield _trial("idle descales", replace(small, softcap=2.0), edits.add_idle_descales)
+    yield _trial("idle descales", small, edits.add_idle_descales)
     by_head = edits.reshaping(alibi_slopes=edits.TABLE_FORMS["[heads]"], s_aux=Tensor.float)
     yield _trial("slopes by head", replace(small, alibi=True, sinks=True), by_head)
     yield _trial("sinks by sequence", small, edits.sinks_by_sequence)
