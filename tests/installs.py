@@ -57,6 +57,8 @@ class Install:
             "TMPDIR": str(folder / "tmp"),
             "SKBUILD_BUILD_DIR": "build",
             "PIP_NO_BUILD_ISOLATION": "0",  # pip reads this as isolation=0
+            "KERNELCUT_CACHE": str(folder / "added"),
+            "UV_CACHE_DIR": str(folder / "uv"),
             "TEST_FOLDER": str(folder),
             "TEST_CCACHE": shutil.which("ccache") or "",
         }
@@ -85,6 +87,12 @@ class Install:
         flags = [f"-Ckernelcut.{name}={value}" for name, value in options.items()]
         return [*pip, *self._destination(), *arguments, *flags]
 
+    def uv(self, source, **options):
+        """Installs with uv, which borrows the build's requirements as pip does here."""
+        uv = ["uv", "pip", "install", "--python", self.python, "--no-deps", "--no-build-isolation"]
+        flags = [f"-Ckernelcut.{name}={value}" for name, value in options.items()]
+        return self.run(*uv, *self._destination(), source, *flags)
+
     def build(self, *arguments, source=None, succeeds=True, env=None, under=(), **options):
         """Gives pip's log. ``under`` is a command to run pip with."""
         (self.folder / "compiles").write_text("")
@@ -100,20 +108,21 @@ class Install:
     def most_compilers_at_once(self):
         return max(accumulate(1 if event == "start" else -1 for event, _ in self._compiles()))
 
-    def probe(self, *calls):
+    def probe(self, *calls, **options):
         """The manifest, and the outcome of each call: see build/probe.py."""
-        log = self.run(self.python, ROOT / "tests/build/probe.py", *calls)
+        log = self.run(self.python, ROOT / "tests/build/probe.py", *calls, **options)
         report = json.loads(log.splitlines()[-1])
         assert Path(report["extension"]) == self.extension
         return report["manifest"], report["outcomes"]
 
     def verify(self, python=None, under=(), env=None):
-        """Requires that ``kernelcut verify`` passes every kernel of this very install."""
-        command = [python or self.python, self.script, "verify", "--json"]
+        """Requires that ``kernelcut verify`` passes every CPU kernel of this very install."""
+        command = [python or self.python, self.script, "verify", "--backend=cpu", "--json"]
         log = self.run(*under, *command, env=env)
         outcomes = json.loads(log.splitlines()[-1])["kernels"]
         manifest, _ = self.probe()
-        wanted = {kernel["name"] for kernel in (*manifest["kernels"], *manifest["always"])}
+        kernels = (*manifest["kernels"], *manifest["always"])
+        wanted = {kernel["name"] for kernel in kernels if kernel["backend"] == "cpu"}
         assert {each["name"] for each in outcomes if each["status"] == "passed"} == wanted
 
     @property

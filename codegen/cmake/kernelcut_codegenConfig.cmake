@@ -61,7 +61,7 @@ function(kernelcut_use_settings target name)
     _kernelcut_default(${target} ${language}_VISIBILITY_PRESET hidden)
     if(cache)
       # pip builds in a new folder each time, whose name must stay out of the cache key.
-      _kernelcut_default(${target} ${language}_COMPILER_LAUNCHER "${CMAKE_COMMAND}" -E env
+      _kernelcut_default(${target} ${language}_COMPILER_LAUNCHER env
                          "CCACHE_BASEDIR=${PROJECT_BINARY_DIR}" "${cache}")
     endif()
     get_property(launcher TARGET ${target} PROPERTY ${language}_COMPILER_LAUNCHER)

@@ -4,13 +4,18 @@ import os
 import re
 
 import pytest
+from installs import needs
 
 from codegen.families.attention.rules import TILE_DIMS
 from codegen.toolchain import find_nvcc
+from kernelcut.codegen import toolchain
+from kernelcut.codegen.families import LIBRARY
 
 pytestmark = pytest.mark.skipif(
     not find_nvcc() and os.environ.get("KERNELCUT_TEST_STRICT") != "1", reason="needs nvcc"
 )
+
+OLDEST_NVCC = os.environ.get("KERNELCUT_TEST_OLDEST_NVCC")
 
 # The kernels of the benchmarked workloads.
 HOPPER = "q=bf16 head_dim=64,128,192/128,256,512; op=prefill q=e4m3 head_dim=128; "
@@ -70,3 +75,15 @@ def test_a_cuda_build_imports_without_a_driver_and_keeps_its_symbols_to_itself(i
     exported = install.run("nm", "--dynamic", "--defined-only", install.extension)
     assert "PyInit__C" in exported
     assert not re.search("cuda|kernelcut", exported)
+
+
+@needs(OLDEST_NVCC, "KERNELCUT_TEST_OLDEST_NVCC, the path of an nvcc 12.4")
+def test_the_oldest_nvcc_builds_a_unit_of_each_kernel(new_install):
+    install = new_install()
+    select = "q=bf16 head_dim=64; op=decode q=bf16 kv=e4m3 head_dim=576/512; "
+    select += "op=sparse q=bf16 kv=bf16; op=indexer head_dim=128"
+    install.build(select=select, backends="cuda", archs="8.0;9.0", env={"CUDACXX": OLDEST_NVCC})
+    manifest, _ = install.probe()
+    assert manifest["compilers"]["cuda"].startswith("NVIDIA {}.{}.".format(*toolchain.OLDEST_NVCC))
+    ops = {kernel["op"] for kernel in (*manifest["kernels"], *manifest["always"])}
+    assert {LIBRARY.family_of_op(op) for op in ops} == set(LIBRARY.families)

@@ -58,9 +58,10 @@ def test_an_inherited_arch_list_and_a_gpu_that_it_left_out(new_install):
     assert set(install.probe()[0]["targets"]) == {"sm80", "sm90"}
 
 
-def test_a_read_only_install_and_home(new_install):
+def test_a_read_only_install_and_home(new_install, tmp_path):
     install = new_install()
     install.build("--no-compile", **SMALLEST)
+    del install.environment["KERNELCUT_CACHE"]
     home = install.folder / "home"
     home.mkdir()
     elsewhere = ("XDG_", "HF_HOME")
@@ -75,5 +76,9 @@ def test_a_read_only_install_and_home(new_install):
         install.verify(under=OBEYING_PERMISSIONS)
         for command in (["list"], ["plan"], ["doctor"], ["explain", SMALLEST["select"]]):
             install.run(*OBEYING_PERMISSIONS, install.script, *command)
+
+        add = [*OBEYING_PERMISSIONS, install.script, "add", "op=decode q=bf16 head_dim=128"]
+        assert "set KERNELCUT_CACHE" in install.run(*add, succeeds=False)
+        assert "decode_cpu" in install.run(*add, env={"KERNELCUT_CACHE": str(tmp_path)})
     finally:
         install.run("chmod", "-R", "u+w", install.folder)
