@@ -143,7 +143,8 @@ def test_an_encoder(tmp_path):
     config = transformers.BertConfig(**SMALL | {"num_attention_heads": 2})
     model = saved(tmp_path, config, transformers.AutoModel)
     token_lists = prompts(5, 40, 17)
-    with engine(tmp_path, runner="pooling", max_model_len=64) as llm:
+    tokenizer = {"tokenizer": "google-bert/bert-base-uncased", "skip_tokenizer_init": False}
+    with engine(tmp_path, runner="pooling", max_model_len=64, **tokenizer) as llm:
         results = llm.embed([{"prompt_token_ids": each} for each in token_lists], use_tqdm=False)
     for tokens, result in zip(token_lists, results, strict=True):
         with torch.no_grad():
@@ -171,7 +172,7 @@ def test_cross_attention():
         sampling = SamplingParams(temperature=0, max_tokens=3, ignore_eos=True, logprobs=0)
         results = llm.generate(prompt, sampling, use_tqdm=False)
     assert_agrees(results, model, tolerance=1e-2, **features)
-    over_audio = [call for call in CALLS if call["seqused_k"].tolist() == [1500]]
+    over_audio = [call for call in CALLS if call["max_seqlen_k"] == 1500 != len(call["q"])]
     assert len(over_audio) == 3 * model.config.decoder_layers
 
 

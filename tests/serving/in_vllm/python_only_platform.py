@@ -24,6 +24,13 @@ def __getattr__(name):
             _define_ops()
 
         @classmethod
+        def pre_register_and_update(cls, parser=None):
+            from vllm.model_executor.models import registry
+
+            # It would import all of vLLM again for each kind of model, to keep CUDA untouched.
+            registry._run_in_subprocess = lambda function: function()
+
+        @classmethod
         def check_and_update_config(cls, vllm_config):
             scheduler, cache = vllm_config.scheduler_config, vllm_config.cache_config
             asked = scheduler.enable_chunked_prefill, scheduler.max_num_batched_tokens
@@ -86,7 +93,8 @@ def _count_calls():
     attention = _C.attention
 
     def counted(router, call, before_launch):
-        CALLS.append(call)
+        lengths = {name: call[name] for name in ("cu_seqlens_q", "seqused_k")}  # vLLM reuses them
+        CALLS.append(call | {name: t.clone() for name, t in lengths.items() if t is not None})
         if path := os.getenv("ATTENTION_CALLS_FILE"):
             with open(path, "a") as file:
                 print(len(call["q"]), file=file)
