@@ -94,8 +94,9 @@ def refuse_options(where: str, **options: object) -> None:
             raise ValueError(f"kernelcut does not implement {name} {where}")
 
 
-def require_interleaved_tokens() -> None:
-    """Under context parallelism, the kernels take rank r to hold every r-th token."""
+def context_parallel_call(ranks: int) -> dict[str, Any]:
+    """What that adds to ``ask``. The kernels take the ranks to hold the tokens in turn."""
     size = get_current_vllm_config().parallel_config.cp_kv_cache_interleave_size
     if size != 1:
         raise ValueError(f"kernelcut needs --cp-kv-cache-interleave-size 1; got {size}")
+    return {"cp_world_size": ranks, "cp_tot_seqused_k": True, "return_softmax_lse": True}

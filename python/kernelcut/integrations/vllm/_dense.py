@@ -120,13 +120,12 @@ class KernelcutImpl(AttentionImpl):
         if model is not None and model.is_diffusion:
             call["dynamic_causal"] = True
         if self.dcp_world_size > 1:
-            common.require_interleaved_tokens()
             common.refuse_options(
                 "under decode context parallelism",
                 sinks=self.sinks,
                 alibi_slopes=call["alibi_slopes"],
             )
-            call |= {"return_softmax_lse": True, "cp_world_size": self.dcp_world_size}
+            call |= common.context_parallel_call(self.dcp_world_size)
         return call
 
     def _keys_and_values(self, kv_cache: Tensor) -> tuple[Tensor, Tensor]:

@@ -160,8 +160,7 @@ class KernelcutLatentImpl(LatentCache, MLACommonImpl):
         self.supports_quant_query_input = False
         absorbed = self.absorbed_call() | {"causal": True}
         if self.dcp_world_size > 1:
-            common.require_interleaved_tokens()
-            absorbed |= {"return_softmax_lse": True, "cp_world_size": self.dcp_world_size}
+            absorbed |= common.context_parallel_call(self.dcp_world_size)
         expanded = common.ask(
             op="prefill",
             head_dim=(self.qk_head_dim, self.v_head_dim),

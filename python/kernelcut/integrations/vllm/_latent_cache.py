@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-import torch
 from torch import Tensor
 
+import kernelcut
 from kernelcut._ops.cache.api import reshape_and_cache
 from kernelcut.integrations.vllm import _common as common
 
@@ -30,6 +30,7 @@ class LatentCache:
             "kv": common.cache_dtype(name),
             "head_dim": (latent + rope, latent),
             "q_v": True if rope else None,
+            "scaled_rows": self.kv_cache_dtype == SCALED_ROWS,
             "paged": True,
         }
 
@@ -61,8 +62,7 @@ class LatentCache:
         latent, slots = kv_c_normed.unsqueeze(1), slot_mapping.flatten()
         rows = common.typed_cache(kv_cache, kv_cache_dtype).unsqueeze(2)
         if kv_cache_dtype == SCALED_ROWS:
-            whole = torch.cat([latent, k_pe], -1)
-            reshape_and_cache(whole, None, rows, None, slots, kv_cache_dtype)
+            kernelcut.concat_and_cache_mla(kv_c_normed, k_pe[:, 0], kv_cache, slots, SCALED_ROWS)
         elif self.qk_rope_head_dim:
             latents, ropes = rows.tensor_split((self.kv_lora_rank,), -1)
             reshape_and_cache(latent, k_pe, latents, ropes, slots, "auto", k_scale, k_scale)
