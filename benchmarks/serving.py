@@ -121,7 +121,9 @@ def log_probabilities(llm: Any) -> list[float]:
     ]
     # Each prompt is whole pages, which are now cached, and one token more.
     sampling = SamplingParams(temperature=0, max_tokens=1, logprobs=0, detokenize=False)
-    return found + [result.outputs[0].cumulative_logprob for result in llm.generate(given, sampling)]
+    return found + [
+        result.outputs[0].cumulative_logprob for result in llm.generate(given, sampling)
+    ]
 
 
 def measure(folder: Path, backend: str, cache: str, repeats: int) -> dict[str, Any]:
@@ -158,7 +160,15 @@ def measure_apart(folder: Path, backend: str, cache: str, repeats: int) -> Any:
         "VLLM_NO_USAGE_STATS": "1",
         "VLLM_USE_FLASHINFER_SAMPLER": "0",
     }
-    command = [sys.executable, __file__, f"--repeats={repeats}", "--one", str(folder), backend, cache]
+    command = [
+        sys.executable,
+        __file__,
+        f"--repeats={repeats}",
+        "--one",
+        str(folder),
+        backend,
+        cache,
+    ]
     subprocess.run(command, env=os.environ | settings, stdout=sys.stderr, check=True)
     return json.loads((folder / "result.json").read_text())
 
@@ -177,7 +187,9 @@ def compare(folder: Path, cache: str, repeats: int) -> bool:
         )
     pairs = zip(ours["log_probabilities"], theirs["log_probabilities"], strict=True)
     difference = statistics.fmean(abs(one - other) for one, other in pairs)
-    print(f"cache {cache}: log-probabilities differ by {difference:.4f} on average", file=sys.stderr)
+    print(
+        f"cache {cache}: log-probabilities differ by {difference:.4f} on average", file=sys.stderr
+    )
     return difference <= TOLERANCES[cache]
 
 

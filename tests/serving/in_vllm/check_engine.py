@@ -1,6 +1,8 @@
 """Whole models in vLLM's engine, against transformers' eager attention in fp32."""
 
+import importlib
 from contextlib import contextmanager
+from pathlib import Path
 
 import pytest
 import torch
@@ -206,6 +208,22 @@ def test_an_fp8_cache(tmp_path):
     with engine(tmp_path, dtype="bfloat16", kv_cache_dtype="fp8") as llm:
         assert_agrees(generate(llm, prompts(5, 100)), model, tolerance=0.15)
     assert {call["k"].dtype for call in CALLS} == {torch.float8_e4m3fn}
+
+
+def test_the_benchmark_drives_an_engine(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(Path(__file__).parents[3] / "benchmarks")
+    benchmark = importlib.import_module("serving")
+    monkeypatch.setattr(benchmark, "VOCABULARY", SMALL["vocab_size"])
+    llama(tmp_path, max_position_embeddings=2048)
+    with engine(tmp_path, load_format="dummy", max_model_len=2048) as llm:
+        llm.apply_model(benchmark.seed_weights)
+        assert torch.tensor(benchmark.log_probabilities(llm)).std() > 0.5
+        assert max(query_counts(CALLS[-1])) == 1
+        CALLS.clear()
+        load = benchmark.Load(conversations=2, prompt=16, answer=3, turns=2, prefix=64)
+        assert min(benchmark.time_load(llm.llm_engine, load, seed=1).values()) > 0
+    layers, computed = SMALL["num_hidden_layers"], 64 + 2 * 2 * (16 + 2)
+    assert sum(len(call["q"]) for call in CALLS) == layers * computed
 
 
 def test_a_missing_kernel_stops_the_start_up(tmp_path):

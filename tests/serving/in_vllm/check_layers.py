@@ -19,7 +19,7 @@ from layers import (
     slots,
     step,
 )
-from python_only_platform import CALLS
+from python_only_platform import CALLS, count_calls
 from vllm.config import VllmConfig, set_current_vllm_config
 from vllm.platforms import current_platform
 from vllm.v1.attention.backends.registry import AttentionBackendEnum, register_backend
@@ -36,10 +36,12 @@ PAGES, TOKENS, FP8 = len(KEYS) * WIDTH, sum(QUERIES) + 2, torch.float8_e4m3fn
 
 
 @pytest.fixture(autouse=True)
-def model_being_built():
+def model_being_built(monkeypatch):
+    # A layer needs no runner. From vLLM 0.35 on, the CPU's runner needs Triton.
+    monkeypatch.setattr(current_platform, "check_and_update_config", lambda config: None)
     torch.manual_seed(0)
     register()
-    current_platform.register_triton_kernel_overrides()
+    count_calls()
     torch.set_default_dtype(torch.bfloat16)
     with set_current_vllm_config(VllmConfig()):
         yield
@@ -201,7 +203,7 @@ def latent_layer(**changes):
 
 
 def latent_cache(impl, rows, layer):
-    width = 656 if impl.kv_cache_dtype == "fp8_ds_mla" else 576
+    width = 656 if impl.kv_cache_dtype == "fp8_ds_mla" else impl.head_size
     dtype = torch.bfloat16 if impl.kv_cache_dtype == "auto" else torch.uint8
     cache = torch.zeros(PAGES, PAGE, width, dtype=dtype)
     for index, each in enumerate(rows):
@@ -232,6 +234,17 @@ def test_a_sparse_layer(cache_dtype):
     out, _ = impl.forward_mqa(q.split([512, 64], -1), latent_cache(impl, rows, layer), batch, layer)
     latents = [each[..., :512] for each in rows]
     assert_attends(out, q, rows, latents, 0.05, lambda _, p, j: torch.isin(p - j, steps_back))
+
+
+def test_a_sparse_layer_with_no_rope():
+    indices = torch.full((64, 4), -1, dtype=torch.int32)
+    indices[:, 1:3] = ints([7, 2])
+    dims = {"qk_rope_head_dim": 0, "head_size": 512}
+    impl = KernelcutSparseImpl(**latent_layer(**dims, topk_indices_buffer=indices))
+    rows, q, layer = [normal(n, 1, 512) for n in KEYS], normal(TOKENS, HEADS, 512), scales()
+    batch = builder(KernelcutSparseBackend).build(0, step())
+    out, _ = impl.forward_mqa(q, latent_cache(impl, rows, layer), batch, layer)
+    assert_attends(out, q, rows, rows, 0.05, lambda _, p, j: (j == 7) | (j == 2))
 
 
 def test_an_fp8_latent_cache_shared_out_among_ranks():

@@ -47,7 +47,7 @@ def __getattr__(name):
 
             super().register_triton_kernel_overrides()
             BlockTable.compute_slot_mapping = _compute_slot_mapping
-            _count_calls()
+            count_calls()
 
     globals()[name] = PythonOnlyPlatform
     return PythonOnlyPlatform
@@ -87,7 +87,7 @@ def _compute_slot_mapping(table, num_reqs, query_start_loc, positions):
     slots[: len(rows)] = table.block_table.gpu[rows, positions // size] * size + positions % size
 
 
-def _count_calls():
+def count_calls():
     from kernelcut import _C
 
     attention = _C.attention

@@ -6,8 +6,7 @@ from typing import Any
 
 from torch import Tensor
 
-import kernelcut
-from kernelcut._ops.cache.api import reshape_and_cache
+from kernelcut._ops.scaled_cache.api import concat_and_cache_mla
 from kernelcut.integrations.vllm import _common as common
 
 SCALED_ROWS = "fp8_ds_mla"  # rows of 656 bytes, which hold their own descales
@@ -57,14 +56,8 @@ class LatentCache:
         k_scale: Tensor,
         skip_scale: bool = False,  # a hint that k_scale is 1
     ) -> None:
-        if not kv_cache.numel():
-            return
-        latent, slots = kv_c_normed.unsqueeze(1), slot_mapping.flatten()
-        rows = common.typed_cache(kv_cache, kv_cache_dtype).unsqueeze(2)
-        if kv_cache_dtype == SCALED_ROWS:
-            kernelcut.concat_and_cache_mla(kv_c_normed, k_pe[:, 0], kv_cache, slots, SCALED_ROWS)
-        elif self.qk_rope_head_dim:
-            latents, ropes = rows.tensor_split((self.kv_lora_rank,), -1)
-            reshape_and_cache(latent, k_pe, latents, ropes, slots, "auto", k_scale, k_scale)
-        else:
-            reshape_and_cache(latent, None, rows, None, slots, "auto", k_scale)
+        if kv_cache.numel():
+            slots = slot_mapping.flatten()
+            concat_and_cache_mla(
+                kv_c_normed, k_pe.squeeze(1), kv_cache, slots, kv_cache_dtype, k_scale
+            )
