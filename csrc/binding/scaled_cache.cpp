@@ -157,8 +157,8 @@ py::object write(py::handle router, py::handle arguments) {
   write.values = source_rows(a.values, a.values, a.rope ? p.cache.fp8_dims : p.cache.dims());
   write.rope = a.rope ? source_rows(a.rope, a.values, p.cache.rope_dims)
                       : from_column<char>(write.values, p.cache.fp8_dims * bytes_of(write.type));
-  write.least_maximum = a.layout == kScaledRows ? 0.0f : 1e-4f;
-  write.powers_of_two = a.powers_of_two || p.cache.exponents;
+  write.least_maximum = (a.layout == kScaledRows ? kLargestE4M3 : 1.0f) * 1e-4f;
+  write.powers_of_two = a.powers_of_two || a.layout != kIndexerPages;
   require_separate_rows(a.cache);
   for (const Tensor* read : {&a.values, &a.rope, &a.slot_mapping}) require_apart(a.cache, *read);
 

@@ -6,6 +6,7 @@
 namespace kernelcut {
 
 inline constexpr int kLeastGroupDims = 32;
+inline constexpr float kLargestE4M3 = 448.0f;
 
 // A packet in memory that is aligned to 4 bytes.
 template <class T, int kWidth>
@@ -59,10 +60,9 @@ KC_INLINE void write_packet(const ScaledCacheParams& p, int64_t slot, int column
   if (column >= cache.fp8_dims)
     return store_words(cache.element(at, column), rounded<BF16>(values));
 
-  constexpr uint32_t kLeastNormal = 1 << 23;
-  uint32_t descale = bits_of(largest / 448.0f);
-  if (descale < kLeastNormal) descale = kLeastNormal;
-  if (p.write.powers_of_two) descale = (descale + kLeastNormal - 1) & -kLeastNormal;
+  constexpr uint32_t kMantissa = (1 << 23) - 1;
+  uint32_t descale = bits_of(largest / kLargestE4M3);
+  if (p.write.powers_of_two) descale = (descale + kMantissa) & ~kMantissa;
   for (float& value : values.at) value /= float_from_bits(descale);
   store_words(cache.element(at, column), rounded<E4M3>(values));
   if (column % cache.group_dims) return;

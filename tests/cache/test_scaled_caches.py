@@ -25,15 +25,22 @@ def groups(device, maxima, size):
 
 def test_a_row_of_656_bytes(device):
     cache, rope = unwritten(device, 2, 4, 656), torch.full((1, 64), -2.0, device=device).bfloat16()
-    latent = groups(device, [448.0, 896.0, 56.0, 1344.0], 128)
+    latent = groups(device, [448.0, 896.0, 56.0, 1792.0], 128)
     kernelcut.concat_and_cache_mla(latent, rope, cache, ints([6], device), "fp8_ds_mla", None)
-    row = ([LARGEST] + [ONE] * 127) * 4 + [*struct.pack("4f", 1, 2, 0.125, 3)] + MINUS_TWO_BF16 * 64
+    row = ([LARGEST] + [ONE] * 127) * 4 + [*struct.pack("4f", 1, 2, 0.125, 4)] + MINUS_TWO_BF16 * 64
     assert cache.flatten().tolist() == [9] * 6 * 656 + row + [9] * 656
 
     back = latent.new_zeros(1, 576)
     where = ints([[1]], device), ints([0], device), 1, ints([2], device)
     kernelcut.cp_gather_and_upconvert_fp8_kv_cache(cache, back, *where)
     assert back.equal(torch.cat([latent, rope], 1))
+
+
+def test_the_descales_of_656_byte_rows_are_rounded_up_as_vllms_are(device):
+    cache, rope = unwritten(device, 1, 1, 656), torch.zeros(1, 64, device=device).bfloat16()
+    latent = groups(device, [1344.0, 450.0, 1e-3, 0.0], 128)
+    kernelcut.concat_and_cache_mla(latent, rope, cache, ints([0], device), "fp8_ds_mla")
+    assert cache[0, 0, 512:528].view(torch.float32).tolist() == [4, 2, 2**-13, 2**-13]
 
 
 def test_a_page_of_584_bytes_a_token(device):

@@ -45,11 +45,12 @@ class KeyStream {
   KC_DEVICE KeyStream(const LogitsParams& p, int row, Interval keys, Ring& ring)
       : p_(p), pages_(p.pages_of(row)), ring_(ring), left_(keys) {
     look_up_page();
+    if constexpr (Shape::kPaged) prefetch_table();
 #pragma unroll 1
     for (int stage = 0; stage < kStages; ++stage) fetch(stage);
   }
 
-  KC_DEVICE KeyFragments<Shape::kHeadDim> next() {
+  KC_DEVICE KeyFragments<Shape::kHeadDim> take() const {
     const int lane = lane_index();
     KeyFragments<Shape::kHeadDim> keys;
     wait_copies<kStages - 1>();
@@ -61,14 +62,26 @@ class KeyStream {
     }
     keys.scales[0] = ring_.scales[stage_][lane / 4];
     keys.scales[1] = ring_.scales[stage_][lane / 4 + 8];
+    return keys;
+  }
+
+  // Follows each take().
+  KC_DEVICE void refill() {
     __syncwarp();
     fetch(stage_);
     stage_ = stage_ + 1 < kStages ? stage_ + 1 : 0;
-    return keys;
   }
 
  private:
   static constexpr int kPassKeys = 32 / Keys::kChunks;  // that the warp copies at once
+
+  // Under load, a read from memory takes longer than a step. Each thread asks for 32 bytes.
+  KC_DEVICE void prefetch_table() const {
+    const int entry = p_.by_page_size.quotient(left_.start) + 8 * threadIdx.x;
+    if (left_.size() > 0 && entry <= p_.by_page_size.quotient(left_.end - 1)) {
+      asm volatile("prefetch.global.L2 [%0];" ::"l"(pages_ + entry));
+    }
+  }
 
   // That of key lane % 16, a step ahead of its use, to hide the table's latency.
   KC_DEVICE void look_up_page() {

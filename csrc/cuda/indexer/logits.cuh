@@ -37,6 +37,7 @@ class LogitsBlock {
 
  private:
   using Products = typename Shape::Products;
+  using Dots = typename Products::Dots;
   static constexpr int kHeads = Shape::kHeads, kThreads = 32 * Shape::kWarps;
   static constexpr int kPassRows = kPassColumns / kHeads;
 
@@ -46,7 +47,7 @@ class LogitsBlock {
   };
 
   KC_DEVICE void score(const LogitsParams& p, Interval rows, Interval keys) {
-    const int warp = warp_index(), lane = lane_index(), row_count = uniform(rows.size());
+    const int warp = warp_index(), row_count = uniform(rows.size());
     __syncthreads();  // the last piece is done with its queries
     stage_queries(p, rows);
     commit_copies();
@@ -56,25 +57,65 @@ class LogitsBlock {
     Products::publish_queries();
     __syncthreads();
 
+    if constexpr (!Shape::kPaged) {
+      stream_keys<4 / kPassRows>(stream, keys, row_count);
+    } else if (row_count <= kPassRows) {
+      stream_keys<1>(stream, keys, row_count);
+    } else {
+      stream_keys<2>(stream, keys, row_count);
+    }
+  }
+
+  // Takes the rows through each step's keys in rounds of kPasses products.
+  template <int kPasses>
+  KC_DEVICE void stream_keys(KeyStream<Shape>& stream, Interval keys, int row_count) const {
+    constexpr int kRoundRows = kPasses * kPassRows;
+    const int own_key = warp_index() * kWarpKeys + lane_index() / 4;
     for (int first = keys.start; first < keys.end; first += Schedule<Shape::kWarps>::kStepKeys) {
-      const auto fragments = stream.next();
+      const auto fragments = stream.take();
+      if constexpr (!Shape::kPaged) stream.refill();
       const Products products(fragments);
 #pragma unroll 1
-      for (int row = 0; row < row_count; row += 4) {
-        float sums[4][2] = {};
+      for (int row = 0; row < row_count; row += kRoundRows) {
+        float sums[2 * kRoundRows] = {};
+        if constexpr (Shape::kPaged) {
+          // With so few rows, a warp would wait for its products. It fetches keys meanwhile.
+          Dots dots[kPasses];
 #pragma unroll
-        for (int i = 0; i < 4; i += kPassRows) {
-          if (i == 0 || row + i < row_count) add_heads(sums + i, products, (row + i) * kHeads);
-        }
-        fold_lanes<2>(sums);
-        fold_lanes<1>(sums);
-        const Output output = outputs_[row + lane % 4];
+          for (int i = 0; i < kPasses; ++i) start(dots[i], products, row + i * kPassRows);
+          if (row == 0) stream.refill();
 #pragma unroll
-        for (int half = 0; half < 2; ++half) {
-          const int key = first + warp * kWarpKeys + lane / 4 + 8 * half;
-          if (output.range.holds(key)) output.logits[key] = sums[0][half] * fragments.scales[half];
+          for (int i = 0; i < kPasses; ++i) {
+            add_heads(sums + 2 * i * kPassRows, dots[i], products, row + i * kPassRows);
+          }
+        } else {
+#pragma unroll
+          for (int i = 0; i < kRoundRows; i += kPassRows) {
+            if (i > 0 && row + i >= row_count) continue;
+            Dots dots;
+            start(dots, products, row + i);
+            add_heads(sums + 2 * i, dots, products, row + i);
+          }
         }
+        store_logits(sums, row, first + own_key, fragments.scales);
       }
+    }
+  }
+
+  // sums[2 * i + half] is this lane's share of row `row + i` and key `key + 8 * half`.
+  template <int kCount>
+  KC_DEVICE void store_logits(float (&sums)[kCount], int row, int key,
+                              const float (&scales)[2]) const {
+    fold_lanes<2, kCount / 2>(sums);
+    fold_lanes<1, kCount / 4>(sums);
+    const int first = lane_index() % 4 * kCount / 4;  // of the sums that this lane now has
+    const Output output = outputs_[row + first / 2];
+#pragma unroll
+    for (int i = 0; i < (kCount + 3) / 4; ++i) {
+      const int half = (first + i) % 2, own = key + 8 * half;
+      const float logit = sums[i] * (half ? scales[1] : scales[0]);
+      __builtin_assume(__isGlobal(output.logits));
+      if (output.range.holds(own)) output.logits[own] = logit;
     }
   }
 
@@ -104,10 +145,13 @@ class LogitsBlock {
     }
   }
 
-  // Adds this lane's heads of one pass to sums[row][key].
-  KC_DEVICE void add_heads(float (*sums)[2], const Products& products, int column) const {
-    float dots[kPassColumns / 2];
-    products.start(dots, shared_address(queries_), column);
+  KC_DEVICE void start(Dots& dots, const Products& products, int row) const {
+    products.start(dots, shared_address(queries_), row * kHeads);
+  }
+
+  // Adds this lane's heads of the pass that starts at `row` to the sums of its rows and keys.
+  KC_DEVICE void add_heads(float* sums, Dots& dots, const Products& products, int row) const {
+    const int column = row * kHeads;
     float4 weights[kPassColumns / 16];
 #pragma unroll
     for (int i = 0; i < kPassColumns / 16; ++i) {
@@ -119,19 +163,19 @@ class LogitsBlock {
       const float4& four = weights[i / 8];
       const float weight = i % 8 < 4 ? (i % 2 ? four.y : four.x) : (i % 2 ? four.w : four.z);
       // Twice the ReLU. Unlike a maximum, this runs at full rate and keeps a NaN.
-      sums[2 * i / kHeads][i / 2 % 2] += weight * (dots[i] + fabsf(dots[i]));
+      sums[2 * i / kHeads * 2 + i / 2 % 2] += weight * (dots[i] + fabsf(dots[i]));
     }
   }
 
-  // Lanes kBit apart split 2 * kBit rows between them, and add up what they keep.
-  template <int kBit>
-  KC_DEVICE static void fold_lanes(float (&sums)[4][2]) {
+  // Lanes kBit apart split 2 * kKept sums between them, and add up what they keep. If there is only
+  // one, both keep it.
+  template <int kBit, int kKept>
+  KC_DEVICE static void fold_lanes(float* sums) {
     const bool upper = lane_index() & kBit;
 #pragma unroll
-    for (int i = 0; i < 2 * kBit; ++i) {
-      const float low = sums[i / 2][i % 2], high = sums[i / 2 + kBit][i % 2];
-      sums[i / 2][i % 2] =
-          (upper ? high : low) + __shfl_xor_sync(kAllLanes, upper ? low : high, kBit);
+    for (int i = 0; i < (kKept ? kKept : 1); ++i) {
+      const float low = sums[i], high = sums[i + kKept];
+      sums[i] = (upper ? high : low) + __shfl_xor_sync(kAllLanes, upper ? low : high, kBit);
     }
   }
 

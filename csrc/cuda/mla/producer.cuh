@@ -24,7 +24,7 @@ class Producer {
 
  private:
   static constexpr bool kSparse = Config::kSparse;
-  using Keys = KeysOf<kSparse>;
+  using Keys = SegmentKeys<kSparse>;
   static constexpr int kHalfBytes = Shared<T>::kHalfBytes;
 
   KC_DEVICE int lane_row() const { return kWarpRows * warp_ + lane_index() % kWarpRows; }

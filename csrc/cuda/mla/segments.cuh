@@ -16,7 +16,7 @@ KC_DEVICE void for_each_own_segment(const Params& p, BlockScratch* scratch, Visi
   const bool records = scratch && lane_index() == 0;
   if (records) scratch->columns = schedule.columns(), scratch->taken_over.parts = 0;
   schedule.for_each_assignment(p, [&](const Assignment& assignment) {
-    const KeysOf<kSparse> keys(p, assignment);
+    const SegmentKeys<kSparse> keys = keys_of<kSparse>(p, assignment);
     if (keys.segment.group.sequence.q_len == 0) return;
     if (records && assignment.part > 0) scratch->taken_over = keys.segment;
     const bool one_job = keys.segment.group.rows(p) <= kRows * schedule.columns();
@@ -24,12 +24,18 @@ KC_DEVICE void for_each_own_segment(const Params& p, BlockScratch* scratch, Visi
   });
 }
 
+// A consumer may still read a segment while the next queries of its stage arrive.
+template <class Shared>
+KC_DEVICE Segment& segment_at(const Shared& shared, typename Shared::Queries::At at) {
+  return shared.control.segments[2 * at.stage + at.parity];
+}
+
 // The consumers see it once its queries have come.
 template <class Shared>
 KC_DEVICE void announce_segment(const Shared& shared, typename Shared::Queries::At at,
                                 const Segment& segment) {
   shared.queries.wait_empty(at);
-  if (threadIdx.x == 0) shared.control.segments[at.parity] = segment;
+  if (threadIdx.x == 0) segment_at(shared, at) = segment;
 }
 
 template <class Shared>
@@ -47,7 +53,7 @@ template <class Shared, class Visit>
 KC_DEVICE void for_each_segment(const Shared& shared, Visit visit) {
   for (typename Shared::Queries::At at;; at.advance()) {
     shared.queries.wait_full(at);
-    const Segment& segment = shared.control.segments[at.parity];
+    const Segment& segment = segment_at(shared, at);
     const int tiles = uniform(segment.tiles);
     if (tiles == 0) return;
     visit(segment, tiles, at);

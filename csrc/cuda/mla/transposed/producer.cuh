@@ -24,13 +24,17 @@ class Producer {
       } while (Shape::kRows < kRows && segment.first_row % kRows &&
                segment.first_row < segment.group.rows(p_));
     });
+    if constexpr (Shape::kHoldsValues) {  // the summers wait for a tile before they learn the end
+      shared_.keys.wait_empty(at_);
+      shared_.keys.full(at_).arrive();
+    }
     end_segments(p_, shared_, q_at_);
   }
 
  private:
   using Q = typename Shape::Q;
   using KV = typename Shape::KV;
-  using Keys = KeysOf<Shape::kSparse>;
+  using Keys = SegmentKeys<Shape::kSparse>;
   using KeyTiles = typename Shape::Keys;
 
   KC_DEVICE int lane_row() const { return kWarpRows * warp_ + lane_index() % kWarpRows; }
@@ -55,7 +59,7 @@ class Producer {
       const auto row_of = [&](const TensorView& q) {
         return segment.group.row_of<const Q>(p_, q, segment.first_row + lane_row());
       };
-      const uint32_t target = own_rows(shared_.queries.tiles);
+      const uint32_t target = own_rows(shared_.queries.tile(q_at_));
       copy_rows<Shape::kRows, Shape::kMainDims>(target, row_of(p_.terms.q_main), p_.narrow_q);
       copy_rows<Shape::kRows, kRopeDims>(target + Latent::kBytes, row_of(p_.terms.q_rest),
                                          p_.narrow_q);

@@ -62,36 +62,25 @@ class KeyProducts {
     }
   }
 
-  // s = the latent part's product + rope_scale * the rope's
-  KC_DEVICE void score(Fragment& s, float rope_scale) const {
+  // s = the latent part's product + rope_scale * the rope's. The caller waits for the products.
+  KC_DEVICE void start(Fragment& s, float rope_scale) const {
     if constexpr (Shape::kScaled) {
       score_scaled_rows(s);
     } else if constexpr (Shape::kExponents) {
       start_rope(s);
-      multiply_widened<kLatentSteps>(
-          [&](int step, const uint4& a) { Widening::run(s, a, queries_.columns(step), true); },
-          [](int) {});
-      wait_products<0>();
-      pin(s);
+      multiply_widened(s, [](int) { return true; }, [](int) {});
+    } else if constexpr (Shape::kWidensKeys) {
+      multiply_widened(
+          s, [](int step) { return step > 0; },
+          [&](int steps) {
+            if (steps == kRopeSteps) scale_rope(s, rope_scale);
+          });
     } else {
-      Fragment rope;
-      if constexpr (Shape::kWidensKeys) {
-        multiply_widened<kLatentSteps + kRopeSteps>(
-            [&](int step, const uint4& a) {
-              Widening::run(step < kLatentSteps ? s : rope, a, queries_.columns(step),
-                            step % kLatentSteps > 0);
-            },
-            [](int) {});
-      } else {
-        begin_products();
-        start_as_stored<typename Keys::Latent>(s, keys_, 0);
-        start_as_stored<typename Keys::Rest>(rope, keys_ + Keys::kRopeAt, kLatentSteps);
-        commit_products();
-      }
-      wait_products<0>();
-      pin(s), pin(rope);
-#pragma unroll
-      for (int i = 0; i < Shape::kElements; ++i) s[i] = fmaf(rope[i], rope_scale, s[i]);
+      start_rope(s);
+      if constexpr (kIsFp8<typename Shape::KV>) scale_rope(s, rope_scale);
+      begin_products();
+      start_as_stored<typename Keys::Latent>(s, keys_, 0, true);
+      commit_products();
     }
   }
 
@@ -99,19 +88,32 @@ class KeyProducts {
   using Keys = typename Shape::Keys;
   using Widening = Wgmma<typename Shape::Weight, Shape::kRows, false>;
   static constexpr int kStepDims = 32 / sizeof(typename Shape::Q);
-  static constexpr int kLatentSteps = Shape::kMainDims / kStepDims,
-                       kRopeSteps = kRopeDims / kStepDims;
-  static constexpr int kBatch = Shape::kRows < 64 ? 4 : 2;  // steps that are widened together
+  static constexpr int kLatentSteps = Shape::kMainDims / kStepDims;
+  static constexpr int kRopeSteps = kRopeDims / kStepDims;
+  // The steps that are widened, of which those of an FP8 rope come first, and how many at a time.
+  static constexpr int kWidenedSteps = kLatentSteps + kIsFp8<typename Shape::Rope> * kRopeSteps;
+  static constexpr int kBatch = Shape::kScaled && Shape::kRows == 64 ? 2 : 4;
+
+  KC_DEVICE static constexpr int stored_step(int step) {
+    return (step + kLatentSteps) % kWidenedSteps;
+  }
+
+  KC_DEVICE static void scale_rope(Fragment& s, float scale) {
+    if (__builtin_expect(scale == 1.0f, 1)) return;
+    wait_products<0>();
+    pin(s);
+#pragma unroll
+    for (float& product : s) product *= scale;
+    pin(s);
+  }
 
   // Each group's product is descaled in fp32, so nothing is rounded.
   KC_DEVICE void score_scaled_rows(Fragment& s) const {
     constexpr int kGroupSteps = ScaledRow::kGroupDims / kStepDims;
     Fragment group;
     start_rope(s);
-    multiply_widened<kLatentSteps>(
-        [&](int step, const uint4& a) {
-          Widening::run(group, a, queries_.columns(step), step % kGroupSteps > 0);
-        },
+    multiply_widened(
+        group, [](int step) { return step % kGroupSteps > 0; },
         [&](int steps) {
           if (steps % kGroupSteps) return;
           const int word = steps / kGroupSteps - 1;
@@ -129,56 +131,59 @@ class KeyProducts {
   // Of this lane's upper or lower key.
   template <class T>
   KC_DEVICE T descale(int word, int lower) const {
-    return shared_value<T>(Keys::descale(keys_, word, first_key_ + lane_index() / 4 + 8 * lower));
+    return shared_value<T>(Keys::descale(keys_, word, first_key_ + lane_ / 4 + 8 * lower));
   }
 
   KC_DEVICE void start_rope(Fragment& s) const {
     begin_products();
-    start_as_stored<typename Keys::Rest>(s, keys_ + Keys::kRopeAt, kLatentSteps);
+    start_as_stored<typename Keys::Rest>(s, keys_ + Keys::kRopeAt, kLatentSteps, false);
     commit_products();
   }
 
   template <class Tile>
-  KC_DEVICE void start_as_stored(Fragment& s, uint32_t tile, int first_step) const {
+  KC_DEVICE void start_as_stored(Fragment& s, uint32_t tile, int first_step, bool adds) const {
     const Operand<Tile> keys(tile);
 #pragma unroll
     for (int step = 0; step < Tile::kChunks / 2; ++step) {
       Wgmma<typename Tile::Element, Shape::kRows, false>::run(
-          s, keys.columns(step), queries_.columns(first_step + step), step > 0);
+          s, keys.columns(step), queries_.columns(first_step + step), adds || step > 0);
     }
   }
 
-  // Calls start(step, keys) for each step, and after(steps so far) for each batch. A batch is
+  // A step adds to `sums` if adds(step), and after(steps so far) follows each batch. A batch is
   // widened while the one before it is multiplied.
-  template <int kCount, class Start, class After>
-  KC_DEVICE void multiply_widened(Start start, After after) const {
+  template <class Adds, class After>
+  KC_DEVICE void multiply_widened(Fragment& sums, Adds adds, After after) const {
     uint32_t stored[kBatch / 2][4];
     uint4 widened[2][kBatch];
     load(stored, 0);
     widen_batch(widened[0], stored, 0);
     load(stored, kBatch);
 #pragma unroll
-    for (int step = 0; step < kCount; step += kBatch) {
+    for (int step = 0; step < kWidenedSteps; step += kBatch) {
       const int turn = step / kBatch % 2;
       pin(widened[turn]);
       begin_products();
 #pragma unroll
-      for (int i = 0; i < kBatch; ++i) start(step + i, widened[turn][i]);
+      for (int i = 0; i < kBatch; ++i) {
+        Widening::run(sums, widened[turn][i], queries_.columns(stored_step(step + i)),
+                      adds(step + i));
+      }
       commit_products();
       wait_products<1>();
-      if (step + kBatch < kCount) widen_batch(widened[1 - turn], stored, step + kBatch);
-      if (step + 2 * kBatch < kCount) load(stored, step + 2 * kBatch);
+      if (step + kBatch < kWidenedSteps) widen_batch(widened[1 - turn], stored, step + kBatch);
+      if (step + 2 * kBatch < kWidenedSteps) load(stored, step + 2 * kBatch);
       after(step + kBatch);
     }
   }
 
   // An FP8 rope follows the latent part as one more block of it.
   KC_DEVICE void load(uint32_t (&stored)[kBatch / 2][4], int step) const {
-    const int lane = lane_index();
 #pragma unroll
     for (int i = 0; i < kBatch / 2; ++i) {
-      load_matrices(stored[i], keys_ + pair_offset<typename Keys::Latent>(first_key_ + lane % 16,
-                                                                          lane / 16, step / 2 + i));
+      load_matrices(stored[i],
+                    keys_ + pair_offset<typename Keys::Latent>(first_key_ + lane_ % 16, lane_ / 16,
+                                                               stored_step(step) / 2 + i));
     }
   }
 
@@ -199,7 +204,7 @@ class KeyProducts {
 
   Operand<typename Shared<Shape>::Queries::Tile> queries_;
   uint32_t keys_;
-  int first_key_;
+  int first_key_, lane_ = fresh_lane_index();
   uint2 exponents_[2];
 };
 

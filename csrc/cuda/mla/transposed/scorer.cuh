@@ -15,7 +15,7 @@ class Scorer {
 
   KC_DEVICE void run(BlockScratch* scratch) {
     for_each_segment(shared_, [&](const Segment& segment, int tiles, auto q_at) {
-      attend(segment, tiles, shared_.queries.empty(q_at), scratch);
+      attend(segment, tiles, q_at, scratch);
     });
     shared_.weights.wait_empty(out_);
     send(Step::kStop);
@@ -24,6 +24,9 @@ class Scorer {
  private:
   static constexpr int kRows = Shape::kRows, kElements = Shape::kElements;
   static constexpr float kLowest = -3e38f;  // a maximum before any key, which can be subtracted
+  // Products of keys as they are stored need nothing more from the warps, so the next tile's can
+  // run beside this tile's softmax.
+  static constexpr bool kScoresAhead = !Shape::kWidensKeys && kRows == 64;
   using Fragment = typename Shape::Fragment;
   using ByRow = float[kElements / 2];  // a thread's rows, each for two elements of a Fragment
 
@@ -31,45 +34,64 @@ class Scorer {
   KC_DEVICE int thread() const { return 32 * warp_ + fresh_lane_index(); }
   KC_DEVICE auto& message() const { return shared_.control.messages[out_.stage]; }
 
-  KC_DEVICE void attend(const Segment& segment, int tiles, Barrier queries_empty,
+  KC_DEVICE void attend(const Segment& segment, int tiles, typename Shared<Shape>::Queries::At q_at,
                         BlockScratch* scratch) {
-    const float rope_scale = prepare_rows(segment);
-    ByRow sums = {};
-#pragma unroll 1
-    for (int key = uniform(segment.first_key); tiles > 0; --tiles, key += kKeys, in_.advance()) {
-      const uint32_t keys = uniform(shared_.keys.tile(in_));
-      Fragment s, x;
-      shared_.keys.wait_full(in_);
+    const uint32_t queries = Shared<Shape>::kQueryStages == 1 ? shared_.queries.tiles
+                                                              : uniform(shared_.queries.tile(q_at));
+    const float rope_scale = prepare_rows(segment, queries);
+    const auto start_scoring = [&](Fragment& products, typename Shared<Shape>::Keys::At at) {
+      shared_.keys.wait_full(at);
       fence_async_proxy();
-      KeyProducts<Shape>(shared_.queries.tiles, keys, warp_).score(s, rope_scale);
-      queries_empty.arrive(tiles == 1);
-      with_row_values(rows_.unit, [&](int i, float unit) { s[i] *= unit; });
-      mask(segment, key, keys, s);
-
-      float tops[4] = {};
-      with_row_values(rows_.max, [&](int i, float max) {
-        x[i] = s[i] - max, tops[i % 4] = fmaxf(tops[i % 4], x[i]);
-      });
-      shared_.weights.wait_empty(out_);
-      const bool raises =
-          any_scoring_thread(fmaxf(fmaxf(tops[0], tops[1]), fmaxf(tops[2], tops[3])) > kHeadroom);
-      if (__builtin_expect(raises, 0)) {
-        raise_max(s, sums);
-        with_row_values(rows_.max, [&](int i, float max) { x[i] = s[i] - max; });
-      }
-      store_weights(x, sums);
-      send(raises ? Step::kShrinkAndAdd : Step::kAdd);
+      KeyProducts<Shape>(queries, uniform(shared_.keys.tile(at)), warp_)
+          .start(products, rope_scale);
+    };
+    ByRow sums = {};
+    Fragment products, s;
+    const auto finish_scoring = [&](bool is_last) {
+      wait_products<0>();
+      pin(products);
+      shared_.queries.empty(q_at).arrive(is_last);
+      with_row_values(rows_.unit, [&](int i, float unit) { s[i] = products[i] * unit; });
+    };
+    if constexpr (kScoresAhead) start_scoring(products, in_), finish_scoring(tiles == 1);
+#pragma unroll 1
+    for (int key = uniform(segment.first_key); tiles > 0; --tiles, key += kKeys) {
+      if constexpr (!kScoresAhead) start_scoring(products, in_), finish_scoring(tiles == 1);
+      mask(segment, key, s);
+      if constexpr (Shape::kHoldsValues) shared_.keys.empty(in_).arrive();
+      in_.advance();
+      if (kScoresAhead && tiles > 1) start_scoring(products, in_);
+      weigh(s, sums);
+      if constexpr (kScoresAhead) finish_scoring(tiles == 2);
     }
     finish(segment, sums, scratch);
   }
 
+  KC_DEVICE void weigh(const Fragment& s, ByRow& sums) {
+    Fragment exponents;
+    const auto subtract_max = [&] {
+      with_row_values(rows_.max, [&](int i, float max) { exponents[i] = s[i] - max; });
+    };
+    subtract_max();
+    float tops[4] = {};
+#pragma unroll
+    for (int i = 0; i < kElements; ++i) tops[i % 4] = fmaxf(tops[i % 4], exponents[i]);
+    shared_.weights.wait_empty(out_);
+    const bool raises =
+        any_scoring_thread(fmaxf(fmaxf(tops[0], tops[1]), fmaxf(tops[2], tops[3])) > kHeadroom);
+    if (__builtin_expect(raises, 0)) raise_max(s, sums);
+    if (kScoresAhead || raises) subtract_max();  // scoring ahead leaves no registers to keep them
+    store_weights(exponents, sums);
+    send(raises ? Step::kShrinkAndAdd : Step::kAdd);
+  }
+
   // Returns the rope's descale as a multiple of the latent part's.
-  KC_DEVICE float prepare_rows(const Segment& segment) const {
+  KC_DEVICE float prepare_rows(const Segment& segment, uint32_t queries) const {
     const ScoreScales scales = score_scales(p_, segment.group.sequence);
 #pragma unroll 1
     for (int row = thread() / 4; row < kRows; row += 32) {
       float unit = scales.latent;
-      if constexpr (Shape::kWidensKeys) unit *= prepare_query<Shape>(shared_.queries.tiles, row);
+      if constexpr (Shape::kWidensKeys) unit *= prepare_query<Shape>(queries, row);
       rows_.unit[row] = unit;
     }
     if (const int row = thread(); row < kRows) {
@@ -80,7 +102,7 @@ class Scorer {
     return scales.rope;
   }
 
-  KC_DEVICE void mask(const Segment& segment, int first_key, uint32_t keys, Fragment& s) const {
+  KC_DEVICE void mask(const Segment& segment, int first_key, Fragment& s) const {
     if constexpr (Shape::kSparse) {
       const uint32_t present = shared_.control.present[in_.stage][warp_];
       if (__builtin_expect(present == 0xffff, 1)) return;
@@ -93,6 +115,7 @@ class Scorer {
       // The keys that no row sees were loaded as zeros, so the rows of one query are safe.
       if (segment.group.sequence.q_len > 1) {
         constexpr int kHalfBytes = Shape::Keys::Latent::kBytes / 2;
+        const uint32_t keys = shared_.keys.tile(in_);
         clear_poison<typename Shape::KV, kHalfBytes>(s, keys, keys + kHalfBytes);
       }
       const int lane = fresh_lane_index(), key = first_key + kWarpRows * warp_ + lane / 4;
@@ -141,7 +164,7 @@ class Scorer {
 
   KC_DEVICE void store_weights(const Fragment& exponents, ByRow& sums) const {
     using Tile = typename Shared<Shape>::Weights::Tile;
-    const int lane = lane_index();
+    const int lane = fresh_lane_index();
     const uint32_t own = shared_.weights.tile(out_) +
                          Tile::offset(lane / 16 * 8 + lane % 8, 2 * warp_ + lane / 8 % 2);
 #pragma unroll

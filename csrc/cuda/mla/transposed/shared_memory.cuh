@@ -17,6 +17,8 @@ struct Shape {
   static constexpr bool kScaled = kRowFormat == RowFormat::kScaled;
   static constexpr bool kExponents = kRowFormat == RowFormat::kExponents;
   static constexpr bool kWidensKeys = sizeof(Q) != sizeof(KV);
+  // Only two tiles of 16-bit keys fit, so the summers take V into registers while it is scored.
+  static constexpr bool kHoldsValues = !kIsFp8<KV>;
   static constexpr int kMainDims = kExponents ? ExponentRow::kFp8Dims : kLatentDims;
   using Rope = std::conditional_t<kScaled || kExponents, BF16, KV>;
   using Weight = std::conditional_t<kExponents, BF16, Widened<KV>>;  // and what FP8 widens to
@@ -51,7 +53,8 @@ enum class Step : int { kAdd, kShrinkAndAdd, kStoreOutput, kStorePartial, kStop 
 template <class Shape>
 struct Shared {
   static constexpr int kRows = Shape::kRows;
-  using Queries = Ring<Tile<typename Shape::Q, kRows, Shape::kMainDims + kRopeDims>, 1>;
+  static constexpr int kQueryStages = kRows < 64 ? 2 : 1;
+  using Queries = Ring<Tile<typename Shape::Q, kRows, Shape::kMainDims + kRopeDims>, kQueryStages>;
   using Weights = Ring<Tile<typename Shape::Weight, kRows, kKeys>, 2>;
   static constexpr int kControlBytes = 4096, kMostStages = 4;
   static constexpr int kRoom =
@@ -78,7 +81,7 @@ struct Shared {
     RowStates rows;
     uint64_t barriers[(Queries::kBarrierBytes + Weights::kBarrierBytes + Keys::kBarrierBytes) / 8];
     uint16_t present[kStages][kKeys / kWarpRows];  // a bit for each key that was named
-    Segment segments[2];  // announced with their queries; no tiles ends the work
+    Segment segments[2 * kQueryStages];  // announced with their queries; no tiles ends the work
   };
 
   static constexpr int kControlAt = Queries::kTileBytes + Weights::kTileBytes + Keys::kTileBytes;
@@ -100,7 +103,7 @@ struct Shared {
   KC_DEVICE void init() const {
     queries.init(4, 4);
     weights.init(4, 8);
-    keys.init(4, 8);
+    keys.init(4, Shape::kHoldsValues ? 12 : 8);
   }
 };
 

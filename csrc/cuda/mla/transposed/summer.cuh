@@ -13,6 +13,7 @@ class Summer {
   KC_DEVICE Summer(const Shared<Shape>& shared, int warp) : shared_(shared), warp_(warp) {}
 
   KC_DEVICE void run() {
+    hold_values();
     for (Step step = next_step(); step != Step::kStop; step = next_step()) {
       for_each_sum([](float& sum) { sum = 0.0f; });
       unit_ = kLeastUnit;
@@ -26,6 +27,7 @@ class Summer {
         }
         add_tile();
         end_step();
+        hold_values();
       }
       step == Step::kStoreOutput ? store<typename Shape::O>() : store<FP32>();
       end_step();
@@ -36,7 +38,7 @@ class Summer {
   using KV = typename Shape::KV;
   using Fragment = typename Shape::Fragment;
   using Latent = typename Shape::Keys::Latent;
-  static constexpr int kWarpDims = 64, kParts = kWarpDims / kWarpRows;
+  static constexpr int kWarpDims = 64, kParts = kWarpDims / kWarpRows, kProducts = kSteps * kParts;
   static constexpr float kLeastUnit = 0x1p-120f;
 
   KC_DEVICE const auto& message() const { return shared_.control.messages[in_.stage]; }
@@ -64,11 +66,27 @@ class Summer {
     return kIsFp8<KV> && (!Shape::kExponents || warp_ * kWarpDims < Shape::kMainDims);
   }
 
+  KC_DEVICE void release_keys() {
+    shared_.keys.empty(keys_at_).arrive();
+    keys_at_.advance();
+  }
+
+  KC_DEVICE void hold_values() {
+    if constexpr (Shape::kHoldsValues) {
+      shared_.keys.wait_full(keys_at_);
+      const uint32_t block = shared_.keys.tile(keys_at_) + warp_ * Latent::kBlockBytes;
+#pragma unroll
+      for (int n = 0; n < kProducts; ++n) held_[n] = load_part(block, n);
+      pin(held_);
+      release_keys();
+    }
+  }
+
   // Product n takes 16 keys, from 16 * (n / kParts) on, and the dims of part n % kParts. A batch of
   // them is widened while the one before it is multiplied.
   KC_DEVICE void add_tile() {
     using Product = Wgmma<typename Shape::Weight, Shape::kRows, false>;
-    constexpr int kProducts = kSteps * kParts, kBatch = Shape::kRows < 64 ? 8 : 1;
+    constexpr int kBatch = Shape::kHoldsValues ? kProducts : Shape::kRows < 64 ? 8 : 1;
     const uint32_t keys = shared_.keys.tile(keys_at_);
     const Operand<typename Shared<Shape>::Weights::Tile> weights(
         uniform(shared_.weights.tile(in_)));
@@ -85,8 +103,10 @@ class Summer {
         if constexpr (kIsFp8<KV>) {
           values[n - first] = widen_part(stored + n % 2 * 2, descales, n / kParts);
           if (n % 2 && n + 1 < kProducts) load_two_parts(stored, keys, n + 1);
+          if (!has_fp8()) values[n - first] = load_part(keys + Shape::Keys::kRopeAt, n);
+        } else {
+          values[n - first] = held_[n];
         }
-        load_part_unless_fp8(values[n - first], keys, n);
       }
       pin(values);
       begin_products();
@@ -97,8 +117,7 @@ class Summer {
       commit_products();
       wait_products<1>();
     }
-    shared_.keys.empty(keys_at_).arrive();
-    keys_at_.advance();
+    if constexpr (!Shape::kHoldsValues) release_keys();
     wait_products<0>();
 #pragma unroll
     for (Fragment& part : sums_) pin(part);
@@ -158,14 +177,13 @@ class Summer {
     return {early.x, early.y, late.x, late.y};
   }
 
-  KC_DEVICE void load_part_unless_fp8(uint4& values, uint32_t keys, int n) const {
-    if (has_fp8()) return;
+  // From a block of 64 16-bit dims.
+  KC_DEVICE static uint4 load_part(uint32_t block, int n) {
     const int lane = lane_index();
-    const uint32_t block = Shape::kExponents ? Shape::Keys::kRopeAt : warp_ * Latent::kBlockBytes;
-    const uint32_t first = keys + block + Latent::offset(lane / 16 * 8 + lane % 8, lane / 8 % 2);
+    const uint32_t first = block + Latent::offset(lane / 16 * 8 + lane % 8, lane / 8 % 2);
     uint32_t words[4];
     load_matrices_transposed(words, (first ^ n % kParts * 32) + n / kParts * 16 * 128);
-    values = {words[0], words[1], words[2], words[3]};
+    return {words[0], words[1], words[2], words[3]};
   }
 
   template <class T>
@@ -203,6 +221,7 @@ class Summer {
   typename Shared<Shape>::Weights::At in_;
   typename Shared<Shape>::Keys::At keys_at_;
   Fragment sums_[kParts];
+  uint4 held_[Shape::kHoldsValues ? kProducts : 1];
   float unit_;
 };
 

@@ -24,7 +24,7 @@ def write(
     rows = torch.cat([part.flatten(1) for part in (values, rope) if part is not None], dim=1)
     dims, parts = rows.shape[1], tuple[Tensor, ...]()
     if layout == SCALED_ROWS:
-        parts = (scaled_rows.pack(rows),)
+        parts = (scaled_rows.pack(rows, as_written=True),)
     elif layout == EXPONENT_ROWS:
         parts = scaled_rows.exponent_rows(rows)
     else:

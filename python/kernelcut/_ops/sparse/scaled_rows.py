@@ -35,9 +35,13 @@ def quantise(
     return (groups / descales[..., None]).clamp(-limit, limit).flatten(-2).to(_E4M3), descales
 
 
-def pack(rows: Tensor) -> Tensor:
-    """Rows of 576 values as rows of 656 bytes."""
-    parts = *quantise(rows[..., :LATENT_DIMS], 128), rows[..., LATENT_DIMS:].bfloat16()
+def pack(rows: Tensor, as_written: bool = False) -> Tensor:
+    """Rows of 576 values as rows of 656 bytes, under any descales or under those of a write."""
+    least_maximum = LEAST_MAXIMUM * torch.finfo(_E4M3).max if as_written else 0.0
+    parts = (
+        *quantise(rows[..., :LATENT_DIMS], 128, least_maximum, as_written),
+        rows[..., LATENT_DIMS:].bfloat16(),
+    )
     return _joined(*parts)
 
 
