@@ -144,6 +144,7 @@ def test_a_model_that_would_never_call_kernelcut(doctor, install):
     install("q=fp32")
     status, checks = doctor({"model_type": "bloom", "hidden_size": 128, "n_head": 2})
     assert (status, "never calls" in checks["model"]["message"]) == (1, True)
+    assert "cannot be loaded" in doctor({"model_type": "git"})[1]["model"]["message"]
 
 
 def test_a_model_whose_calls_would_be_refused(doctor, install, monkeypatch):

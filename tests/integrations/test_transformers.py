@@ -1,14 +1,18 @@
 """Whole models through kernelcut, against eager attention in fp32."""
 
 import copy
+import re
 from contextlib import ExitStack
+from pathlib import Path
 
 import pytest
 import torch
 import transformers
-from transformers import AutoModel, AutoModelForCausalLM, AutoTokenizer
+from torch._dynamo.utils import counters
+from transformers import AutoModel, AutoModelForCausalLM, AutoModelForSeq2SeqLM, AutoTokenizer
 
-from kernelcut import _C
+from kernelcut import _C, merge_states
+from kernelcut.integrations import _layer
 from kernelcut.integrations.transformers import register
 
 TINY = {
@@ -79,7 +83,9 @@ def variant(model, implementation, dtype):
     model = copy.deepcopy(model)
     for parameter in model.parameters():  # buffers, such as the rotary frequencies, stay fp32
         parameter.data = parameter.data.to(dtype)
-    model.set_attn_implementation(implementation)
+    for module in model.modules():  # T5's stacks have configs of their own
+        if isinstance(module, transformers.PreTrainedModel):
+            module.set_attn_implementation(implementation)
     return model
 
 
@@ -104,14 +110,21 @@ def padded_batch(padding, device):
     return (torch.randint(1, 97, mask.shape) * mask).to(device), mask.to(device)
 
 
+def forget_the_last_kernel(device):
+    """By running one that is not attention's, so that no earlier test can answer for this one."""
+    outs = torch.zeros(2, 1, 1, 8, device=device)
+    merge_states(outs, outs.new_zeros(2, 1, 1), lse_base="e")
+
+
 def assert_as_close_as(peer, model, compute):
     """In bf16, kernelcut is as near to the fp32 model as a peer is, up to rounding noise."""
     exact = compute(model)
+    forget_the_last_kernel(model.device)
     errors = {
         name: (compute(variant(model, name, torch.bfloat16)).float() - exact).square().mean().sqrt()
         for name in (peer, "kernelcut")
     }
-    assert _C.last_kernels()
+    assert _C.last_kernels()[0].startswith(("prefill_", "decode_", "sparse_"))
     print({name: f"{error:.4g}" for name, error in errors.items()}, f"spread {exact.std():.3g}")
     assert errors["kernelcut"] <= 1.15 * errors[peer]
 
@@ -178,25 +191,31 @@ def test_latent_wide_and_sparse_models(device, name, padding):
     assert kernel in _C.last_kernels()[0]
 
 
-@pytest.mark.parametrize("cache", ["dynamic", "static"])
-@pytest.mark.parametrize("name", ["llama", "softcap"])
-def test_generate(device, name, cache):
-    ids, mask = padded_batch("left", device)
+def forced_generation(ids, mask, **options):
+    """The logits of eight steps, along the same tokens for every model."""
     forced = torch.randint(1, 97, (LENGTH + 8,)).tolist()
 
     def compute(model):
+        is_ours = model.config._attn_implementation == "kernelcut"
         result = model.generate(
             ids,
             attention_mask=mask,
             max_new_tokens=8,
-            cache_implementation=cache,
-            disable_compile=True,
+            disable_compile=not (is_ours and "compile_config" in options),
             prefix_allowed_tokens_fn=lambda _, so_far: [forced[len(so_far)]],
             output_logits=True,
             return_dict_in_generate=True,
+            **options,
         )
         return torch.stack(result.logits)
 
+    return compute
+
+
+@pytest.mark.parametrize("cache", ["dynamic", "static"])
+@pytest.mark.parametrize("name", ["llama", "softcap"])
+def test_generate(device, name, cache):
+    compute = forced_generation(*padded_batch("left", device), cache_implementation=cache)
     assert_as_close_as("eager", seeded(MODELS[name](), device), compute)
 
 
@@ -229,11 +248,122 @@ def test_encoder(device, padding):
     assert_as_close_as("eager", model, lambda each: each(ids, mask).last_hidden_state)
 
 
+@pytest.mark.parametrize("padding", ["none", "right"])
+def test_t5s_bias(device, padding):
+    sizes = {"d_model": 64, "d_kv": 64, "d_ff": 64, "num_heads": 4, "num_layers": 2}
+    model = seeded(transformers.T5Config(vocab_size=97, **sizes), device, AutoModelForSeq2SeqLM)
+    for name, parameter in model.named_parameters():
+        if "relative_attention_bias" in name:
+            parameter.mul_(16)  # so that it outweighs rounding
+    ids, mask = padded_batch(padding, device)
+
+    def compute(each):
+        first = each(ids, mask, decoder_input_ids=ids[:, :12])
+        step = each(ids, mask, decoder_input_ids=ids[:, 12:13], past_key_values=first[1])
+        return torch.cat([first.logits, step.logits], dim=1)
+
+    assert_as_close_as("eager", model, compute)
+
+
+def test_a_head_dim_that_is_no_multiple_of_8(device):
+    model = seeded(transformers.LlamaConfig(**TINY | {"head_dim": 100}), device)
+    assert_as_close_as("eager", model, logits_by_steps(*padded_batch("left", device), 33))
+
+
+def test_a_model_with_attention_of_its_own_is_right_and_gets_a_warning():
+    config = transformers.BloomConfig(vocab_size=97, hidden_size=128, n_head=2, n_layer=1)
+    ids, mask = padded_batch("left", "cpu")
+    model = seeded(config, "cpu")
+    exact = model(ids, attention_mask=mask).logits
+    model.config._attn_implementation = "kernelcut"
+    with pytest.warns(RuntimeWarning, match="never calls a registered attention"):
+        assert torch.equal(model(ids, attention_mask=mask).logits, exact)
+
+
+def test_a_model_that_is_written_for_additive_masks(device):
+    """Its encoder adds the mask to scores of its own, and its decoder calls kernelcut."""
+    sizes = {"layers": 1, "attention_heads": 2, "ffn_dim": 64}
+    both = {f"{side}_{name}": n for side in ("encoder", "decoder") for name, n in sizes.items()}
+    config = transformers.BigBirdPegasusConfig(
+        vocab_size=97, d_model=128, attention_type="original_full", init_std=0.08, **both
+    )
+    ids, mask = padded_batch("right", device)
+    model = seeded(config, device, AutoModelForSeq2SeqLM)
+    assert_as_close_as("eager", model, lambda each: each(ids, mask, decoder_input_ids=ids).logits)
+
+
+@pytest.mark.except_on("sycl")  # its graphs are the CPU's
+def test_a_static_cache_compiles_whole(device):
+    """The prompt too, whose mask is then made inside the graph."""
+    ids, mask = padded_batch("holes", device)
+    graphs = []
+
+    def backend(graph, inputs):
+        graphs.append([str(node.target) for node in graph.graph.nodes])
+        return graph
+
+    def compute(model):
+        if model.config._attn_implementation == "kernelcut":
+            torch.compiler.reset()
+            model.forward = torch.compile(model.forward, fullgraph=True, backend=backend)
+        return logits_by_steps(ids, mask, 36, static_cache)(model)
+
+    assert_as_close_as("eager", seeded(MODELS["softcap"](), device), compute)
+    assert {sum("kernelcut." in call for call in calls) for calls in graphs} == {2}
+    assert not {"item", "tolist", "nonzero"} & {call for calls in graphs for call in calls}
+
+
+@pytest.mark.slow
+@pytest.mark.except_on("sycl")
+def test_generate_compiles_one_graph_with_inductor(device):
+    ids, mask = padded_batch("left", device)
+    options = transformers.CompileConfig(fullgraph=True)
+    options._compile_all_devices = True
+    torch.compiler.reset()
+    counters.clear()
+    compute = forced_generation(ids, mask, cache_implementation="static", compile_config=options)
+    config = transformers.LlamaConfig(**TINY | {"num_hidden_layers": 1})
+    assert_as_close_as("eager", seeded(config, device), compute)
+    assert (counters["stats"]["unique_graphs"], counters["graph_break"]) == (1, {})
+
+
+@pytest.mark.except_on("sycl")  # it generates in a thread of its own, which use_backend misses
+@pytest.mark.parametrize("name", ["llama", "window", "sinks"])
+def test_continuous_batching(device, name, monkeypatch):
+    calls, kernel = [], _layer.flash_attn_varlen_func
+
+    def counted(q, **call):
+        out = kernel(q, **call)
+        calls.append(("block_table" in call, _C.last_kernels()[0].partition("_")[0]))
+        return out
+
+    monkeypatch.setattr(_layer, "flash_attn_varlen_func", counted)
+    exact = seeded(MODELS[name](), device)
+    prompts = [torch.randint(1, 97, (length,)).tolist() for length in (5, 45, 14, 30, 1)]
+    # Small enough for a prompt to be cut in two, and for sequences to cross pages.
+    limits = transformers.ContinuousBatchingConfig(page_size=16, num_blocks=64, max_batch_tokens=32)
+    settings = transformers.GenerationConfig(max_new_tokens=8, do_sample=False, eos_token_id=-1)
+    model = variant(exact, "kernelcut", torch.bfloat16)
+    results = model.generate_batch(prompts, settings, limits)
+
+    assert model.config._attn_implementation == "kernelcut"
+    assert (False, "prefill") in calls
+    assert ((True, "decode") in calls) == (name == "llama")
+    assert sorted(result.prompt_ids for result in results.values()) == sorted(prompts)
+    for result in results.values():
+        tokens = torch.tensor([result.prompt_ids + result.generated_tokens], device=device)
+        logits = exact(tokens).logits[0, -9:-1]
+        chosen = logits.gather(1, tokens[0, -8:, None])[:, 0]
+        assert len(result.generated_tokens) == 8
+        assert (logits.amax(-1) - chosen < 0.1 * logits.std()).all()  # the best, but for rounding
+
+
 def test_autocast(device):
     ids, mask = padded_batch("left", device)
     model = seeded(MODELS["llama"](), device)
     exact = model(ids, mask).logits[mask.bool()]
     errors = {}
+    forget_the_last_kernel(device)
     for name in ("eager", "kernelcut"):
         with torch.autocast(torch.device(device).type, torch.bfloat16):
             logits = variant(model, name, torch.float32)(ids, mask).logits
@@ -252,6 +382,7 @@ def test_llama_8b_attention_shape(gpu):
         assert_as_close_as("sdpa", model, logits_by_steps(ids, mask.long(), 690))
 
 
+@pytest.mark.slow
 @pytest.mark.slow
 def test_smollm2_generates_a_left_padded_batch(device):
     """Downloads the model."""
@@ -281,3 +412,14 @@ def test_smollm2_generates_a_left_padded_batch(device):
     mask = torch.cat([batch.attention_mask, torch.ones_like(ids[:, prompt:])], dim=1)
     exact = variant(model, "eager", torch.float32)
     assert_as_close_as("sdpa", exact, logits_by_steps(ids, mask, prompt))
+
+
+@pytest.mark.slow
+def test_the_page_runs():
+    """Downloads the model."""
+    page = (Path(__file__).parents[2] / "docs" / "transformers.md").read_text()
+    names = {}
+    for block in re.findall(r"^```python\n(.*?)^```", page, re.M | re.S):
+        exec(block, names)
+    assert "Paris" in names["answer"]
+    assert ["Paris" in each for each in names["answers"]] == [True, False]

@@ -2,30 +2,30 @@
 
 import pytest
 import torch
+from torch._subclasses import FakeTensorMode
 
-from kernelcut.integrations import _layer, _mask_runs
+from kernelcut.integrations import _layer, _masks
 
 LAYER = torch.nn.Module()
 Q, K = torch.arange(50)[:, None], torch.arange(50)
 CAUSAL = K <= Q
-# Each with the most runs that it may take.
 MASKS = {
-    "causal": (CAUSAL, 1),
-    "full": (CAUSAL | True, 1),
-    "empty": (CAUSAL & False, 1),
-    "left padding": (CAUSAL & (K >= 13), 1),
-    "right padding": (CAUSAL & (K < 31), 2),
-    "hole": (CAUSAL & ((K < 10) | (K >= 20)), 3),
-    "window": (CAUSAL & (K > Q - 7), 1),
-    "diagonal": (K == Q, 1),
-    "window and left padding": (CAUSAL & (K > Q - 7) & (K >= 13), 1),
-    "window and a hole": (CAUSAL & (K > Q - 7) & (K != 20), 10),
-    "chunks": (CAUSAL & (K // 16 == Q // 16), 4),
-    "prefix": (CAUSAL | (K < 20), 2),
-    "blocks": (K // 16 == Q // 16, 4),
-    "band": ((K - Q).abs() <= 4, 10),
-    "anticausal": (K >= Q, 50),
-    "random": (torch.rand(50, 50, generator=torch.Generator().manual_seed(0)) < 0.3, 50),
+    "causal": CAUSAL,
+    "full": CAUSAL | True,
+    "empty": CAUSAL & False,
+    "left padding": CAUSAL & (K >= 13),
+    "right padding": CAUSAL & (K < 31),
+    "hole": CAUSAL & ((K < 10) | (K >= 20)),
+    "window": CAUSAL & (K > Q - 7),
+    "diagonal": K == Q,
+    "window and left padding": CAUSAL & (K > Q - 7) & (K >= 13),
+    "window and a hole": CAUSAL & (K > Q - 7) & (K != 20),
+    "chunks": CAUSAL & (K // 16 == Q // 16),
+    "prefix": CAUSAL | (K < 20),
+    "blocks": K // 16 == Q // 16,
+    "band": (K - Q).abs() <= 4,
+    "anticausal": K >= Q,
+    "random": torch.rand(50, 50, generator=torch.Generator().manual_seed(0)) < 0.3,
 }
 
 
@@ -34,10 +34,10 @@ def operands(device, batch=2, queries=50, keys=50):
     return [torch.randn(shape, device=device).bfloat16() for shape in shapes]
 
 
-def assert_attends(result, q, k, v, visible):
+def assert_attends(result, q, k, v, visible, bias=0):
     """To within one rounding of each weight, and one of the result."""
     k, v = (x.double().repeat_interleave(2, dim=1) for x in (k, v))
-    scores = (q.double() @ k.mT / 128**0.5).masked_fill(~visible.to(q.device), -torch.inf)
+    scores = (q.double() @ k.mT / 128**0.5 + bias).masked_fill(~visible.to(q.device), -torch.inf)
     weights = scores.softmax(-1).nan_to_num()
     error = (result[0].transpose(1, 2) - weights @ v).abs()
     assert (error <= 2**-7 * (weights @ v.abs())).all()
@@ -46,7 +46,7 @@ def assert_attends(result, q, k, v, visible):
 @pytest.mark.parametrize("name", MASKS)
 @pytest.mark.parametrize("queries", [50, 6, 1])
 def test_any_boolean_mask(device, name, queries):
-    mask = torch.stack([MASKS[name][0], CAUSAL])[:, None, -queries:].to(device)
+    mask = torch.stack([MASKS[name], CAUSAL])[:, None, -queries:].to(device)
     q, k, v = operands(device, queries=queries)
     assert_attends(_layer.attend(LAYER, q, k, v, mask), q, k, v, mask)
 
@@ -64,31 +64,61 @@ def test_indices_name_the_keys_but_no_hidden_one(device, hidden_by):
     assert_attends(result, q, k, v, visible)
 
 
+@pytest.fixture
+def calls(monkeypatch):
+    made, kernel = [], _layer.flash_attn_varlen_func
+    monkeypatch.setattr(
+        _layer, "flash_attn_varlen_func", lambda q, **call: made.append(call) or kernel(q, **call)
+    )
+    return made
+
+
 @pytest.mark.parametrize("name", MASKS)
-def test_usual_masks_take_few_runs(name, monkeypatch):
-    monkeypatch.setattr(_mask_runs, "_MASK_ELEMENTS_AT_ONCE", 350)
-    mask, most = MASKS[name]
-    assert len(_mask_runs.find_runs(mask[None]).batch_rows) <= most
+def test_ranges_take_the_place_of_a_mask_without_holes(device, name, calls, monkeypatch):
+    monkeypatch.setattr(_masks, "_ELEMENTS_AT_ONCE", 700)
+    pattern = MASKS[name].to(device)
+    mask = _masks.make_mask(
+        batch_size=2,
+        q_length=50,
+        kv_length=50,
+        mask_function=lambda batch, head, query, key: pattern[query, key],
+        allow_is_causal_skip=False,
+        device=device,
+    )
+    q, k, v = operands(device)
+    assert_attends(_layer.attend(LAYER, q, k, v, mask), q, k, v, mask)
+    assert ("attn_mask" in calls[0]) == ("hole" in name or name == "random")
+    first, end = calls[0]["key_ranges"][:50, 0].cpu().T
+    assert torch.equal(end - first >= 1, MASKS[name].any(-1))
+    assert all(
+        row[a] and row[b - 1] for row, a, b in zip(MASKS[name], first, end, strict=True) if b
+    )
 
 
-def test_runs_rebuild_every_small_mask():
-    masks = (torch.arange(1 << 12)[:, None] >> torch.arange(12) & 1).bool()
-    # The window is that of a batch's widest row, so each width gets a batch of its own.
-    for shape in ((4, 3), (3, 4)):
-        every = masks.view(-1, *shape)
-        for widest in range(1, shape[1] + 1):
-            batch = every[every.sum(-1).amax(-1) == widest]
-            runs = _mask_runs.find_runs(batch)
-            rebuilt = torch.zeros(len(batch) * shape[0], shape[1], dtype=torch.int).tolist()
-            offsets, keys = runs.cu_seqlens_q.tolist(), runs.keys.tolist()
-            for each in runs.passes:
-                left, right = each.window or (99, 99)
-                for run, count in enumerate(each.key_counts.tolist()):
-                    for row in range(offsets[run], offsets[run + 1]):
-                        position = row - offsets[run + 1] + count
-                        for at in range(max(position - left, 0), min(position + right + 1, count)):
-                            rebuilt[row][keys[run][at]] += 1
-            assert rebuilt == batch.flatten(0, 1).int().tolist()
+@pytest.mark.parametrize("shape", [(2, 4, 6, 50), (1, 4, 6, 50), (2, 1, 1, 50), (1, 1, 6, 60)])
+@pytest.mark.parametrize("given_as", ["a boolean mask", "an additive mask", "a bias and a mask"])
+def test_masks_and_biases_broadcast(device, shape, given_as):
+    q, k, v = operands(device, queries=6)
+    seen, bias = (
+        torch.rand(shape, device=device) < 0.7,
+        torch.randn(shape, device=device).bfloat16(),
+    )
+    mask, options = {
+        "a boolean mask": (seen, {}),
+        "an additive mask": (bias.where(seen, -torch.inf), {}),
+        "a bias and a mask": (seen, {"position_bias": bias}),
+    }[given_as]
+    added = 0 if given_as == "a boolean mask" else bias[..., :50]
+    assert_attends(_layer.attend(LAYER, q, k, v, mask, **options), q, k, v, seen[..., :50], added)
+
+
+def test_sinks_that_differ_by_token(device):
+    q, k, v = operands(device, queries=6)
+    sinks = torch.randn(2, 4, 6, 1, device=device) + 4
+    out = _layer.attend(LAYER, q, k, v, None, is_causal=False, sinks=sinks)
+    # A sink is one more key, whose score is all bias and whose value is zero.
+    k, v = (torch.nn.functional.pad(x, (0, 0, 0, 1)) for x in (k, v))
+    assert_attends(out, q, k, v, torch.tensor(True), torch.nn.functional.pad(sinks, (50, 0)))
 
 
 @pytest.mark.parametrize("hidden", [-torch.inf, torch.finfo(torch.bfloat16).min])
@@ -97,17 +127,17 @@ def test_additive_mask_that_changes_in_place(device, hidden):
     with torch.inference_mode():
         mask = torch.empty(1, 1, 50, 50, dtype=torch.bfloat16, device=device)
         for name in ("hole", "prefix"):
-            mask.copy_(torch.where(MASKS[name][0], 0, hidden))
-            assert_attends(_layer.attend(LAYER, q, k, v, mask), q, k, v, MASKS[name][0])
+            mask.copy_(torch.where(MASKS[name], 0, hidden))
+            assert_attends(_layer.attend(LAYER, q, k, v, mask), q, k, v, MASKS[name])
 
 
 @pytest.mark.parametrize(
     ("options", "visible"),
     [
         ({}, CAUSAL),
-        ({"is_causal": False}, MASKS["full"][0]),
-        ({"sliding_window": 7}, MASKS["window"][0]),
-        ({"sliding_window": 5, "is_causal": False}, MASKS["band"][0]),
+        ({"is_causal": False}, MASKS["full"]),
+        ({"sliding_window": 7}, MASKS["window"]),
+        ({"sliding_window": 5, "is_causal": False}, MASKS["band"]),
     ],
 )
 def test_without_a_mask(device, options, visible):
@@ -118,31 +148,37 @@ def test_without_a_mask(device, options, visible):
 def test_k_and_v_with_different_strides(device):
     q, k, v = operands(device)
     v = v.transpose(1, 2).contiguous().transpose(1, 2)
-    mask = MASKS["hole"][0].to(device)[None, None]
+    mask = MASKS["hole"].to(device)[None, None]
     assert_attends(_layer.attend(LAYER, q, k, v, mask), q, k, v, mask)
 
 
-def test_layers_share_one_analysis_and_never_copy_the_cache(device, monkeypatch):
-    q, k, v = operands(device)
-    analysed, caches = [], []
-    find_runs, kernel = _layer.find_runs, _layer.flash_attn_varlen_func
-    monkeypatch.setattr(_layer, "find_runs", lambda mask: analysed.append(1) or find_runs(mask))
-    monkeypatch.setattr(
-        _layer, "flash_attn_varlen_func", lambda **call: caches.append(call["k"]) or kernel(**call)
-    )
+@pytest.mark.parametrize("queries", [50, 1])
+def test_layers_share_one_analysis_and_never_copy_the_cache(device, queries, calls):
+    q, k, v = operands(device, queries=queries)
     padding = (torch.tensor([[0], [13]]) <= K).to(device)
-    mask = _layer.make_mask(
-        batch_size=2, q_length=50, kv_length=50, attention_mask=padding, device=device
-    )
+    sizes = {"batch_size": 2, "q_length": queries, "kv_length": 50, "q_offset": 50 - queries}
+    mask = _masks.make_mask(**sizes, attention_mask=padding, device=device)
     for _ in range(3):
         assert_attends(_layer.attend(LAYER, q, k, v, mask), q, k, v, mask)
-    assert len(analysed) == 1
-    assert [cache.data_ptr() for cache in caches] == [k.data_ptr()] * 3
+    assert len({call["key_ranges"].data_ptr() for call in calls}) == 1
+    assert [call["k"].data_ptr() for call in calls] == [k.data_ptr()] * 3
 
 
-def test_a_masked_decode_step_never_syncs(gpu):
-    q, k, v = operands(gpu, queries=1)
-    mask = MASKS["hole"][0][None, None, -1:].to(gpu)
+@pytest.mark.parametrize("queries", [50, 1])
+def test_no_value_of_a_mask_is_read_on_the_host(queries):
+    with FakeTensorMode():
+        q, k, v = operands("cpu", queries=queries)
+        padding = torch.ones(2, 50, dtype=torch.bool)
+        mask = _masks.make_mask(
+            batch_size=2, q_length=queries, kv_length=50, attention_mask=padding
+        )
+        assert _layer.attend(LAYER, q, k, v, mask)[0].shape == (2, queries, 4, 128)
+
+
+@pytest.mark.parametrize("queries", [50, 1])
+def test_a_masked_call_never_syncs(gpu, queries):
+    q, k, v = operands(gpu, queries=queries)
+    mask = MASKS["hole"][None, None, -queries:].to(gpu)
     torch.cuda.set_sync_debug_mode("error")
     try:
         result = _layer.attend(LAYER, q, k, v, mask)
@@ -155,13 +191,12 @@ def test_a_masked_decode_step_never_syncs(gpu):
     ("options", "message"),
     [
         ({"dropout": 0.1}, "does not implement dropout"),
-        ({"position_bias": torch.zeros(1, 4, 50, 50)}, "passes position_bias"),
+        ({"position_bias": torch.zeros(1, 3, 50, 50)}, r"position_bias must .* \[1, 3, 50, 50\]"),
         ({"block_indices": torch.zeros(2, 50, 4)}, "passes block_indices"),
         ({"indices": torch.zeros(2, 4, 50, 4)}, r"indices must .* got \[2, 4, 50, 4\]"),
         ({"indices": torch.zeros(2, 50, 4), "softcap": 5.0}, "passes softcap"),
         ({"output_attentions": True}, "output_attentions"),
-        ({"attention_mask": torch.full((1, 1, 50, 50), -0.5)}, "must hold only 0 and -inf"),
-        ({"attention_mask": torch.ones(2, 4, 50, 50).bool()}, r"got \[2, 4, 50, 50\]"),
+        ({"attention_mask": torch.ones(2, 1, 50, 40).bool()}, r"got \[2, 1, 50, 40\]"),
         ({"attention_mask": torch.ones(2, 50).bool()}, r"got \[2, 50\]"),
     ],
 )

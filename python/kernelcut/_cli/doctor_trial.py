@@ -41,7 +41,7 @@ def run(model: Given, config: dict[str, Any], dtype: str | None) -> Trial:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
             trial.dtype = dtype or _dtype_of_weights(model)
-            _inspect(_without_weights(config), trial)
+            _inspect(config, trial)
     except ImportError as error:
         trial.untried = str(error).strip().partition("\n")[0]
     except Exception as error:  # each class has checks and errors of its own
@@ -62,7 +62,7 @@ def _dtype_of_weights(model: Given) -> str:
     return "fp32"
 
 
-def _without_weights(saved: dict[str, Any]) -> Any:
+def _without_weights(saved: dict[str, Any], attention: str) -> Any:
     import torch
     import transformers
 
@@ -72,10 +72,17 @@ def _without_weights(saved: dict[str, Any]) -> Any:
     build: Any = model_class._from_config if model_class else transformers.AutoModel.from_config
     options = {} if model_class else {"trust_remote_code": False}
     with torch.device("meta"):
-        return build(config, attn_implementation="eager", **options).eval()
+        return build(config, attn_implementation=attention, **options).eval()
 
 
-def _inspect(model: Any, trial: Trial) -> None:
+def _inspect(config: dict[str, Any], trial: Trial) -> None:
+    _register_recorder(trial)
+    try:
+        model = _without_weights(config, _RECORDER)
+    except (KeyError, ValueError):  # as where a model picks a layer's class by the attention's name
+        name = type(_without_weights(config, "eager")).__name__
+        trial.fault = f"transformers' {name} cannot be loaded with a registered attention"
+        return
     layers = [module for module in model.modules() if _takes_any_attention(type(module))]
     if not layers:
         trial.fault = f"transformers' {type(model).__name__} never calls a registered attention"
@@ -84,7 +91,7 @@ def _inspect(model: Any, trial: Trial) -> None:
         sizes = (vars(layer).get(name) for name in _HEAD_DIM)
         if qk := next((size for size in sizes if isinstance(size, int)), None):
             trial.add(ATTENTION, qk, vars(layer).get("v_head_dim") or qk)
-    _run_on_text(model, trial)
+    _run_on_text(model)
 
 
 @cache
@@ -93,8 +100,7 @@ def _takes_any_attention(module_class: Any) -> bool:
     return code is not None and "ALL_ATTENTION_FUNCTIONS" in code.co_names
 
 
-def _run_on_text(model: Any, trial: Trial) -> None:
-    import torch
+def _register_recorder(trial: Trial) -> None:
     from transformers import AttentionInterface, AttentionMaskInterface
     from transformers.masking_utils import sdpa_mask
 
@@ -108,7 +114,11 @@ def _run_on_text(model: Any, trial: Trial) -> None:
 
     AttentionInterface.register(_RECORDER, record)
     AttentionMaskInterface.register(_RECORDER, sdpa_mask)
-    model.set_attn_implementation(_RECORDER)
+
+
+def _run_on_text(model: Any) -> None:
+    import torch
+
     tokens = torch.zeros(1, 16, dtype=torch.long, device="meta")
     decoder = {"decoder_input_ids": tokens} if model.config.is_encoder_decoder else {}
     # The pass ends early in a model that takes no text, or that needs a tensor's values.

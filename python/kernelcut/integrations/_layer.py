@@ -1,59 +1,19 @@
-"""The attention and mask functions that transformers calls."""
+"""The attention function that transformers calls."""
 
 from __future__ import annotations
 
-from collections.abc import MutableMapping
-from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
-from torch.utils.weak import WeakTensorKeyDictionary
-from transformers.masking_utils import sdpa_mask
 
-from kernelcut import flash_attn_varlen_func, sparse_attention
-from kernelcut._ops.attention.token_pages import as_token_pages, page_steps
-from kernelcut.integrations._mask_runs import Runs, find_runs
-
-# Additive masks hide a key with -inf, the dtype's minimum or, in older models, this.
-_HIDDEN = -1e4
+from kernelcut import flash_attn_varlen_func, reshape_and_cache, sparse_attention
+from kernelcut.codegen.families.dims import HEAD_DIM_STEP
+from kernelcut.integrations._masks import fitted, mask_arguments, visible
 
 _ADVICE = 'load the model with attn_implementation="eager"'
-_UNSUPPORTED = {
-    "position_bias": "bias on the scores",
-    "head_mask": "mask on heads",
-    "sinks": "sinks that differ by token",
-    "block_indices": "block-sparse attention",
-}
-
-
-@dataclass
-class _Analysis:
-    """What the layers of one forward pass share about a mask."""
-
-    runs: Runs
-    packing: tuple[Tensor, Tensor] | None  # held, so that its ids stay its own
-    tables: dict[tuple[int, int], Tensor] = field(default_factory=dict)
-
-
-# Only for the masks of make_mask: a caller's own may be changed in place between passes.
-_analyses: MutableMapping[Tensor, dict[object, _Analysis]] = WeakTensorKeyDictionary()
-
-
-def make_mask(
-    *, q_length: int, kv_length: int, allow_is_causal_skip: bool = True, **options: Any
-) -> Tensor | None:
-    """SDPA's mask, except that None never stands for a causal mask aligned top-left."""
-    mask = sdpa_mask(
-        q_length=q_length,
-        kv_length=kv_length,
-        allow_is_causal_skip=allow_is_causal_skip and q_length in (1, kv_length),
-        **options,
-    )
-    if mask is not None:
-        mask = mask.contiguous()  # or generate() would hand the layers a copy
-        _analyses[mask] = {}
-    return mask
+_UNSUPPORTED = {"head_mask": "mask on heads", "block_indices": "block-sparse attention"}
+_NOT_BESIDE_INDICES = ("dropout", "softcap", "sliding_window", "position_bias", "sinks")
 
 
 def attend(
@@ -64,57 +24,99 @@ def attend(
     attention_mask: Tensor | None,
     dropout: float = 0.0,
     scaling: float | None = None,
-    *,
-    is_causal: bool | None = None,
-    sliding_window: int | None = None,
-    softcap: float | None = None,
-    s_aux: Tensor | None = None,
-    cu_seq_lens_q: Tensor | None = None,
-    cu_seq_lens_k: Tensor | None = None,
-    max_length_q: int | None = None,
-    indices: Tensor | None = None,
-    **others: Any,
+    **options: Any,
 ) -> tuple[Tensor, None]:
     """From [batch, heads, tokens, dim] to [batch, tokens, heads, dim]."""
-    if reason := refusal(others):
+    if reason := refusal({"dropout": dropout, **options}):
         raise ValueError(reason)
-    q, k, v = (_by_token(tensor) for tensor in (query, key, value))
-    causal = getattr(module, "is_causal", True) if is_causal is None else is_causal
-    if indices is not None:
-        _refuse_beside_indices(dropout=dropout, softcap=softcap, sliding_window=sliding_window)
-        seen = _seen_indices(indices, (*q.shape[:2], k.shape[1]), attention_mask, causal)
-        options = {**_whole_rows(q, k), "softmax_scale": scaling, "s_aux": s_aux}
-        out = sparse_attention(q.flatten(0, 1), k, v, seen.flatten(0, 1), **options)
-        return torch.unflatten(out, 0, q.shape[:2]), None
-    batch, queries = q.shape[:2]
-    call: dict[str, Any] = {
-        "q": q.flatten(0, 1),
-        "max_seqlen_k": k.shape[1],
-        "dropout_p": dropout,
-        "softmax_scale": scaling,
-        "softcap": softcap,
-        "s_aux": s_aux,
+    if query.shape[0] == 1 and key.shape[0] > 1:  # learned queries, which a batch shares
+        query = query.expand(key.shape[0], -1, -1, -1)
+    q, k, v = _by_token(query), _by_token(key), _by_token(value)
+    causal = options.get("is_causal")
+    if causal is None:
+        causal = getattr(module, "is_causal", True)
+    call = {
+        "softmax_scale": query.shape[-1] ** -0.5 if scaling is None else scaling,
+        "s_aux": options.get("s_aux"),
     }
-    packing = None
-    if cu_seq_lens_q is not None:
-        packing = cu_seq_lens_q, cu_seq_lens_q if cu_seq_lens_k is None else cu_seq_lens_k
-
-    if attention_mask is not None:  # it holds the causality and the window, as it does for SDPA
-        analysis = _analysis_of(attention_mask, (batch, queries, k.shape[1]), packing)
-        return torch.unflatten(_attend_runs(call, k, v, analysis), 0, (batch, queries)), None
-
-    call["causal"] = causal
-    if sliding_window is not None:
-        call["window_size"] = (sliding_window - 1, sliding_window - 1)
-    if packing is None:
-        call |= _whole_rows(q, k)
+    if options.get("indices") is not None:
+        seen = _seen_indices(options["indices"], q, k, attention_mask, causal)
+        out = sparse_attention(q.flatten(0, 1), k, v, seen, **_whole_rows(q, k), **call)
     else:
-        call["cu_seqlens_q"], call["cu_seqlens_k"] = (x.to(q.device, torch.int32) for x in packing)
-        k, v = k.flatten(0, 1), v.flatten(0, 1)
-    # A tensor's value would cost a sync, and any upper bound gives the same result.
-    longest = max_length_q if isinstance(max_length_q, int) else queries
-    out = flash_attn_varlen_func(k=k, v=v, max_seqlen_q=longest, **call)
-    return torch.unflatten(out, 0, (batch, queries)), None
+        call |= {"dropout_p": dropout, "softcap": options.get("softcap")}
+        call |= _keys(q, k, v, attention_mask, options)
+        if attention_mask is None:  # which would hold both, as it does for SDPA
+            call["causal"] = causal
+            if window := options.get("sliding_window"):
+                call["window_size"] = (window - 1, window - 1)
+        out = _dense(q, call, options.get("sinks"))
+    return out.unflatten(0, q.shape[:2])[..., : value.shape[-1]].contiguous(), None
+
+
+def refusal(arguments: dict[str, Any]) -> str:
+    """Why a call with these keywords cannot be served, if it cannot."""
+    for name, feature in _UNSUPPORTED.items():
+        if arguments.get(name) is not None:
+            return f"the model passes {name}, but kernelcut has no {feature}; {_ADVICE}"
+    if arguments.get("output_attentions"):
+        return f"kernelcut never forms the weights that output_attentions asks for; {_ADVICE}"
+    for name in _NOT_BESIDE_INDICES if arguments.get("indices") is not None else ():
+        if isinstance(arguments.get(name), Tensor) or arguments.get(name):
+            return f"the model passes {name}, which sparse attention lacks; {_ADVICE}"
+    return ""
+
+
+def _by_token(tensor: Tensor) -> Tensor:
+    """Zeros that fill a head up change no score, and give columns of zeros in the output."""
+    if torch.is_autocast_enabled(tensor.device.type):
+        tensor = tensor.to(torch.get_autocast_dtype(tensor.device.type))
+    if lacking := -tensor.shape[-1] % HEAD_DIM_STEP:
+        tensor = torch.nn.functional.pad(tensor, (0, lacking))
+    return (tensor if tensor.stride(-1) == 1 else tensor.contiguous()).transpose(1, 2)
+
+
+def _dense(q: Tensor, call: dict[str, Any], sinks: Tensor | None) -> Tensor:
+    """``sinks`` is [batch, heads, queries, 1]: a logit with no value, which differs by token."""
+    result = flash_attn_varlen_func(q.flatten(0, 1), return_softmax_lse=sinks is not None, **call)
+    if sinks is None:
+        return cast(Tensor, result)
+    out, lse = result
+    share = torch.sigmoid(lse.T.unsqueeze(-1) - sinks.transpose(1, 2).flatten(0, 1))
+    return cast(Tensor, (out * share).to(out.dtype))
+
+
+def _keys(
+    q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, options: dict[str, Any]
+) -> dict[str, Any]:
+    """The arguments that say where each query's keys are."""
+    bias, offsets = options.get("position_bias"), options.get("cu_seq_lens_q")
+    if offsets is None:
+        return _rows(q, k, v, mask, bias)
+    cu_q, cu_k = offsets.to(q.device, torch.int32), options.get("cu_seq_lens_k")
+    cu_k = cu_q if cu_k is None else cu_k.to(q.device, torch.int32)
+    if mask is not None or bias is not None:
+        return _within_sequences(_rows(q, k, v, mask, bias), q, cu_q, cu_k)
+    if options.get("block_table") is not None:
+        return _paged(k[0], v[0], cu_q[: q.shape[1] + 1], cu_k[: q.shape[1] + 1].diff(), options)
+    call = {"cu_seqlens_q": cu_q, "max_seqlen_q": _bound(options.get("max_length_q"), q)}
+    packed = {"k": k.flatten(0, 1), "v": v.flatten(0, 1), "cu_seqlens_k": cu_k}
+    return call | packed | {"max_seqlen_k": _bound(options.get("max_length_k"), k)}
+
+
+def _bound(longest: object, operand: Tensor) -> int:
+    """A tensor's value would cost a sync, and any upper bound gives the same result."""
+    return longest if isinstance(longest, int) else operand.shape[1]
+
+
+def _rows(
+    q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, bias: Tensor | None
+) -> dict[str, Any]:
+    lengths = {"max_seqlen_q": q.shape[1], "max_seqlen_k": k.shape[1], **_whole_rows(q, k)}
+    return {"k": k, "v": v, **lengths, **mask_arguments(mask, bias, _scores(q, k))}
+
+
+def _scores(q: Tensor, k: Tensor) -> torch.Size:
+    return torch.Size((q.shape[0], q.shape[2], q.shape[1], k.shape[1]))
 
 
 def _whole_rows(q: Tensor, k: Tensor) -> dict[str, Any]:
@@ -127,11 +129,46 @@ def _whole_rows(q: Tensor, k: Tensor) -> dict[str, Any]:
     }
 
 
+def _within_sequences(
+    call: dict[str, Any], q: Tensor, cu_q: Tensor, cu_k: Tensor
+) -> dict[str, Any]:
+    """Packed sequences beside a mask or a bias, which are given for whole rows."""
+    tokens = torch.arange(q.shape[0] * q.shape[1], dtype=torch.int32, device=q.device)
+    sequence = torch.bucketize(tokens, cu_q[1:-1], right=True)
+    row_start = tokens // q.shape[1] * call["max_seqlen_k"]
+    own = torch.stack([cu_k[sequence], cu_k[sequence + 1]], dim=-1) - row_start.unsqueeze(1)
+    own = own.clamp(min=0).unsqueeze(1)
+    ranges = call.get("key_ranges")
+    ranges = own if ranges is None else ranges.clamp(own[..., :1], own[..., 1:])
+    return call | {"key_ranges": ranges}
+
+
+@torch.compiler.disable  # type: ignore[untyped-decorator]  # a graph would copy the pool to write it
+def _paged(
+    k: Tensor, v: Tensor, cu_q: Tensor, lengths: Tensor, options: dict[str, Any]
+) -> dict[str, Any]:
+    """A step of continuous batching, in which each sequence adds one token to its pages."""
+    table, k_cache, v_cache = options["block_table"], options["k_cache"], options["v_cache"]
+    page_size = k_cache.shape[1]
+    last = lengths.long() - 1  # negative for a sequence that only pads the batch
+    pages = table.gather(1, (last.clamp(min=0) // page_size).unsqueeze(1)).squeeze(1)
+    slots = torch.where(last >= 0, pages.long() * page_size + last % page_size, -1)
+    # Apart, since transformers' two caches are overlapping views of one pool.
+    reshape_and_cache(k, None, k_cache, None, slots)
+    reshape_and_cache(v, None, v_cache, None, slots)
+    paged = {"k": k_cache, "v": v_cache, "block_table": table, "seqused_k": lengths}
+    return paged | {
+        "cu_seqlens_q": cu_q,
+        "max_seqlen_q": 1,
+        "max_seqlen_k": table.shape[1] * page_size,
+    }
+
+
 def _seen_indices(
-    indices: Tensor, shape: tuple[int, ...], mask: Tensor | None, causal: bool
+    indices: Tensor, q: Tensor, k: Tensor, mask: Tensor | None, causal: bool
 ) -> Tensor:
     """With -1 for hidden keys: some versions of transformers fill a short row up with those."""
-    batch, queries, keys = shape
+    batch, _, queries, keys = shape = _scores(q, k)
     if indices.shape[:-1] != (batch, queries):
         raise ValueError(
             "indices must have shape [batch, queries, keys for each] when they reach kernelcut; "
@@ -139,96 +176,9 @@ def _seen_indices(
         )
     seen = (indices >= 0) & (indices < keys)
     if mask is not None:
-        visible = _visible(mask, (batch, queries, keys))
-        seen &= visible.gather(-1, indices.long().clamp(0, keys - 1))
+        mask = fitted("attention_mask", mask, torch.Size((batch, 1, *shape[2:])))
+        rows = visible(mask)[:, 0].expand(batch, queries, keys)
+        seen &= rows.gather(-1, indices.long().clamp(0, keys - 1))
     elif causal:
         seen &= indices <= torch.arange(keys - queries, keys, device=indices.device)[:, None]
-    return torch.where(seen, indices, -1).int().contiguous()
-
-
-def _refuse_beside_indices(**arguments: object) -> None:
-    for name, value in arguments.items():
-        if value:
-            raise ValueError(f"the model passes {name}, which sparse attention lacks; {_ADVICE}")
-
-
-def refusal(arguments: dict[str, Any]) -> str:
-    """Why a call with these keywords cannot be served, if it cannot."""
-    for name, feature in _UNSUPPORTED.items():
-        if arguments.get(name) is not None:
-            return f"the model passes {name}, but kernelcut has no {feature}; {_ADVICE}"
-    if arguments.get("output_attentions"):
-        return f"kernelcut never forms the weights that output_attentions asks for; {_ADVICE}"
-    return ""
-
-
-def _by_token(tensor: Tensor) -> Tensor:
-    if torch.is_autocast_enabled(tensor.device.type):
-        tensor = tensor.to(torch.get_autocast_dtype(tensor.device.type))
-    return (tensor if tensor.stride(-1) == 1 else tensor.contiguous()).transpose(1, 2)
-
-
-def _analysis_of(
-    mask: Tensor, shape: tuple[int, int, int], packing: tuple[Tensor, Tensor] | None
-) -> _Analysis:
-    known = _analyses.get(mask, {})
-    key = shape, packing and tuple(map(id, packing))
-    if key not in known:
-        visible = _visible(mask, shape)
-        if packing is not None:
-            of_query, of_key = (
-                _sequence_of(offsets.to(mask.device), shape[0], length)
-                for offsets, length in zip(packing, shape[1:], strict=True)
-            )
-            visible = visible & (of_query[:, :, None] == of_key[:, None, :])
-        known[key] = _Analysis(find_runs(visible), packing)
-    return known[key]
-
-
-def _sequence_of(offsets: Tensor, batch: int, length: int) -> Tensor:
-    tokens = torch.arange(batch * length, device=offsets.device)
-    return torch.bucketize(tokens, offsets, right=True).view(batch, length)
-
-
-def _visible(mask: Tensor, shape: tuple[int, int, int]) -> Tensor:
-    if mask.dim() != 4 or (mask.shape[1] > 1 and mask.stride(1) != 0):
-        raise ValueError(
-            "attention_mask must have shape [batch, 1, queries, keys] when it reaches kernelcut; "
-            f"got {list(mask.shape)}"
-        )
-    mask = mask[:, 0, :, : shape[2]]
-    if mask.is_floating_point():
-        if not ((mask == 0) | (mask <= _HIDDEN)).all():
-            raise ValueError(
-                "an additive attention_mask must hold only 0 and -inf or its dtype's minimum, "
-                "because kernelcut has no bias on the scores"
-            )
-        mask = mask == 0
-    return mask.bool().expand(shape)
-
-
-def _attend_runs(call: dict[str, Any], k: Tensor, v: Tensor, analysis: _Analysis) -> Tensor:
-    runs = analysis.runs
-    table = None
-    if runs.keys is not None:
-        if page_steps(k) != page_steps(v):
-            k, v = k.contiguous(), v.contiguous()
-        steps = page_steps(k)
-        if steps not in analysis.tables:
-            analysis.tables[steps] = runs.batch_rows[:, None] * steps[0] + runs.keys * steps[1]
-        table, k, v = analysis.tables[steps], as_token_pages(k), as_token_pages(v)
-    outs = [
-        flash_attn_varlen_func(
-            k=k,
-            v=v,
-            cu_seqlens_q=runs.cu_seqlens_q,
-            max_seqlen_q=runs.longest,
-            seqused_k=each.key_counts,
-            block_table=table,
-            window_size=each.window,
-            **call,
-        )
-        for each in runs.passes
-    ]
-    out: Tensor = sum(outs[1:], outs[0])
-    return out
+    return torch.where(seen, indices, -1).int().flatten(0, 1).contiguous()

@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any
-
 __all__ = ["register"]
 
 _NAME = "kernelcut"
@@ -12,12 +9,11 @@ _NAME = "kernelcut"
 
 def register() -> None:
     """Lets models be loaded with ``attn_implementation="kernelcut"``. Calling twice is harmless."""
-    import torch
     from transformers import AttentionInterface, AttentionMaskInterface
 
-    from kernelcut.integrations._layer import attend, make_mask
+    from kernelcut.integrations import _batching, _layer, _masks
 
-    untraced: Callable[..., Any] = torch.compiler.disable
-    AttentionInterface.register(_NAME, untraced(attend))
+    AttentionInterface.register(_NAME, _layer.attend)
     # Without a mask function of the same name, transformers drops padding silently.
-    AttentionMaskInterface.register(_NAME, untraced(make_mask))
+    AttentionMaskInterface.register(_NAME, _masks.make_mask)
+    _batching.admit()
