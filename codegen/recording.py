@@ -91,7 +91,7 @@ def _words(file: config.Config, option: str) -> list[str]:
 def _adding(file: config.Config, option: str, item: str) -> config.Config:
     """The file with one more item in an option's list, and all else as it was written."""
     import tomlkit  # here, since a build has no need of it
-    from tomlkit.items import Array
+    from tomlkit.items import Array, Item
 
     bom = "\ufeff" if file.text.startswith("\ufeff") else ""
     newline = "\r\n" if "\r\n" in file.text else "\n"
@@ -100,7 +100,7 @@ def _adding(file: config.Config, option: str, item: str) -> config.Config:
     if key not in document:
         document[key] = tomlkit.array()
     elif not isinstance(document[key], Array):
-        document[key] = tomlkit.array(f"[{document.item(key).as_string()}]")
+        document[key] = tomlkit.array(f"[{cast(Item, document.item(key)).as_string()}]")
     listed = cast(Array, document[key])
     if "\n" in listed.as_string():
         listed.add_line(item)  # append() loses a comma that has to go before a comment

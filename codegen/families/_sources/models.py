@@ -31,7 +31,7 @@ _REMEDY = (
 
 
 def terms(options: Options) -> list[Term]:
-    found = []
+    found: list[Term] = []
     for model in options.added_up(OPTION.name, ","):
         origin = _origin(model)
         _, needs = read(model)

@@ -143,8 +143,9 @@ def _added_kernels() -> Iterator[Check]:
 def _driver(built: Inventory) -> Iterator[Check]:
     """torch may run on a driver that is too old for the toolkit that built these kernels."""
     added = (kernel.entry.get("compiler") for kernel in built.kernels.values() if kernel.target)
-    compilers = {built.manifest.get("compilers", {}).get("cuda"), *added} - {None}
-    for problem in sorted(set(filter(None, map(toolchain.driver_problem, compilers)))):
+    compilers = {built.manifest.get("compilers", {}).get("cuda"), *added}
+    problems = {toolchain.driver_problem(compiler) for compiler in compilers if compiler}
+    for problem in sorted(filter(None, problems)):
         yield Check("driver", "problem", problem)
 
 

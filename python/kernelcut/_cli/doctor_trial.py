@@ -7,7 +7,6 @@ import inspect
 import warnings
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import cache
 from typing import Any
 
 from kernelcut.codegen.families._sources.model_shapes import ATTENTION, Shape, padded
@@ -83,7 +82,7 @@ def _inspect(config: dict[str, Any], trial: Trial) -> None:
         name = type(_without_weights(config, "eager")).__name__
         trial.fault = f"transformers' {name} cannot be loaded with a registered attention"
         return
-    layers = [module for module in model.modules() if _takes_any_attention(type(module))]
+    layers = [module for module in model.modules() if _takes_any_attention(module)]
     if not layers:
         trial.fault = f"transformers' {type(model).__name__} never calls a registered attention"
         return
@@ -94,9 +93,8 @@ def _inspect(config: dict[str, Any], trial: Trial) -> None:
     _run_on_text(model)
 
 
-@cache
-def _takes_any_attention(module_class: Any) -> bool:
-    code = getattr(inspect.unwrap(module_class.forward), "__code__", None)
+def _takes_any_attention(module: Any) -> bool:
+    code = getattr(inspect.unwrap(type(module).forward), "__code__", None)
     return code is not None and "ALL_ATTENTION_FUNCTIONS" in code.co_names
 
 

@@ -35,7 +35,7 @@ def attend(
     causal = options.get("is_causal")
     if causal is None:
         causal = getattr(module, "is_causal", True)
-    call = {
+    call: dict[str, Any] = {
         "softmax_scale": query.shape[-1] ** -0.5 if scaling is None else scaling,
         "s_aux": options.get("s_aux"),
     }
@@ -97,7 +97,8 @@ def _keys(
     if mask is not None or bias is not None:
         return _within_sequences(_rows(q, k, v, mask, bias), q, cu_q, cu_k)
     if options.get("block_table") is not None:
-        return _paged(k[0], v[0], cu_q[: q.shape[1] + 1], cu_k[: q.shape[1] + 1].diff(), options)
+        used = slice(q.shape[1] + 1)
+        return dict(_paged(k[0], v[0], cu_q[used], cu_k[used].diff(), options))
     call = {"cu_seqlens_q": cu_q, "max_seqlen_q": _bound(options.get("max_length_q"), q)}
     packed = {"k": k.flatten(0, 1), "v": v.flatten(0, 1), "cu_seqlens_k": cu_k}
     return call | packed | {"max_seqlen_k": _bound(options.get("max_length_k"), k)}

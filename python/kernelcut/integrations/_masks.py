@@ -116,7 +116,8 @@ def _ranges(seen: Tensor) -> Tensor:
 
 
 def _checked_spans(mask: Tensor) -> _Spans:
-    parts = mask.split(max(1, _ELEMENTS_AT_ONCE // max(1, mask[:, :, 0].numel())), dim=2)
+    queries_at_once = max(1, _ELEMENTS_AT_ONCE // max(1, mask[:, :, 0].numel()))
+    parts = torch.split(mask, queries_at_once, dim=2)
     ranges = torch.cat([_ranges(part) for part in parts], dim=1)
     counts = torch.cat([part.sum(-1, dtype=torch.int32) for part in parts], dim=2)
     return _Spans(ranges, bool((counts == ranges.diff().flatten(1).unsqueeze(1)).all()))
