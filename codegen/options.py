@@ -25,6 +25,7 @@ class Option:
     help: str
     normalise: Callable[[str], str] = str
     adds: bool = False  # its values add to those of a config file, and do not replace them
+    backend: str = ""  # that a build must have for any value but the default
 
     def variable(self, library: str) -> str:
         return f"{library}_{self.name}".upper()
@@ -38,7 +39,7 @@ _CONFIG = Option("config", "a kernels.toml that holds these options, a preset's 
 _BACKENDS = Option("backends", "the backends to build (default: those whose compiler is found)")
 _ARCHS = Option(
     "archs",
-    "the GPUs to compile for, such as 8.0;9.0 (default: those of the environment or the machine)",
+    "the GPUs to compile for, such as 8.0;9.0 or pvc (default: from the environment or machine)",
 )
 MODEL = Option(
     "model", "a config.json, its folder or a Hugging Face id, or several with commas", adds=True
@@ -109,6 +110,12 @@ def resolve(flags: Mapping[str, str], library: Library, host: Host | None = None
 
     settings = {option.name: value(option) for option in _own_options(library)}
     compilers, usable = _toolchains(library, words(_BACKENDS), words(_ARCHS), host or Host())
+    for option in library.options:
+        setting = settings[option.name]
+        if option.backend not in ("", *compilers) and setting != option.normalise(""):
+            raise UserError(
+                f"{option.name}={setting} needs the {option.backend} backend: add it to backends"
+            )
     found = {backend: compiler for backend, compiler in compilers.items() if compiler}
     return Options(value(_SELECT), tuple(compilers), usable, settings, found, file)
 

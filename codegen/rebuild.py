@@ -52,6 +52,7 @@ def options_for(
         "select": _joined("; ", manifest["selector"], select),
         "backends": _joined(",", *options["backends"], backend),
         "archs": _joined(";", *options["archs"], arch),
+        "xmx": "on" if options.get("xmx") == "on" else "",
         # These may still be set in the shell, and would forbid or exclude the new kernel.
         "config": "none" if options.get("config") else "",
         "fp8": "auto" if options.get("fp8") == "off" else "",

@@ -1,10 +1,14 @@
-"""SYCL, compiled by Intel's DPC++ to SPIR-V, which a device's driver translates on first use."""
+"""SYCL, compiled by Intel's DPC++ to SPIR-V, which a device's driver translates on first use.
+
+For the Intel GPUs that ``archs`` names, a build has machine code too.
+"""
 
 from __future__ import annotations
 
 import re
 import shutil
 import subprocess
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -12,10 +16,13 @@ from ..cost import Cost
 from ..errors import UserError
 from ..toolchain import Compiler
 from .backend import SCRIPTS, Backend
+from .sycl_archs import IntelArchs
 
 INSTALL = "micromamba create -p DIR -c conda-forge dpcpp_linux-64"
 TBB = "tbb>=2022.3"
 _FLAGS = ("-fsycl", "-fPIC", "-no-intel-lib")
+# Goes before the command of a device link.
+DEVICE_LINK = (sys.executable, "-IS", str(Path(__file__).with_name("device_link.py")))
 
 
 def find_icpx(given: str = "") -> Compiler | None:
@@ -31,7 +38,7 @@ def find_icpx(given: str = "") -> Compiler | None:
 
 def _link(icpx: str, objects: Sequence[str], folder: Path) -> list[str]:
     images = str(folder / "device-images.o")  # without them a launch finds no kernel
-    subprocess.run([icpx, *_FLAGS, "-fsycl-link", *objects, "-o", images], check=True)
+    subprocess.run([*DEVICE_LINK, icpx, *_FLAGS, "-fsycl-link", *objects, "-o", images], check=True)
     libraries = Path(icpx).resolve().parents[1] / "lib"
     return [images, str(libraries / "libsycl.so"), f"-Wl,-rpath,{libraries}"]
 
@@ -44,6 +51,7 @@ BACKEND = Backend(
     f"icpx was not found on PATH (`{INSTALL}` puts it in DIR/bin)",
     requires=(TBB,),  # for the CPU device: see docs/sycl.md
     usual=False,
+    archs=IntelArchs(),
     flags=_FLAGS,
     link=_link,
     script=SCRIPTS / "sycl.cmake",

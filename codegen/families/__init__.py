@@ -5,7 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 
 from ..library import Library
-from . import attention, cache, costs, fp8, indexer, merge, sparse
+from . import attention, cache, costs, fp8, indexer, merge, sparse, xmx
 from ._sources import import_conf, models
 
 LIBRARY = Library(
@@ -16,6 +16,7 @@ LIBRARY = Library(
     options=(
         models.OPTION,
         fp8.OPTION,
+        xmx.OPTION,
     ),
     default_ops=attention.FAMILY.ops,
     terms=models.terms,

@@ -5,7 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from ...cost import Cost
-from ..implementations import SYCL
+from ..dtypes import FP8, HALVES
+from ..implementations import SYCL, XMX
 from ..records import Record
 from .arguments import MASKS
 from .axes import Point
@@ -38,6 +39,29 @@ def _tile(point: Point) -> _Tile:
     return _Tile(sub_groups=16 if max(point.head_dim) <= 192 else 8, block_keys=block_keys)
 
 
+@dataclass(frozen=True)
+class _XmxTile:
+    block_rows: int  # a multiple of 16
+    value_parts: int  # the sub-groups that share a row, each with its own dims of V
+    block_keys: int = 32
+
+
+_XMX_DIMS_PER_LANE = 64  # twice as many spill
+
+
+def _xmx_tile(point: Point) -> _XmxTile:
+    """Decode has few rows, so it takes more parts in order to have work-items for the loads."""
+    qk, v = point.head_dim
+    if point.op == "decode":
+        return _XmxTile(block_rows=16, value_parts=4)
+    rows = 128 if qk <= 128 else 64 if v <= 192 else 48
+    return _XmxTile(rows, value_parts=-(-v // _XMX_DIMS_PER_LANE))
+
+
+def _suits_xmx(point: Point) -> bool:
+    return point.q in HALVES and point.kv in (*HALVES, *FP8) and not is_wide(point)
+
+
 SYCL_RECORDS: tuple[Record[Point], ...] = (
     Record(
         SYCL,
@@ -47,5 +71,14 @@ SYCL_RECORDS: tuple[Record[Point], ...] = (
         accepts=_DENSE | _LATENT,
         tile=_tile,
         constants=lambda point: {"sparse": point.op == "sparse"},
+    ),
+    Record(
+        XMX,
+        "sycl/xmx/kernel.h",
+        "xmx::attend",
+        Cost(5.0, 260, 0.3),
+        accepts=_DENSE,
+        serves=_suits_xmx,
+        tile=_xmx_tile,
     ),
 )

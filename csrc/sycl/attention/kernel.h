@@ -10,11 +10,9 @@ struct AttentionKernel {
   using Block = BlockOf<Config>;
   using O = typename Config::O;
   static constexpr int kSubGroups = Config::kSubGroups, kLanes = xpu::kLanes;
-  static_assert(sizeof(Tiles<Config>) <= kLocalBytes);
 
   AttentionParams p;
   Splits splits;
-  sycl::local_accessor<Tiles<Config>> tiles;
 
   [[sycl::reqd_work_group_size(1, 1, kSubGroups* kLanes)]] KC_SUB_GROUPS void operator()(
       sycl::nd_item<3> item) const {
@@ -22,7 +20,7 @@ struct AttentionKernel {
     clear_padding(p, me);
     const Block block(p, me);
     if (block.rows == 0) return;
-    TileWalk<Config> walk(p, block, me, tiles[0]);
+    TileWalk<Config> walk(p, block, me, me.local_memory<Tiles<Config>>());
     walk.add(splits.share<Config::kBlockKeys>(block.keys(p), me));
     walk.end(splits);
   }

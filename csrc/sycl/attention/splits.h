@@ -68,6 +68,15 @@ class Splits {
         out[d] = from_float(O{}, value * factor);
       }
     }
+
+    // To what was put. It is exact only for an infinity or a NaN.
+    KC_INLINE void add(int d, float value) const {
+      if (state) {
+        state[d] += value;
+      } else {
+        out[d] = from_float(O{}, to_float(out[d]) + value * factor);
+      }
+    }
   };
 
   // Ends this work-group's part of a row. Of the work-items that share the row, one `leads`.
@@ -163,10 +172,7 @@ void attend_in_splits(const AttentionParams& p, LaunchContext& context, sycl::qu
   using Block = typename Kernel::Block;
   const Splits splits(p, context, queue, Block::busy_count(p) * p.kv_heads * Kernel::kSubGroups);
   const sycl::range<3> groups(splits.count(), Block::count(p), p.kv_heads);
-  queue.submit([&](sycl::handler& handler) {
-    handler.parallel_for(grid(groups, Kernel::kSubGroups, Kernel::kLanes),
-                         Kernel{p, splits, {1, handler}});
-  });
+  queue.parallel_for(grid(groups, Kernel::kSubGroups, Kernel::kLanes), Kernel{p, splits});
   splits.combine<typename Kernel::O>(p, queue);
 }
 

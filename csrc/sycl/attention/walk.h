@@ -88,7 +88,7 @@ class TileWalk {
     max_[r] = raised;
     sum_[r] *= shrink;
     KC_UNROLL
-    for (float& value : values_[r]) value *= shrink;
+    for (int c = 0; c < kColumns; ++c) values_[r][c] *= shrink;
     return base;
   }
 

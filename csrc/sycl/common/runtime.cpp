@@ -2,6 +2,8 @@
 
 #include <unistd.h>
 
+#include <algorithm>
+#include <cstdlib>
 #include <mutex>
 #include <stdexcept>
 #include <string>
@@ -60,6 +62,20 @@ int busy_sub_groups(const sycl::queue& queue) {
   // work-groups each even out the load.
   const sycl::device device = queue.get_device();
   return device.get_info<sycl::info::device::max_compute_units>() * (device.is_cpu() ? 16 : 8);
+}
+
+MatrixEngine matrix_engine(const sycl::queue& queue) {
+  const sycl::device device = queue.get_device();
+  if (device.is_cpu()) {
+    const char* const lanes = std::getenv("KERNELCUT_EMULATED_LANES");
+    return {lanes && std::string(lanes) == "8" ? 8 : 16, true};
+  }
+  if (!device.has(sycl::aspect::ext_intel_matrix)) {
+    throw std::runtime_error(
+        "this GPU has no matrix engine: set KERNELCUT_DISABLE=implementation=xmx");
+  }
+  const auto sizes = device.get_info<sycl::info::device::sub_group_sizes>();
+  return {static_cast<int>(*std::min_element(sizes.begin(), sizes.end())), false};
 }
 
 }  // namespace kernelcut::xpu

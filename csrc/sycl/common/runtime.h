@@ -18,4 +18,13 @@ void with_queue(const LaunchContext& context, const std::function<void(sycl::que
 // The sub-groups that keep the queue's device busy.
 int busy_sub_groups(const sycl::queue& queue);
 
+struct MatrixEngine {
+  int lanes;  // the sub-group size of its product
+  bool emulated;
+};
+
+// The CPU device emulates one of 16 lanes, or of KERNELCUT_EMULATED_LANES=8. Throws for a GPU that
+// has none.
+MatrixEngine matrix_engine(const sycl::queue& queue);
+
 }  // namespace kernelcut::xpu

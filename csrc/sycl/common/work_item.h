@@ -5,6 +5,7 @@
 #include "sycl/common/runtime.h"
 
 #include <sycl/builtins.hpp>
+#include <sycl/ext/oneapi/group_local_memory.hpp>
 #include <sycl/group_algorithm.hpp>
 #include <sycl/group_barrier.hpp>
 #include <sycl/sub_group.hpp>
@@ -39,6 +40,13 @@ struct WorkItem {
   KC_INLINE int sub_group() const { return item.get_sub_group().get_group_linear_id(); }
   KC_INLINE int64_t group(int dimension) const { return item.get_group(dimension); }
   KC_INLINE int64_t groups(int dimension) const { return item.get_group_range(dimension); }
+
+  // Uninitialised, and the work-group's own. A kernel asks once.
+  template <class Memory>
+  KC_INLINE Memory& local_memory() const {
+    static_assert(sizeof(Memory) < kLocalBytes);
+    return *sycl::ext::oneapi::group_local_memory_for_overwrite<Memory>(item.get_group());
+  }
 
   KC_INLINE void sync_group() const { sycl::group_barrier(item.get_group()); }
   KC_INLINE void sync_lanes() const { sycl::group_barrier(item.get_sub_group()); }

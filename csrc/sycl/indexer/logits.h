@@ -109,21 +109,19 @@ void write_logits(const IndexerParams& p, LaunchContext& context) {
     // Enough work-groups to fill the device. Each takes every so many of its rows' spans.
     const int to_fill = 4 * busy_sub_groups(queue) / Scorer::kSubGroups / groups.count() + 1;
     const int spans = std::min((reach + Scorer::kKeys - 1) / Scorer::kKeys, to_fill);
-    queue.submit([&](sycl::handler& handler) {
-      const sycl::local_accessor<typename Scorer::Memory> memory(1, handler);
-      handler.parallel_for(
-          grid(sycl::range<3>(1, groups.count(), spans), Scorer::kSubGroups),
-          [=](sycl::nd_item<3> item) KC_SUB_GROUPS {
-            const WorkItem me{item};
-            const Interval rows = groups[me.group(1)];
-            const Interval keys = p.logits.clean ? Interval{0, reach} : p.scored(rows);
-            for (int first = keys.start + me.group(2) * Scorer::kKeys; first < keys.end;
-                 first += spans * Scorer::kKeys) {
-              const Interval span = Interval{first, first + Scorer::kKeys}.within(keys);
-              Scorer(p, me, memory[0], span).write(rows);
-            }
-          });
-    });
+    queue.parallel_for(grid(sycl::range<3>(1, groups.count(), spans), Scorer::kSubGroups),
+                       [=](sycl::nd_item<3> item) KC_SUB_GROUPS {
+                         const WorkItem me{item};
+                         auto& memory = me.local_memory<typename Scorer::Memory>();
+                         const Interval rows = groups[me.group(1)];
+                         const Interval keys = p.logits.clean ? Interval{0, reach} : p.scored(rows);
+                         for (int first = keys.start + me.group(2) * Scorer::kKeys;
+                              first < keys.end; first += spans * Scorer::kKeys) {
+                           const Interval span =
+                               Interval{first, first + Scorer::kKeys}.within(keys);
+                           Scorer(p, me, memory, span).write(rows);
+                         }
+                       });
   });
 }
 

@@ -96,15 +96,13 @@ class RowSelector {
 
 inline void select_top_k(const IndexerParams& p, LaunchContext& context) {
   with_queue(context, [&](sycl::queue& queue) {
-    queue.submit([&](sycl::handler& handler) {
-      const sycl::local_accessor<RowSelector::Memory> memory(1, handler);
-      handler.parallel_for(
-          grid(sycl::range<3>(1, 1, p.rows.served.size()), RowSelector::kItems / kLanes),
-          [=](sycl::nd_item<3> item) KC_SUB_GROUPS {
-            const WorkItem me{item};
-            RowSelector(p, me, memory[0], p.rows.served.start + me.group(2)).write();
-          });
-    });
+    queue.parallel_for(
+        grid(sycl::range<3>(1, 1, p.rows.served.size()), RowSelector::kItems / kLanes),
+        [=](sycl::nd_item<3> item) KC_SUB_GROUPS {
+          const WorkItem me{item};
+          auto& memory = me.local_memory<RowSelector::Memory>();
+          RowSelector(p, me, memory, p.rows.served.start + me.group(2)).write();
+        });
   });
 }
 

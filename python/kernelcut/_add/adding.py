@@ -20,7 +20,13 @@ from kernelcut.codegen.plan import Plan, Unit as PlannedUnit, make_plan
 
 
 def plan_of(
-    select: str, model: str = "", file: str = "", fp8: str = "", backends: str = "", archs: str = ""
+    select: str,
+    model: str = "",
+    file: str = "",
+    fp8: str = "",
+    backends: str = "",
+    archs: str = "",
+    xmx: str = "",
 ) -> Plan:
     """The build options of the environment play no part: they were meant for pip."""
     built = manifest.inventory().manifest
@@ -31,10 +37,12 @@ def plan_of(
         "backends": ",".join(built["options"]["backends"]),
         "archs": "" if archs else ";".join([*built["options"]["archs"], toolchain.present_gpus()]),
     }
+    keeps_xmx = "sycl" in (backends or defaults["backends"]).lower()
+    defaults["xmx"] = built["options"]["xmx"] if keeps_xmx else "off"
     if file:
         settings = load_file(config.find(file, LIBRARY.presets), LIBRARY)
         defaults = {name: text for name, text in defaults.items() if not settings.items(name)}
-    given = {"config": file or "none", "fp8": fp8, "backends": backends, "archs": archs}
+    given = {"config": file or "none", "fp8": fp8, "backends": backends, "archs": archs, "xmx": xmx}
     options = resolve(defaults | {name: text for name, text in given.items() if text}, LIBRARY)
     options = replace(options, select=select, settings={**options.settings, "model": model})
     return make_plan(LIBRARY, options)

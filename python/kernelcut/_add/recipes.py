@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from kernelcut.codegen import UserError
+from kernelcut.codegen.backends.sycl import DEVICE_LINK
 from kernelcut.codegen.toolchain import Compiler, driver_problem
 
 Command = list[str]
@@ -82,7 +83,10 @@ def _sycl(icpx: Compiler) -> Recipe:
     def link(objects: list[str], library: str) -> list[Command]:
         images = f"{library}.images.o"  # without them a launch finds no kernel
         inputs = [*objects, images, str(runtime), f"-Wl,-rpath,{runtime.parent}"]
-        return [[*driver, "-fsycl-link", *objects, "-o", images], _host_link(host, inputs, library)]
+        return [
+            [*DEVICE_LINK, *driver, "-fsycl-link", *objects, "-o", images],
+            _host_link(host, inputs, library),
+        ]
 
     compiling = [driver[0], *_LANGUAGE, *_LIBRARY_CODE, *driver[1:]]
     return Recipe(

@@ -22,6 +22,7 @@ _COMMANDS = {
     "remove": ("kernelcut._cli.remove", "delete kernels that were added"),
     "verify": ("kernelcut._cli.verify", "check every built kernel against a float64 reference"),
     "bench": ("kernelcut._bench", "time the kernels against their peers"),
+    "xmx": ("kernelcut._cli.xmx", "verify and time the kernels for an Intel GPU's matrix engine"),
 }
 
 

@@ -16,6 +16,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--model", action="append", default=[], help="a model to add kernels for")
     parser.add_argument("--config", default="", help="a kernels.toml, or a preset's name")
     parser.add_argument("--fp8", default="", help="on, off or auto, as in the build option")
+    parser.add_argument("--xmx", default="", help="on or off, as in the build option")
     parser.add_argument("--backends", default="", help="default: those of this install")
     parser.add_argument("--archs", default="", help="default: those of this install and machine")
     parser.add_argument("--json", action="store_true", help="print JSON")
@@ -24,10 +25,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     select, model = " ".join(args.selector), ",".join(args.model)
     if not any(
-        text.strip(" ;,") for text in (select, model, args.config, args.backends, args.archs)
+        text.strip(" ;,")
+        for text in (select, model, args.config, args.backends, args.archs, args.xmx)
     ):
         raise UserError("name what to add: a selector, --model, --config, --backends or --archs")
-    plan = adding.plan_of(select, model, args.config, args.fp8, args.backends, args.archs)
+    plan = adding.plan_of(select, model, args.config, args.fp8, args.backends, args.archs, args.xmx)
     names = adding.add(plan, _announce, renew=True)
     if args.json:
         print(json.dumps({"schema": 1, "added": names, "folder": str(cache.folder())}))

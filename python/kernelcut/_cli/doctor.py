@@ -65,7 +65,11 @@ def _checks(named_models: Sequence[Given]) -> Iterator[Check]:
         warnings.simplefilter("ignore")  # of the cache's problems, which get lines of their own
         built = inventory()
     options = built.manifest["options"]
-    archs = f", CUDA arch {', '.join(options['archs'])}" if options["archs"] else ""
+    archs = ""
+    for backend, kind in (("cuda", "CUDA arch"), ("sycl", "Intel GPU")):
+        scheme = LIBRARY.backend(backend).archs
+        if own := [arch for arch in options["archs"] if scheme and scheme.owns(arch)]:
+            archs += f", {kind} {', '.join(own)}"
     backends = ", ".join(options["backends"])
     yield Check("install", "ok", f"{len(built.kernels)} kernels for {backends}{archs}")
     yield from _added_kernels()

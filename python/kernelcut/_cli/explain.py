@@ -29,7 +29,9 @@ def _installed_plan() -> Plan:
     targets = tuple(parse_archs(LIBRARY, arch)[0] for arch in options["archs"])
     # A selector of nothing would mean the default selection.
     select = built["selector"] or f"op={built['always'][0]['op']}"
-    plan = make_plan(LIBRARY, Options(select, tuple(options["backends"]), targets))
+    plan = make_plan(
+        LIBRARY, Options(select, tuple(options["backends"]), targets, {"xmx": options["xmx"]})
+    )
     given = [f"{name}={options[name]!r}" for name in ("select", "model", "config") if options[name]]
     origin = f"the build's {' '.join(given) or 'default selection'}"
     return replace(plan, selection=Selection({p: [origin] for p in plan.requested}, {}, {}))

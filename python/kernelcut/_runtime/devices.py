@@ -8,6 +8,7 @@ from kernelcut._runtime import sycl
 from kernelcut._runtime.manifest import inventory
 from kernelcut.codegen import archs
 from kernelcut.codegen.families import LIBRARY
+from kernelcut.codegen.families.implementations import XMX
 
 BACKENDS = LIBRARY.backends
 
@@ -25,20 +26,34 @@ class Device:
     backend: str
     arch: archs.Arch | None = None
     on_xpu: bool = False
+    xpu_index: int | None = None
 
     @classmethod
     def of(cls, kind: str, index: int | None, wanted: str | None = None) -> Device:
         """Its backend is the wanted one, if that takes such tensors. No index means no device."""
         backends = _BACKENDS_OF[kind]
         backend = wanted if wanted in backends else backends[0]
+        if kind == "xpu":
+            return cls(backend, on_xpu=True, xpu_index=index)
         if kind != "cuda" or index is None:
-            return cls(backend, on_xpu=kind == "xpu")
+            return cls(backend)
         import torch
 
         return cls(backend, archs.Arch(*torch.cuda.get_device_capability(index)))
 
     def __str__(self) -> str:
         return f"a GPU of arch {self.arch}" if self.arch else f"the {self.backend} backend"
+
+    def implementations(self, only: str | None = None) -> list[str]:
+        """The built ones that serve it, the best first. The emulated XMX must be asked for."""
+        built = inventory().implementations(self.backend, self.arch)
+        others = [name for name in built if name != XMX.name]
+        if only not in (None, XMX.name):
+            return [name for name in others if name == only]
+        # The plain kernels serve the calls that it does not.
+        if XMX.name in built and (only or (self.on_xpu and sycl.has_matrix_engine(self.xpu_index))):
+            return [XMX.name, *others]
+        return others
 
     def prepare(self) -> None:
         """Called before a kernel first runs here. Raises if the backend cannot start."""
@@ -59,6 +74,8 @@ def locate(device: object, backend: str | None) -> tuple[str, int | None]:
     kind, _, index = text.lower().partition(":")
     if kind not in _BACKENDS_OF:
         raise ValueError(f"device must be one of {', '.join(_BACKENDS_OF)}; got {kind!r}")
+    if kind == "xpu" and index.isdecimal() and int(index) < torch.xpu.device_count():
+        return kind, int(index)
     if kind != "cuda" or not has_gpu:
         return kind, None
     if index and not (index.isdecimal() and int(index) < torch.cuda.device_count()):
@@ -73,9 +90,10 @@ def local_implementations() -> dict[str, str]:
     gpus = range(torch.cuda.device_count() if torch.cuda.is_available() else 0)
     devices = [("cpu", Device("cpu")), *((f"cuda:{i}", Device.of("cuda", i)) for i in gpus)]
     if "sycl" in inventory().manifest["options"]["backends"] and not sycl.problem():
-        devices.append(("xpu" if torch.xpu.is_available() else "cpu", Device("sycl")))
+        kind = "xpu" if torch.xpu.is_available() else "cpu"
+        devices.append((kind, Device.of(kind, None, "sycl")))
     found: dict[str, str] = {}
     for name, device in devices:
-        for implementation in inventory().implementations(device.backend, device.arch):
+        for implementation in device.implementations(XMX.name if name == "cpu" else None):
             found.setdefault(implementation, name)
     return found

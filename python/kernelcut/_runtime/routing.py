@@ -100,10 +100,8 @@ class Router(dict[bytes, int]):
         passed_over: dict[str, str] = {}
         if family.refusal(point, device.backend):
             return Decision(None, passed_over)
-        for name in inventory().implementations(device.backend, device.arch):
-            if self._implementation not in (None, name) or family.refusal(
-                point, device.backend, name
-            ):
+        for name in device.implementations(self._implementation):
+            if family.refusal(point, device.backend, name):
                 continue
             for kernel in inventory().candidates(point, name):
                 if not kernel.runs_on(device.arch):

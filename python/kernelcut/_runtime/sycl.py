@@ -155,6 +155,15 @@ def start(on_xpu: bool) -> None:
         cpu_device()
 
 
+def has_matrix_engine(index: int | None) -> bool:
+    """Whether an XPU has one. None is the current one."""
+    import torch
+
+    if not torch.xpu.is_available():
+        return False
+    return bool(torch.xpu.get_device_properties(index).has_subgroup_matrix_multiply_accumulate)
+
+
 def devices() -> list[str]:
     """The names of the devices that a build with SYCL can use."""
     import torch
