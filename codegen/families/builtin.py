@@ -1,4 +1,4 @@
-"""The families that every build has: one small unit each, which takes its dtypes at run time."""
+"""The families that every build has: small kernels, which take their dtypes at run time."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ..axis import Axis, camel
+from ..family import Kernel
 from .arguments import Call
 from .records import Record, RecordedFamily
 
@@ -18,3 +19,6 @@ class Builtin(RecordedFamily[Any]):
         self.axes = (Axis.of_names("op", [name]),)
         self.header, self.params = f"common/{name}_params.h", f"{camel(name)}Params"
         super().__init__()
+
+    def shared_unit_name(self, kernel: Kernel[Any]) -> str:
+        return f"builtin_{kernel.implementation.name}"

@@ -82,6 +82,13 @@ class RecordedFamily(Family[P]):
     def cost(self, kernel: Kernel[P]) -> Cost:
         return self._record_of(kernel).cost
 
+    def unit_name(self, kernel: Kernel[P]) -> str:
+        """Sharing saves a device compiler's start. The host's has next to none to save."""
+        return self.shared_unit_name(kernel) if kernel.backend.find else kernel.name
+
+    def shared_unit_name(self, kernel: Kernel[P]) -> str:
+        return super().unit_name(kernel)
+
     def types(self, point: P) -> Mapping[str, str]:
         """The dtypes that a unit's config names."""
         return {}

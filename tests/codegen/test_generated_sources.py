@@ -30,10 +30,9 @@ def test_the_same_selection_gives_the_same_bytes(tmp_path):
         subprocess.run(
             [sys.executable, "-m", "codegen", *command], cwd=ROOT, env=environment, check=True
         )
-    units = [
-        path for path in (tmp_path / "1").iterdir() if path.name.startswith(("prefill", "decode"))
-    ]
-    assert len(units) == 2 * (6 * (11 + 10 + 10) + 10)
+    units = [path for path in (tmp_path / "1").iterdir() if path.suffix in (".cpp", ".cu")]
+    launchers = re.findall(r"^void (?:prefill|decode)_", "".join(map(Path.read_text, units)), re.M)
+    assert len(launchers) == 2 * (6 * (11 + 10 + 10) + 10)
     assert files(tmp_path / "1") == files(tmp_path / "2")
 
 
@@ -56,9 +55,20 @@ def test_only_what_changed_is_written(generate):
 def test_a_kept_folder_ends_up_as_a_clean_one_and_keeps_foreign_files(generate):
     kept = generate("head_dim=*")
     (kept / "notes.cpp").write_text("// mine")
-    (kept / "decode_sm80_bf16_bf16_bf16_d64.cu").write_text("// cut sho")
+    (kept / "attention_sm80_bf16_bf16_bf16_64.cu").write_text("// cut sho")
     narrow = "q=bf16 head_dim=64"
     assert files(generate(narrow)) == {**files(generate(narrow, "clean")), "notes.cpp": b"// mine"}
+
+
+def test_the_gpu_kernels_of_a_point_share_a_unit(generate):
+    folder = generate("q=bf16 head_dim=128", archs="9.0")
+    shared = {
+        path.name: re.findall(r"void (\w+)_sm90", path.read_text()) for path in folder.glob("*.cu")
+    }
+    assert shared == {
+        "attention_sm90_bf16_bf16_bf16_128.cu": ["prefill", "decode"],
+        "builtin_sm90.cu": ["cache", "merge"],
+    }
 
 
 def test_each_implementation_gets_its_own_gencode_flags(generate):

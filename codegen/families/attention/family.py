@@ -32,6 +32,7 @@ class Attention(RecordedFamily[Point]):
     not_selected: Sequence[NotSelected[Point]] = (FP8_OFF, FP8_NOT_REQUESTED)
     folds = rules.FOLDS
     limits = rules.LIMITS
+    unit_by = ("q", "kv", "o", "head_dim")  # so prefill, decode and their variants share a unit
 
     def make_point(self, **values: Any) -> Point:
         return make_point(**values)
