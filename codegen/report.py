@@ -121,6 +121,7 @@ def _matrix(family: Family[Any], kernels: Sequence[Kernel[Any]]) -> list[list[st
     return [head, *merge_rows([(*row, "", *marks) for row, marks in rows.items()], len(down))]
 
 
-def table(rows: Sequence[Sequence[str]]) -> list[str]:
+def table(rows: Sequence[Sequence[str]], indent: str = "  ") -> list[str]:
+    """Lines whose columns are aligned."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return ["  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+    return [indent + "  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]

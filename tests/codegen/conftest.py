@@ -1,10 +1,12 @@
 import json
 import os
+import sys
+from importlib import import_module
 
 import pytest
 
-from codegen import toolchain
-from codegen.cli import main
+from kernelcut.codegen import toolchain
+from kernelcut.codegen.cli import main
 
 
 @pytest.fixture
@@ -31,6 +33,16 @@ def machine(monkeypatch, tmp_path, program):
     monkeypatch.setattr(toolchain, "_DRIVER_LIBRARY", str(tmp_path / "libcuda.so.1"))
     archs = " ".join(f"compute_{code}" for code in (75, 80, 86, 89, 90, 100, 120))
     program("nvcc", f'if [ "$1" = --version ]; then echo V13.0.1; else echo {archs}; fi')
+
+
+@pytest.fixture
+def build_hooks(monkeypatch):
+    """pip's backend. Its `codegen` is the generator that the tests have, and no second copy."""
+    import_module("kernelcut.codegen.families")
+    for name, module in list(sys.modules.items()):
+        if name.startswith("kernelcut.codegen"):
+            monkeypatch.setitem(sys.modules, name.removeprefix("kernelcut."), module)
+    return import_module("build_hooks")
 
 
 @pytest.fixture

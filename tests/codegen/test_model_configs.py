@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from codegen.families._sources import class_defaults
+from kernelcut.codegen.families._sources import class_defaults
 
 DECODER = {"hidden_size": 1536, "num_attention_heads": 12, "torch_dtype": "bfloat16"}
 LATENT = {

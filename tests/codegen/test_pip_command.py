@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from codegen import pip_command
+from kernelcut.codegen import pip_command
 
 MANIFEST = {"selector": "q=bf16", "options": {"backends": ["cpu"], "archs": [], "fp8": "auto"}}
 

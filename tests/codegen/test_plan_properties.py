@@ -6,12 +6,12 @@ import shlex
 
 import pytest
 
-from codegen import UserError, pip_command, report
-from codegen.archs import Arch
-from codegen.families import LIBRARY
-from codegen.families.attention import FAMILY, make_point
-from codegen.options import Options
-from codegen.plan import make_plan
+from kernelcut.codegen import UserError, pip_command, report
+from kernelcut.codegen.archs import Arch
+from kernelcut.codegen.families import LIBRARY
+from kernelcut.codegen.families.attention import FAMILY, make_point
+from kernelcut.codegen.options import Options
+from kernelcut.codegen.plan import make_plan
 
 seeds = pytest.mark.parametrize("seed", range(30))
 

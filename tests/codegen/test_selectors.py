@@ -1,7 +1,7 @@
 import pytest
 
-from codegen import UserError
-from codegen.families.attention import FAMILY, Point, make_point
+from kernelcut.codegen import UserError
+from kernelcut.codegen.families.attention import FAMILY, Point, make_point
 
 PLAIN = {("fp16", "fp16", "fp16"), ("bf16", "bf16", "bf16")}
 TEN = (

@@ -4,8 +4,7 @@ import shlex
 
 import pytest
 
-import build_hooks
-from codegen import pip_command
+from kernelcut.codegen import pip_command
 
 
 @pytest.fixture
@@ -44,7 +43,9 @@ def test_a_compiler_that_is_found_is_used(plan, icpx):
 
 
 @pytest.mark.parametrize(("backends", "needed"), [("", True), ("sycl", True), ("cpu,cuda", False)])
-def test_only_a_build_with_sycl_depends_on_tbb(icpx, monkeypatch, tmp_path, backends, needed):
+def test_only_a_build_with_sycl_depends_on_tbb(
+    build_hooks, icpx, monkeypatch, tmp_path, backends, needed
+):
     monkeypatch.setattr(build_hooks, "_flags", {})
     monkeypatch.setattr(build_hooks.build, "build_wheel", lambda *_: None)
     build_hooks.build_wheel(tmp_path, {"kernelcut.backends": backends})

@@ -2,10 +2,9 @@
 
 import pytest
 
-import build_hooks
-from codegen import UserError, toolchain
-from codegen.families import LIBRARY
-from codegen.options import resolve
+from kernelcut.codegen import UserError, toolchain
+from kernelcut.codegen.families import LIBRARY
+from kernelcut.codegen.options import resolve
 
 ARCHS_OF_12_4 = "compute_75 compute_80 compute_86 compute_87 compute_89 compute_90"
 
@@ -69,7 +68,7 @@ def test_a_driver_runs_the_toolkits_of_its_own_major_release_and_older(gpu_of):
 
 
 @pytest.fixture
-def hooks(monkeypatch):
+def hooks(build_hooks, monkeypatch):
     """The build backend, less all that scikit-build-core would do."""
     monkeypatch.setattr(build_hooks, "_flags", {})
     monkeypatch.setattr(build_hooks, "_is_sdist", False)

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from codegen.cli import main
+from kernelcut.codegen.cli import main
 
 PREFILL = """\
 # headsize,paged,causal,local,sink,lse

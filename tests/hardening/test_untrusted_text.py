@@ -11,8 +11,8 @@ from pathlib import Path
 import pytest
 from installs import SMALLEST, Install
 
-from codegen import pip_command
-from codegen.cli import main
+from kernelcut.codegen import pip_command
+from kernelcut.codegen.cli import main
 
 # Each ends a string or a comment of one language. What follows would fail, or make a file.
 TEXTS = {

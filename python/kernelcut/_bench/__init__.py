@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 
 from kernelcut._bench.report import CEILINGS, Report, Result, Sweep, render
 from kernelcut.codegen import UserError
+from kernelcut.codegen.report import table
 
 if TYPE_CHECKING:
     from kernelcut._bench.workload import Workload
@@ -68,9 +69,8 @@ def _listing(workloads: list["Workload"], as_json: bool) -> str:
             for w in workloads
         ]
         return json.dumps(rows, indent=2)
-    width = max(len(w.title) for w in workloads)
-    lines = (f"{w.name:<5}{w.device:<6}{w.title:<{width}}  {' '.join(w.peers)}" for w in workloads)
-    return "\n".join(line.rstrip() for line in lines)
+    listed = [(w.name, w.device, w.title, " ".join(w.peers)) for w in workloads]
+    return "\n".join(table(listed, indent=""))
 
 
 def _sweep(args: argparse.Namespace) -> list["Workload"]:

@@ -8,6 +8,7 @@ from typing import Any
 
 from kernelcut._add import cache
 from kernelcut._runtime.manifest import manifest
+from kernelcut.codegen.report import table
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -28,14 +29,15 @@ def _as_text(built: dict[str, Any]) -> str:
         lines.append(f"  {name} for arch {', '.join(target['archs'])}{newer}")
 
     kernels = [*built["kernels"], *built["always"]]
-    width = max(len(kernel["name"]) for kernel in kernels)
     lines += ["", f"Kernels, each for contiguous KV and any page size: {len(kernels)}"]
-    for kernel in kernels:
-        notes = filter(None, [_head_dims(kernel), "added" if kernel.get("added") else ""])
-        lines.append(f"  {kernel['name']:{width}}  {', '.join(notes)}".rstrip())
+    lines += table([(kernel["name"], _notes(kernel)) for kernel in kernels])
     if any(kernel.get("added") for kernel in kernels):
         lines += ["", f"Added kernels are in {cache.folder()}"]
     return "\n".join(lines)
+
+
+def _notes(kernel: dict[str, Any]) -> str:
+    return ", ".join(filter(None, [_head_dims(kernel), "added" if kernel.get("added") else ""]))
 
 
 def _head_dims(kernel: dict[str, Any]) -> str:
