@@ -4,6 +4,7 @@ from .archs import Arch, Archs
 from .axis import Axis
 from .backends import Backend
 from .cost import Cost
+from .declaration import load_library
 from .errors import KernelNotBuiltError, UserError
 from .extension import build_ext_with
 from .family import Family
@@ -33,6 +34,7 @@ __all__ = [
     "UserError",
     "build_ext_with",
     "generate",
+    "load_library",
     "pip_command",
     "record",
 ]

@@ -103,7 +103,7 @@ def check_library(library: Library) -> None:
         raise UserError(f"two families of {library.name} declare the same op")
     for op in library.default_ops:
         if op not in ops:
-            raise UserError(f"default_ops: {unknown('op', op, list(map(str, ops)))}")
+            raise UserError(f"default_ops: {unknown('op', str(op), list(map(str, ops)))}")
 
     backend_of: dict[str, str] = {}
     for each in (each for family in families for each in family.implementations):

@@ -80,6 +80,7 @@ def run_command(
 
 def reporting_errors(run: Callable[[], int], *expected: type[Exception]) -> int:
     """The exit status of a program, where a user's mistake is a line and no traceback."""
+    mistakes: tuple[type[Exception], ...] = (UserError, OSError, *expected)
     try:
         return run()
     except BrokenPipeError:  # a reader such as `head` has seen enough
@@ -87,7 +88,7 @@ def reporting_errors(run: Callable[[], int], *expected: type[Exception]) -> int:
         return 141
     except KeyboardInterrupt:
         return 130
-    except (UserError, OSError, *expected) as error:
+    except mistakes as error:
         print(f"error: {error}", file=sys.stderr)
         return 2
 

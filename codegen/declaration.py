@@ -16,6 +16,12 @@ from .library import Library
 PUBLIC_NAME = "kernelcut_codegen"
 
 
+def load_library(file: str | PathLike[str]) -> Library:
+    """The ``LIBRARY`` of a declaration that is in no installed package."""
+    with declared(file) as library:
+        return library
+
+
 @contextmanager
 def declared(file: str | PathLike[str]) -> Iterator[Library]:
     """The file's ``LIBRARY``. Meanwhile it may import the modules beside it, in any style.

@@ -7,7 +7,7 @@ import shlex
 import subprocess
 import sysconfig
 from collections.abc import Mapping, Sequence
-from functools import partial
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -39,11 +39,12 @@ def _add_objects(ext: Any, sources: Sequence[SourceFile], folder: Path) -> None:
     from concurrent.futures import ThreadPoolExecutor  # a slow import, of no use at run time
 
     folder.mkdir(parents=True, exist_ok=True)
-    ext.include_dirs = [*ext.include_dirs, *{str(each.path.parent.absolute()) for each in sources}]
+    # torch compiles the extension's own sources in another folder.
+    ext.include_dirs = list(map(os.path.abspath, (*ext.include_dirs, sources[0].path.parent)))
     objects = {source.path: str(folder / f"{source.path.stem}.o") for source in sources}
-    commands = [[*_command(ext, each), "-o", objects[each.path]] for each in sources]
+    commands = [_command(ext, source) for source in sources]
     with ThreadPoolExecutor(job_count(_PEAK_MEMORY_MB)) as pool:
-        list(pool.map(partial(subprocess.run, check=True), commands))
+        list(pool.map(_compile, commands, map(Path, objects.values())))
     ext.extra_objects = [*ext.extra_objects, *objects.values()]
     ext.depends = [*ext.depends, *objects.values()]  # or a kept build folder is not linked again
 
@@ -52,6 +53,24 @@ def _add_objects(ext: Any, sources: Sequence[SourceFile], folder: Path) -> None:
         if backend and backend.link and compiler:
             own = [objects[source.path] for source in sources if source.backend == name]
             ext.extra_link_args = [*ext.extra_link_args, *backend.link(compiler, own, folder)]
+
+
+def _compile(command: Sequence[str], output: Path) -> None:
+    """Does nothing if the command and every file that it read are as they were last time."""
+    listing, stamp = output.with_suffix(".d"), output.with_suffix(".stamp")
+
+    def state() -> str:
+        inputs = shlex.split(listing.read_text().replace("\\\n", " ").partition(": ")[2])
+        return repr([*command, *(os.stat(name).st_mtime_ns for name in (*inputs, str(output)))])
+
+    with suppress(OSError, ValueError):
+        if stamp.read_text() == state():
+            return
+    print(shlex.join(command), flush=True)
+    if subprocess.run([*command, "-MD", "-MF", listing, "-o", output], check=False).returncode:
+        raise SystemExit(f"error: {command[-1]} did not compile")
+    with suppress(OSError, ValueError):
+        stamp.write_text(state())
 
 
 def _command(ext: Any, source: SourceFile) -> list[str]:

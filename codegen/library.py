@@ -49,7 +49,7 @@ class Library:
     commands: Sequence[Command] = ()  # beyond plan, explain and generate
     base_cost: Cost = _BASE_COST  # of the build tools and the binding
     backend_costs: Mapping[str, Cost] = field(default_factory=dict)  # of what units share
-    default_ops: Sequence[str] = ()  # that a term with no op is for, if not all
+    default_ops: Sequence[Hashable] = ()  # that a term with no op is for, if not all
     oldest_arch: str | Arch = ""  # that implementations with no archs of their own run on
     extra_backends: Sequence[Backend] = ()  # one with the name of ours replaces it
     # Given a model's config.json, the selector of what it needs. It brings the `model` option.

@@ -123,4 +123,11 @@ def _wrong_with_selector(library: Library, point: Any, text: str) -> str | None:
         added = select(library, Options(text, library.backends)).origins
     except UserError as error:
         return f"the selector {text!r} is refused: {error}"
-    return None if point in added else f"the selector {text!r} would not add it"
+    # A call may have asked for a size that folds into the point's own.
+    fold = library.family_of(point).fold
+    served = (fold(each) for each in added if library.family_of(each) is library.family_of(point))
+    return (
+        None
+        if point in added or fold(point) in served
+        else f"the selector {text!r} would not add it"
+    )

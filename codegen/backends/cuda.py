@@ -1,6 +1,8 @@
 """CUDA, compiled by nvcc for each arch."""
 
-from pathlib import Path
+import re
+import shlex
+import subprocess
 
 from ..cost import Cost
 from ..toolchain import PYPI_TOOLKIT, PYPI_TOOLKIT_MAJOR, find_nvcc, has_gpu
@@ -9,8 +11,13 @@ from .cuda_archs import CudaArchs
 
 
 def _link(nvcc: str, *_: object) -> list[str]:
-    home = Path(nvcc).resolve().parents[1]
-    folders = [f"-L{home / name}" for name in ("lib64", "lib") if (home / name).is_dir()]
+    """nvcc may be a script or a link, so it is asked where its toolkit is."""
+    steps = subprocess.run([nvcc, "--dryrun", "any.o"], capture_output=True, text=True, check=False)
+    settings = dict(re.findall(r"^#\$ (TOP|LIBRARIES)=(.*)", steps.stderr, re.MULTILINE))
+    folders = [
+        *shlex.split(settings["LIBRARIES"]),
+        f"-L{settings['TOP']}/lib",
+    ]  # the last is PyPI's
     return [*folders, "-lcudart_static", "-ldl", "-lrt", "-lpthread"]
 
 

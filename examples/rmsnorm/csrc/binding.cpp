@@ -2,23 +2,42 @@
 
 #include "rmsnorm_tables.h"
 
-using namespace rmsnorm;
+namespace rmsnorm {
+namespace {
+
 using Array = nanobind::ndarray<nanobind::c_contig>;
 
-const char* run(bool gpu, int dtype, int fp8, int width, Array x, Array w, Array out,
-                size_t stream) {
-  if (w.dtype() != x.dtype() || w.size() != width || out.nbytes() != x.size() ||
-      w.device_type() != x.device_type() || out.device_type() != x.device_type()) {
+void check_arrays(const Array& x, const Array& weight, const Array& out, size_t width) {
+  const bool on_one_device =
+      weight.device_type() == x.device_type() && out.device_type() == x.device_type();
+  const bool weight_fits = weight.dtype() == x.dtype() && weight.size() == width;
+  if (!on_one_device || !weight_fits || out.nbytes() != x.size()) {
     throw nanobind::value_error("weight must be like a row of x, and out a byte for each of x");
   }
-  const NormTable::Point point{NormTable::Dtype(dtype), NormTable::Fp8(fp8), width};
-  const auto* kernel = NormTable::find(gpu ? Implementation::kCuda : Implementation::kCpu, point);
-  if (kernel) kernel->launch({x.data(), w.data(), out.data(), x.size() / width, width, stream});
-  return kernel ? kernel->name : nullptr;
 }
 
+// `dtype`, `fp8` and `width` are a point, as Family.encode gives it. Returns the name of the kernel
+// that ran, or null if none is built.
+const char* run(bool on_gpu, int dtype, int fp8, int width, Array x, Array weight, Array out,
+                size_t stream) {
+  check_arrays(x, weight, out, width);
+  const Implementation implementation = on_gpu ? Implementation::kCuda : Implementation::kCpu;
+  const NormTable::Point point{NormTable::Dtype(dtype), NormTable::Fp8(fp8), width};
+  const NormTable::Kernel* kernel = NormTable::find(implementation, point);
+  if (!kernel) return nullptr;
+
+  const size_t rows = x.size() / width;
+  kernel->launch({x.data(), weight.data(), out.data(), rows, width, stream});
+  return kernel->name;
+}
+
+}  // namespace
+}  // namespace rmsnorm
+
 NB_MODULE(_C, module) {
-  const auto any = nanobind::arg();  // but writes to a converted copy of `out` would be lost
-  module.def("run", run, any, any, any, any, any, any, nanobind::arg().noconvert(), any);
-  module.def("manifest_json", manifest_json);
+  using namespace nanobind::literals;
+  // Writes to a converted copy of `out` would be lost.
+  module.def("run", rmsnorm::run, "on_gpu"_a, "dtype"_a, "fp8"_a, "width"_a, "x"_a, "weight"_a,
+             "out"_a.noconvert(), "stream"_a);
+  module.def("manifest_json", rmsnorm::manifest_json);
 }

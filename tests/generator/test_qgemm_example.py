@@ -1,0 +1,62 @@
+"""A plain CMake library that gets the generator by FetchContent, and runs with no Python."""
+
+import json
+import os
+import shutil
+import subprocess
+
+import pytest
+from installs import needs
+from projects import ROOT, configure, run
+
+from kernelcut.codegen import Inventory, load_library
+from kernelcut.codegen.testing import check_dispatch
+
+pytestmark = pytest.mark.slow
+
+HAS_SYCL = bool(shutil.which("icpx"))
+
+
+@pytest.fixture(scope="module")
+def project(tmp_path_factory):
+    project = shutil.copytree(ROOT / "examples/qgemm", tmp_path_factory.mktemp("cmake") / "qgemm")
+    backends = "cpu,sycl" if HAS_SYCL else "cpu"
+    configure(project, "-DQGEMM_SELECT=weight=u4b8 group=-1,32", f"-DQGEMM_BACKENDS={backends}")
+    run("cmake", "--build", "build", cwd=project)
+    return project
+
+
+def multiply(project, *words):
+    """The kernels that ran and gave right products. Its PATH has no Python."""
+    command = [project / "build/qgemm_check", *map(str, words)]
+    environment = {**os.environ, "PATH": ""}
+    done = subprocess.run(command, capture_output=True, text=True, env=environment)
+    if done.returncode:
+        raise (ValueError if "(rule " in done.stderr else RuntimeError)(done.stderr)
+    return done.stdout.splitlines()
+
+
+@pytest.mark.parametrize("backend", ["cpu", pytest.param("sycl", marks=needs(HAS_SYCL, "icpx"))])
+def test_every_tile_is_chosen_and_right(project, backend):
+    (manifest,) = multiply(project)
+    built = Inventory(load_library(project / "kernels.py"), json.loads(manifest))
+    ran = {}
+
+    def call(point):
+        arguments = (backend, 4 if point.weight == "u4b8" else 8, point.group)
+        return ran.get(arguments) or ran.setdefault(arguments, multiply(project, *arguments))
+
+    check_dispatch(built, backend, call, chosen=["tile"])
+    tiles = [name.rpartition("_")[2] for name in ran[backend, 4, -1]]
+    assert tiles == ["1x64x32", "8x16x32", "16x16x128"]
+    assert len(list(project.glob(f"build/generated/gemm_{backend}_*"))) == 1
+
+
+def test_a_miss_gives_its_rule_or_a_command_that_adds_the_kernel(project):
+    with pytest.raises(ValueError, match="group is one of -1, 32, 128"):
+        multiply(project, "cpu", 4, 64)
+    with pytest.raises(RuntimeError, match="no kernel for weight=u8b128 group=128") as miss:
+        multiply(project, "cpu", 8, 128)
+    run("sh", "-c", str(miss.value).splitlines()[-1], cwd=project)
+    assert set(multiply(project, "cpu", 8, 128)) == {"gemm_cpu_u8b128_128_8x16x32"}
+    assert len(set(multiply(project, "cpu", 4, 32))) == 2
