@@ -40,6 +40,8 @@ def pytest_generate_tests(metafunc):
     if "implementation" in metafunc.fixturenames:
         wanted = "cuda" if "gpu" in metafunc.fixturenames else ""
         names = [name for name, device in _devices().items() if device.startswith(wanted)]
+        for marker in metafunc.definition.iter_markers("except_on"):
+            names = [name for name in names if name not in marker.args]
         no_device = pytest.param(None, marks=pytest.mark.skip("needs a GPU and kernels for it"))
         metafunc.parametrize("implementation", names or [no_device])
 
