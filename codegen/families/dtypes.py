@@ -15,7 +15,9 @@ class DType:
     bits: int
     torch: str
     aliases: tuple[str, ...] = ()
+    largest: float | None = None  # of a quantised dtype: what a scale takes a row's largest to
     is_fp8: bool = False
+    cache_only: bool = False  # and selected only where a term names it
 
     @property
     def cpp(self) -> str:
@@ -24,7 +26,7 @@ class DType:
     @property
     def is_quantised(self) -> bool:
         """Whether its values mean nothing without a scale."""
-        return self.bits <= 8
+        return self.largest is not None
 
     @property
     def output(self) -> str:
@@ -47,16 +49,22 @@ DTYPES = {
             8,
             "float8_e4m3fn",
             ("e4m3fn", "fp8_e4m3", "fp8_e4m3fn", "float8_e4m3"),
+            largest=448,
             is_fp8=True,
         ),
-        DType("e5m2", 8, "float8_e5m2", ("fp8_e5m2",), is_fp8=True),
+        DType("e5m2", 8, "float8_e5m2", ("fp8_e5m2",), largest=57344, is_fp8=True),
         DType("fp32", 32, "float32", ("float", "f32")),
+        DType("int8", 8, "int8", ("i8",), largest=127, cache_only=True),
+        DType("nvfp4", 4, "uint8", largest=6, cache_only=True),
     )
 }
 FP8 = tuple(name for name, dtype in DTYPES.items() if dtype.is_fp8)
+CACHE_ONLY = tuple(name for name, dtype in DTYPES.items() if dtype.cache_only)
+FLOATS = tuple(name for name in DTYPES if name not in CACHE_ONLY)
 HALVES = tuple(name for name, dtype in DTYPES.items() if dtype.bits == 16)
 
 _NAMES = {word: d.name for d in DTYPES.values() for word in (d.name, d.torch, *d.aliases)}
+del _NAMES["uint8"]  # engines keep FP8 in bytes too
 
 
 def dtype_name(spelling: object) -> str:
@@ -68,7 +76,7 @@ def dtype_name(spelling: object) -> str:
 
 
 def dtype_axis(
-    name: str, default: Callable[[Context], Iterable[str]], wildcard: Iterable[str] = DTYPES
+    name: str, default: Callable[[Context], Iterable[str]], wildcard: Iterable[str] = FLOATS
 ) -> Axis:
     """An axis that C++ holds as a ``DType``."""
     return Axis(

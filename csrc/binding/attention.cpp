@@ -37,7 +37,8 @@ bool has_short_sequences(const AttentionParams& p, int64_t max_seqlen_q, int sho
 
 template <class AnyTable>
 unsigned features_of(const AttentionArguments& a, const AttentionParams& p) {
-  const unsigned features = a.features<AnyTable>() | AnyTable::kExponentRows * p.exponent_rows;
+  const unsigned features = a.features<AnyTable>() | AnyTable::kTokenScales * p.has_token_scales() |
+                            AnyTable::kExponentRows * p.exponent_rows;
   const bool is_latent = p.score_dims() == kLatentDims + kRopeDims && p.head_dim_v == kLatentDims;
   if (!is_latent) return features;
   return features | AnyTable::kSeparateV * (p.value_form == ValueForm::kApart) |
@@ -89,7 +90,9 @@ py::object call(py::handle router, py::handle arguments, py::handle before_launc
   const Torch& torch = Torch::get();
   const AttentionArguments a(arguments);
   const DType q_type = torch.dtype_of(a.q);
-  const DType kv_type = holds_descales(a) ? DType::kE4M3 : torch.dtype_of(a.k);
+  const DType kv_type = holds_descales(a) ? DType::kE4M3
+                        : holds_nvfp4(a)  ? DType::kNVFP4
+                                          : torch.dtype_of(a.k);
   const DType out_type = a.out ? torch.dtype_of(a.out) : usual_output(q_type);
   AttentionParams p = check_inputs(a);
   if (a.out) p.out = check_output(a, p);

@@ -37,10 +37,29 @@ TensorView rows_of(const Tensor& tensor) {
 HeadScalars descale_of(const Tensor& descale, const Tensor& operand, const AttentionArguments& a,
                        const AttentionParams& p) {
   if (is_quantised(operand) && !descale && !a.descales_are_optional) {
-    fail(descale.name, " must be a tensor when ", operand.name, " is FP8 (", operand,
+    fail(descale.name, " must be a tensor when ", operand.name,
+         operand.view.dtype.code > kDLUInt ? " is FP8 (" : " is quantised (", operand,
          "); got None");
   }
   return scalars_of(descale, a.q, p.batch, p.kv_heads);
+}
+
+// A 3-D descale has a value for each token and head.
+void check_cache_descale(const Tensor& descale, const Tensor& operand, const AttentionArguments& a,
+                         AttentionParams& p, HeadScalars& by_sequence, TokenScalars& by_token) {
+  if (!descale || descale.dims() != 3) {
+    by_sequence = descale_of(descale, operand, a, p);
+    return;
+  }
+  if (a.q_v || a.indices || p.nvfp4) {
+    reject(descale, "not have a scale for each token ",
+           p.nvfp4     ? "of an NVFP4 cache"
+           : a.indices ? "in sparse attention"
+                       : "with q_v");
+  }
+  by_token =
+      token_scalars_of(descale, a.q, a.k.dims() == 4 ? a.k.size(0) : 1, p.page_size, p.kv_heads);
+  p.value_form = ValueForm::kApart;  // even a view of k has scales of its own
 }
 
 void require_output_shape(const Tensor& tensor, const AttentionParams& p) {
@@ -68,20 +87,23 @@ void check_operands(const AttentionArguments& a, AttentionParams& p) {
   p.total_q = checked_size(a.q, 0);
   p.heads = checked_size(a.q, 1);
   p.head_dim_qk = checked_head_dim(a.q);
-  p.head_dim_v = holds_descales(a) ? ScaledRow::kLatentDims : checked_head_dim(a.v);
+  p.nvfp4 = holds_nvfp4(a);
+  p.head_dim_v = holds_descales(a) ? ScaledRow::kLatentDims
+                 : p.nvfp4         ? nvfp4_head_dim(a.v)
+                                   : checked_head_dim(a.v);
   p.pages = a.k.dims() == 4 ? checked_size(a.k, 0) : 1;
   p.page_size = checked_size(a.k, -3);
   p.kv_heads = checked_size(a.k, -2);
   if (p.heads == 0) reject(a.q, "have at least one head");
-  if (!holds_descales(a) && a.k.size(-1) != p.head_dim_qk) {
+  if (!holds_descales(a) && !p.nvfp4 && a.k.size(-1) != p.head_dim_qk) {
     reject(a.k, "have the head dim of q, ", p.head_dim_qk);
   }
   if (p.kv_heads == 0 || p.heads % p.kv_heads != 0) {
     reject(a.k, "have a number of heads that divides the ", p.heads, " heads of q");
   }
   p.q = rows_of(a.q);
-  p.k = rows_of(a.k);
-  p.v = rows_of(a.v);
+  p.k = p.nvfp4 ? nvfp4_view(a.k) : rows_of(a.k);
+  p.v = p.nvfp4 ? nvfp4_view(a.v) : rows_of(a.v);
 }
 
 bool same_rows(const TensorView& a, const TensorView& b) {
@@ -91,10 +113,11 @@ bool same_rows(const TensorView& a, const TensorView& b) {
 
 void check_value_form(const AttentionArguments& a, AttentionParams& p) {
   if (!a.q_v) {
-    const bool leads_keys = same_rows(p.v, p.k) && p.head_dim_v <= p.head_dim_qk;
+    const bool leads_keys = !p.nvfp4 && same_rows(p.v, p.k) && p.head_dim_v <= p.head_dim_qk;
     p.value_form = leads_keys ? ValueForm::kInKeys : ValueForm::kApart;
     return;
   }
+  if (p.nvfp4) reject(a.q_v, "be None over an NVFP4 cache");
   require_same_device(a.q_v, a.q);
   if (!(a.q_v.view.dtype == a.q.view.dtype)) {
     reject<TypeError>(a.q_v, "have the dtype of q (", a.q, ")");
@@ -254,8 +277,8 @@ void check_options(const AttentionArguments& a, AttentionParams& p) {
 
   p.q_descale = descale_of(a.q_descale, a.q, a, p);
   if (!holds_descales(a)) {
-    p.k_descale = descale_of(a.k_descale, a.k, a, p);
-    p.v_descale = descale_of(a.v_descale, a.v, a, p);
+    check_cache_descale(a.k_descale, a.k, a, p, p.k_descale, p.k_scales);
+    check_cache_descale(a.v_descale, a.v, a, p, p.v_descale, p.v_scales);
   }
   for (const Tensor* per_head : {&a.alibi_slopes, &a.s_aux}) {
     if (*per_head && (per_head->dims() == 0 || per_head->size(-1) != p.heads)) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "attention_call.h"
+#include "binding/nvfp4_cache.h"
 #include "common/latent.h"
 
 namespace kernelcut {
@@ -12,6 +13,11 @@ inline constexpr DLDataType kInt32{kDLInt, 32, 1};
 inline bool holds_descales(const AttentionArguments& a) {
   return a.indices && is_quantised(a.k) && a.k.dims() &&
          (a.k.size(-1) == sizeof(ScaledRow) || a.k.size(-1) == kExponentSlotBytes);
+}
+
+inline bool holds_nvfp4(const AttentionArguments& a) {
+  return is_bytes(a.k) && a.k.dims() == 4 && a.q.dims() == 3 && !holds_descales(a) &&
+         a.k.size(3) * kNvfp4Block == a.q.size(2) * kNvfp4BlockBytes;
 }
 
 inline const int32_t* indices_of(const Tensor& tensor, const Tensor& q) {

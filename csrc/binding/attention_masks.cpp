@@ -89,10 +89,17 @@ void check_masks(const AttentionArguments& a, AttentionParams& p) {
   check_ranks(a, p);
   if (a.key_ranges) check_ranges(a, p);
   if (a.attn_mask) check_dense_mask(a, p);
-  m.narrows = m.chunk || m.causal_flags || m.all_keys;
-  m.by_key = m.ranges || m.dense.width || (m.all_keys && p.alibi_slopes.data);
+  m.by_key = m.chunk || m.causal_flags || m.all_keys || m.ranges || m.dense.width;
   if (m.by_key) std::swap(m.slopes, p.alibi_slopes);
-  p.general = m.narrows || m.by_key || p.softcap != 0 || p.alibi_slopes.data;
+  p.general = m.by_key || p.softcap != 0 || p.alibi_slopes.data || p.has_token_scales();
+
+  m.window_left = p.window_left, m.window_right = p.window_right;
+  if (m.all_keys) {
+    p.window_left = p.window_right = kUnbounded;
+  } else if (m.chunk) {
+    p.window_left = std::min(p.window_left, m.chunk - 1);
+    p.window_right = std::min(p.window_right, m.chunk - 1);
+  }
 }
 
 }  // namespace kernelcut

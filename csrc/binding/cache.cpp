@@ -1,6 +1,7 @@
 // The write of new K and V to a paged cache.
 #include "binding/dispatch.h"
 #include "binding/element_rows.h"
+#include "binding/nvfp4_cache.h"
 #include "binding/slot_mapping.h"
 #include "reshape_and_cache_call.h"
 
@@ -11,7 +12,7 @@ namespace {
 
 // The arguments for the keys, or those for the values.
 struct Side {
-  Tensor source, cache, scale;
+  Tensor source, cache, scale, scale_cache;
 };
 
 TensorView checked_rows(const Tensor& tensor, const Tensor& key, CacheParams& p) {
@@ -19,6 +20,22 @@ TensorView checked_rows(const Tensor& tensor, const Tensor& key, CacheParams& p)
   require_dense_rows(tensor);
   p.wide_packets &= suits_wide_packets(tensor);
   return view_of(tensor);
+}
+
+TensorView checked_scale_cache(const Side& side, const CacheParams& p) {
+  Tensor scales = side.scale_cache;
+  scales.name = side.scale.name;
+  if (p.cache_type == DType::kNVFP4 || is_quantised(p.source_type)) {
+    reject(scales, "not have a scale for each token ",
+           is_quantised(p.source_type) ? "that is quantised already" : "of an NVFP4 cache");
+  }
+  const TokenScalars table = token_scalars_of(scales, side.source, p.pages, p.page_size, p.heads);
+  if (table.of_page.format != HeadScalars::Format::kFP32) {
+    reject<TypeError>(scales, "be torch.float32 to take the scales that the write works out");
+  }
+  require_separate_rows(scales);
+  require_apart(scales, side.cache);
+  return {scales.data(), table.page_stride, table.of_page.batch_stride, table.of_page.head_stride};
 }
 
 CacheWrite check_side(const Side& side, const Side& keys, CacheParams& p) {
@@ -29,19 +46,27 @@ CacheWrite check_side(const Side& side, const Side& keys, CacheParams& p) {
     reject(source, "have the shape of ", key.name, " (", key, ") in all but the head dim");
   }
   const int head_dim = checked_size(source, 2);
-  if (!has_shape(cache, {p.pages, p.page_size, p.heads, head_dim})) {
-    reject(cache, "have shape [", p.pages, ", ", p.page_size, ", ", p.heads, ", ", head_dim, "]");
+  const bool nvfp4 = p.cache_type == DType::kNVFP4;
+  if (nvfp4 && head_dim % kNvfp4Block != 0) {
+    reject(source, "have a head dim that is a multiple of ", kNvfp4Block, " for an NVFP4 cache");
+  }
+  const int row = nvfp4 ? head_dim / kNvfp4Block * kNvfp4BlockBytes : head_dim;
+  if (!has_shape(cache, {p.pages, p.page_size, p.heads, row})) {
+    reject(cache, "have shape [", p.pages, ", ", p.page_size, ", ", p.heads, ", ", row, "]");
   }
   if (int64_t{p.heads} * head_dim >= kUnbounded) {
     reject(source, "have fewer than ", kUnbounded, " elements for each token");
   }
   require_separate_rows(cache);
   CacheWrite write{checked_rows(source, key, p), checked_rows(cache, key, p), {}, head_dim};
+  if (nvfp4) write.cache = nvfp4_view(cache);
   // Engines pass scales with unquantised caches too, where they mean nothing.
-  if (is_fp8(p.cache_type) && !is_fp8(p.source_type)) {
+  if (side.scale_cache) {
+    write.found_scales = checked_scale_cache(side, p);
+  } else if (is_quantised(p.cache_type) && !is_quantised(p.source_type)) {
     if (!side.scale) {
-      fail(side.scale.name, " must be a tensor when ", cache.name, " is FP8 (", cache,
-           "); got None");
+      fail(side.scale.name, " must be a tensor when ", cache.name,
+           is_fp8(p.cache_type) ? " is FP8 (" : " is quantised (", cache, "); got None");
     }
     write.scale = scalars_of(side.scale, key, p.tokens, p.heads);
   }
@@ -50,7 +75,8 @@ CacheWrite check_side(const Side& side, const Side& keys, CacheParams& p) {
 
 py::object write(py::handle router, py::handle arguments) {
   const ReshapeAndCacheArguments a(arguments);
-  const Side keys{a.key, a.key_cache, a.k_scale}, values{a.value, a.value_cache, a.v_scale};
+  const Side keys{a.key, a.key_cache, a.k_scale, a.k_scale_cache},
+      values{a.value, a.value_cache, a.v_scale, a.v_scale_cache};
   if (!a.value != !a.value_cache) fail("value and value_cache must both be given, or both be None");
   // Values that come alone take the place of the keys.
   const bool has_keys = a.key || a.key_cache || !a.value;
@@ -62,8 +88,8 @@ py::object write(py::handle router, py::handle arguments) {
 
   CacheParams p{};
   p.source_type = element_type(k.source);
-  p.cache_type = element_type(k.cache);
-  if (is_fp8(p.source_type)) require_same_dtype(k.source, k.cache);
+  p.cache_type = is_bytes(k.cache) ? DType::kNVFP4 : element_type(k.cache);
+  if (is_quantised(p.source_type)) require_same_dtype(k.source, k.cache);
   p.heads = checked_size(k.source, 1);
   p.pages = checked_size(k.cache, 0);
   p.page_size = checked_size(k.cache, 1);
@@ -75,6 +101,7 @@ py::object write(py::handle router, py::handle arguments) {
     reject(v.cache,
            "not share memory with key_cache; pass None for values that are part of the keys");
   }
+  if (overlap(v.scale_cache, k.scale_cache)) reject(v.scale_cache, "not share memory with k_scale");
   for (const Tensor* cache : {&k.cache, &v.cache}) {
     require_apart(*cache, k.source);
     require_apart(*cache, v.source);

@@ -30,7 +30,7 @@ class Call {
 
   Call(const Tensor& leader, bool lse_base2) : leader_(leader) {
     p.input_type = p.merged_type = element_type(leader);
-    if (is_fp8(p.input_type)) {
+    if (is_quantised(p.input_type)) {
       reject<TypeError>(leader, "be torch.float32, torch.float16 or torch.bfloat16");
     }
     p.tokens = p.tokens_with_first = checked_size(leader, 0);

@@ -97,12 +97,15 @@ void Torch::mark_written(const Tensor& tensor) const {
 }
 
 DType Torch::dtype_of(const Tensor& tensor) const {
+  // Only an op that knows a tensor's shape can tell that its bytes hold NVFP4.
+  const auto is_plain = [](int i) { return static_cast<DType>(i) != DType::kNVFP4; };
   for (int i = 0; i < kDTypeCount; ++i) {
-    if (dlpack_dtypes_[i] == tensor.view.dtype) return static_cast<DType>(i);
+    if (dlpack_dtypes_[i] == tensor.view.dtype && is_plain(i)) return static_cast<DType>(i);
   }
   std::string known;
-  for (const py::object& dtype : torch_dtypes_)
-    known += (known.empty() ? "" : ", ") + text_of(dtype);
+  for (int i = 0; i < kDTypeCount; ++i) {
+    if (is_plain(i)) known += (known.empty() ? "" : ", ") + text_of(torch_dtypes_[i]);
+  }
   reject<TypeError>(tensor, "have one of the dtypes ", known);
 }
 

@@ -64,12 +64,20 @@ struct AttentionParams {
   bool scaled_rows;    // a kScored sparse call whose v and k point into ScaledRows
   bool exponent_rows;  // a kInKeys sparse call whose k and v point to ExponentRows
 
+  TokenScalars k_scales, v_scales;  // in place of k_descale and v_descale
+  bool nvfp4;                       // k and v are such caches: see common/nvfp4.h
+
   Masks masks;
-  // Whether it has any of those masks, a soft cap or ALiBi. A kernel may be compiled once with
-  // none of them, and once with all.
+  // Whether it has any of those masks, scales by token, a soft cap or ALiBi. A kernel may be
+  // compiled once with none of them, and once with all.
   bool general;
 
   int new_row_bytes;  // of an `out` that the call made, and else 0: see common/padding.h
+
+  KC_INLINE bool has_token_scales() const { return k_scales.of_page.data || v_scales.of_page.data; }
+
+  // Whether a row of K or V means nothing without scales of its own.
+  KC_INLINE bool descales_rows() const { return nvfp4 || has_token_scales(); }
 
   KC_INLINE int group() const { return heads / kv_heads; }
 

@@ -8,10 +8,11 @@ namespace kernelcut {
 
 // The keys, or the values.
 struct CacheWrite {
-  TensorView source;  // [tokens, heads, head_dim]
-  TensorView cache;   // [pages, page_size, heads, head_dim]
-  HeadScalars scale;  // [tokens, heads]; absent unless the write quantises
-  int head_dim;       // 0 when there is nothing to write
+  TensorView source;        // [tokens, heads, head_dim]
+  TensorView cache;         // [pages, page_size, heads, head_dim]
+  HeadScalars scale;        // [tokens, heads]; absent unless the write quantises
+  int head_dim;             // 0 when there is nothing to write
+  TensorView found_scales;  // fp32 [pages, page_size, heads], to write in place of reading `scale`
 };
 
 struct AppendParams;
@@ -30,6 +31,12 @@ struct CacheParams {
 
   const AppendParams* append;  // if set, the kernel runs this, and the other members mean nothing
   const ScaledCacheParams* scaled;  // likewise, but a write takes its slots from here
+
+  // Whether common/quantise_token.h writes it, and not common/cache_token.h.
+  KC_INLINE bool quantises_rows() const {
+    return k.found_scales.data || v.found_scales.data ||
+           (source_type != cache_type && is_quantised(cache_type) && !is_fp8(cache_type));
+  }
 
   KC_INLINE int64_t slot(int token) const {
     return slots_are_int64 ? static_cast<const int64_t*>(slots)[token * slot_stride]

@@ -12,6 +12,11 @@ namespace kernelcut {
 template <class T>
 inline constexpr bool kIsFp8 = is_fp8(T::kType);
 
+template <class T>
+inline constexpr bool kIsQuantised = is_quantised(T::kType);
+template <class T>
+inline constexpr bool kIsNvfp4 = T::kType == DType::kNVFP4;
+
 inline constexpr float kInfinity = __builtin_huge_valf();
 inline constexpr float kLog2E = 1.4426950408889634f;
 inline constexpr float kLn2 = 0.6931471805599453f;
@@ -49,6 +54,8 @@ KC_INLINE float to_float(FP16 x) {
                          (x.bits & 0x8000u) << 16);
 #endif
 }
+
+KC_INLINE float to_float(INT8 x) { return static_cast<int8_t>(x.bits); }
 
 KC_INLINE float to_float(E5M2 x) { return to_float(FP16{static_cast<uint16_t>(x.bits << 8)}); }
 

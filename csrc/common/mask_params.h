@@ -1,5 +1,5 @@
-// The masks of a call other than its window, as every backend receives them. Only common/mask.h
-// and common/sequence.h read these.
+// The masks of a call other than its window, as every backend receives them. Kernels read them
+// through common/mask.h.
 #pragma once
 
 #include "common/views.h"
@@ -21,6 +21,10 @@ struct DenseMask {
     return format == Format::kBool ? 1 : format == Format::kFP32 ? 4 : 2;
   }
 
+  KC_INLINE const char* row(int token, int head) const {
+    return data + token * token_stride + head * head_stride;
+  }
+
   // What a column of a row adds to its score.
   KC_INLINE float bias(const char* row, int column) const {
     if (format == Format::kBool) return row[column] ? 0.0f : -kInfinity;
@@ -31,7 +35,9 @@ struct DenseMask {
 };
 
 struct Masks {
-  // These leave each query one run of keys, and Sequence::visible() applies them.
+  // The call's own. AttentionParams has a window that holds all that these masks leave.
+  int window_left, window_right;
+
   int chunk;                    // 0 for none
   const char* causal_flags;     // one for each sequence, in place of `causal`
   int64_t causal_stride;        // in bytes
@@ -40,14 +46,13 @@ struct Masks {
   int world, rank;
   const int32_t* all_keys;
 
-  // These go key by key, and RowMask applies them.
   const int32_t* ranges;  // [tokens, range_count, 2]
   int64_t ranges_token_stride, ranges_stride;
   int range_count;
   DenseMask dense;
-  HeadScalars slopes;  // ALiBi's, when its distances are not those of this rank's keys
+  HeadScalars slopes;  // ALiBi's, which go with the masks if by_key
 
-  bool narrows, by_key;  // whether there is any of the first kind, and of the second
+  bool by_key;  // whether there is any mask besides the window
 
   KC_INLINE bool differ_by_head() const { return dense.head_stride || slopes.data; }
 

@@ -1,5 +1,5 @@
 // A float as each element type: the nearest value, and the even one of a tie. NaN stays NaN.
-// The FP8 types saturate, and the others overflow to infinity.
+// The FP8 types and int8 saturate, and the others overflow to infinity. In int8, NaN is 0.
 #pragma once
 
 #include "common/dtypes.h"
@@ -47,6 +47,13 @@ KC_INLINE FP16 from_float(FP16 result, float value) {
   result.bits = narrowed<5, 10>(value, 0x7c00);
 #endif
   return result;
+}
+
+KC_INLINE INT8 from_float(INT8, float value) {
+  // Adding this leaves the nearest integer in the low bits.
+  constexpr float kRounder = 0x1.8p23f;
+  const float bounded = value > 127 ? 127 : value < -128 ? -128 : value == value ? value : 0;
+  return {static_cast<uint8_t>(bits_of(bounded + kRounder))};
 }
 
 KC_INLINE E4M3 from_float(E4M3, float value) {

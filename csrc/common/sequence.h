@@ -41,17 +41,13 @@ struct Sequence {
   // Masks align bottom-right: the last query sits at the last key.
   KC_INLINE int position(int query) const { return query + k_len - q_len; }
 
-  // The same two over all the ranks that share its keys.
+  // Its keys over all the ranks that share them.
   KC_INLINE int whole_length(const AttentionParams& p) const {
     return p.masks.all_keys ? clamp_to(p.masks.all_keys[index], 0, kUnbounded - 1) : k_len;
-  }
-  KC_INLINE int whole_position(const AttentionParams& p, int query) const {
-    return query + whole_length(p) - q_len;
   }
 
   // The queries first..last see no key outside this. Neither end falls from one query to the next.
   KC_INLINE KeyRange visible(const AttentionParams& p, int first, int last) const {
-    if (p.general && p.masks.narrows) return narrowed(p, first, last);
     const int begin = clamp_to(position(first) - p.window_left, 0, k_len);
     return {begin, clamp_to(position(last) + p.window_right + 1, begin, k_len)};
   }
@@ -60,20 +56,6 @@ struct Sequence {
 
   KC_INLINE bool served_by(const AttentionParams& p) const {
     return p.min_queries <= q_len && q_len <= p.max_queries;
-  }
-
- private:
-  KC_INLINE KeyRange narrowed(const AttentionParams& p, int first, int last) const {
-    const Masks& m = p.masks;
-    const int length = whole_length(p), low = first + length - q_len, high = last + length - q_len;
-    const int right = m.is_causal(index) ? 0 : p.window_right;
-    KeyRange positions = intersect({0, length}, {low - p.window_left, high + right + 1});
-    if (m.chunk) {
-      const auto start = [&](int at) { return at < 0 ? -m.chunk : at - at % m.chunk; };
-      positions = intersect(positions, {start(low), start(high) + m.chunk});
-    }
-    const int begin = clamp_to(m.key_from(positions.begin), 0, k_len);
-    return {begin, clamp_to(m.key_from(positions.end), begin, k_len)};
   }
 };
 

@@ -65,6 +65,8 @@ ATTENTION = Call(
     "Tensor",
 )
 
+TOKEN_SCALES = Feature("token_scales")  # k_descale or v_descale has a value for each token and head
+
 # How a call at MLA's head dims can differ from MLA. At other head dims, no call has these.
 LATENT_FORMS = (
     Feature("separate_v"),  # v is no view of k, and there is no q_v

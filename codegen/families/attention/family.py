@@ -12,7 +12,7 @@ from ..dims import HEAD_DIM_STEP
 from ..fp8 import FP8_NOT_REQUESTED, FP8_OFF
 from ..records import Record, RecordedFamily
 from . import rules
-from .arguments import ATTENTION, LATENT_FORMS
+from .arguments import ATTENTION, LATENT_FORMS, TOKEN_SCALES
 from .axes import AXES, WIDE_TILE, Point, format_head_dim, make_point
 from .kernels import RECORDS
 
@@ -26,7 +26,7 @@ class Attention(RecordedFamily[Point]):
     point = Point
     axes: Sequence[Axis] = AXES
     calls = (ATTENTION,)
-    forms = LATENT_FORMS
+    forms = (*LATENT_FORMS, TOKEN_SCALES)
     records: Sequence[Record[Point]] = RECORDS
     unsupported: Sequence[Unsupported[Point]] = rules.UNSUPPORTED
     not_selected: Sequence[NotSelected[Point]] = (FP8_OFF, FP8_NOT_REQUESTED)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 
 from ...cost import Cost
 from ..dims import LATENT_DIMS
@@ -13,14 +14,14 @@ from .arguments import MASKS
 from .axes import Point
 from .rules import is_wide
 from .sycl_kernels import SYCL_RECORDS
-from .tiles import Sm90PrefillTile, Tile, tile_for
+from .tiles import DecodeTile, Sm90PrefillTile, Tile, tile_for
 
 _PLAIN = frozenset(
     {"seqused_k", "causal", "window_size", "s_aux", "num_splits", "return_softmax_lse"}
 )
 _DENSE = _PLAIN | {"softcap", "alibi_slopes"}
 _WIDE = _DENSE | {"q_v", "separate_v", "scaled_rows", "exponent_rows", "kv_heads", "vast"}
-_MASKS = {mask.name for mask in MASKS}
+_GENERAL = {"token_scales", *(mask.name for mask in MASKS)}
 _MLA = _PLAIN | {"q_v", "scaled_rows"}
 
 
@@ -34,13 +35,18 @@ def _of(step: str, wide: bool | None = None) -> Callable[[Point], bool]:
 
 
 def _tiles(implementation: str) -> Callable[[Point], Tile]:
-    return lambda point: tile_for(
-        implementation, _step(point), DTYPES[point.q].bits, DTYPES[point.kv].bits, point.head_dim
-    )
+    def tile(point: Point) -> Tile:
+        q_bits, kv_bits = DTYPES[point.q].bits, DTYPES[point.kv].bits
+        usual = tile_for(implementation, _step(point), q_bits, max(kv_bits, 8), point.head_dim)
+        # A stage of 4-bit rows is half as large, and as many bytes must be in flight.
+        deeper = kv_bits == 4 and isinstance(usual, DecodeTile)
+        return replace(usual, stages=usual.stages + 1) if deeper else usual
+
+    return tile
 
 
 def _on_ampere(point: Point) -> dict[str, int]:
-    return {"hopper": False, "sparse": point.op == "sparse"}
+    return {"hopper": False, "sparse": point.op == "sparse", "general": False}
 
 
 def _on_hopper(point: Point) -> dict[str, int]:
@@ -76,7 +82,7 @@ _CPU: tuple[Record[Point], ...] = (
         "cpu/attention/prefill.h",
         "cpu::prefill",
         Cost(0.15, 40, 0.002),
-        accepts=_WIDE | _MASKS,
+        accepts=_WIDE | _GENERAL,
         serves=_of("prefill"),
     ),
     Record(
@@ -84,7 +90,7 @@ _CPU: tuple[Record[Point], ...] = (
         "cpu/attention/decode.h",
         "cpu::decode",
         Cost(1.0, 65, 0.025),
-        accepts=_WIDE | _MASKS,
+        accepts=_WIDE | _GENERAL,
         serves=_of("decode"),
     ),
 )
@@ -95,7 +101,7 @@ _AMPERE: tuple[Record[Point], ...] = (
         "cuda/prefill_sm80/kernel.cuh",
         "sm80::prefill",
         Cost(3.3, 190, 0.14),
-        accepts=_DENSE,
+        accepts=_DENSE | _GENERAL,
         serves=_of("prefill", wide=False),
         tile=_tiles("sm80"),
         constants=_on_ampere,
@@ -105,7 +111,7 @@ _AMPERE: tuple[Record[Point], ...] = (
         "cuda/decode/kernel.cuh",
         "cuda::decode",
         Cost(3.0, 190, 0.12),
-        accepts=_DENSE,
+        accepts=_DENSE | _GENERAL,
         serves=_of("decode", wide=False),
         tile=_tiles("sm80"),
         constants=_on_ampere,
@@ -115,7 +121,7 @@ _AMPERE: tuple[Record[Point], ...] = (
         "cuda/wide/prefill.cuh",
         "wide::prefill",
         Cost(2.2, 190, 0.1),
-        accepts=_WIDE,
+        accepts=_WIDE | _GENERAL,
         serves=_of("prefill", wide=True),
         tile=_tiles("sm80"),
         constants=_on_ampere,
@@ -125,7 +131,7 @@ _AMPERE: tuple[Record[Point], ...] = (
         "cuda/wide/decode.cuh",
         "wide::decode",
         Cost(2.7, 190, 0.12),
-        accepts=_WIDE,
+        accepts=_WIDE | _GENERAL,
         serves=_of("decode", wide=True),
         tile=_tiles("sm80"),
         constants=_on_ampere,
@@ -133,12 +139,23 @@ _AMPERE: tuple[Record[Point], ...] = (
 )
 
 _HOPPER: tuple[Record[Point], ...] = (
+    # wgmma reads whole tiles of 16 bits from shared memory, and mma.sync lets a warp widen its own.
+    Record(
+        SM90,
+        "cuda/prefill_sm80/kernel.cuh",
+        "sm80::prefill",
+        Cost(3.3, 190, 0.14),
+        accepts=_DENSE | _GENERAL,
+        serves=lambda point: point.op == "prefill" and point.kv == "nvfp4",
+        tile=_tiles("sm80"),
+        constants=_on_ampere,
+    ),
     Record(
         SM90,
         "cuda/prefill_sm90/kernel.cuh",
         "sm90::prefill",
         Cost(3.0, 190, 0.13),
-        accepts=_DENSE,
+        accepts=_DENSE | _GENERAL,
         serves=_of("prefill", wide=False),
         tile=_tiles("sm90"),
         constants=_on_hopper,
@@ -149,7 +166,7 @@ _HOPPER: tuple[Record[Point], ...] = (
         "cuda/decode/kernel.cuh",
         "cuda::decode",
         Cost(2.7, 190, 0.1),
-        accepts=_DENSE,
+        accepts=_DENSE | _GENERAL,
         serves=_of("decode", wide=False),
         tile=_tiles("sm90"),
         constants=_on_hopper,
@@ -159,7 +176,7 @@ _HOPPER: tuple[Record[Point], ...] = (
         "cuda/wide/prefill.cuh",
         "wide::prefill",
         Cost(2.2, 190, 0.1),
-        accepts=_WIDE,
+        accepts=_WIDE | _GENERAL,
         serves=_of("prefill", wide=True),
         tile=_tiles("sm90"),
         constants=_on_hopper,
@@ -169,7 +186,7 @@ _HOPPER: tuple[Record[Point], ...] = (
         "cuda/wide/decode.cuh",
         "wide::decode",
         Cost(2.7, 190, 0.12),
-        accepts=_WIDE,
+        accepts=_WIDE | _GENERAL,
         serves=_of("decode", wide=True),
         tile=_tiles("sm90"),
         constants=_on_hopper,
@@ -180,7 +197,7 @@ _HOPPER: tuple[Record[Point], ...] = (
         "mla::attend",
         Cost(4.0, 200, 0.1),
         accepts=_MLA,
-        serves=is_wide,
+        serves=lambda point: is_wide(point) and not DTYPES[point.kv].cache_only,
         constants=_on_hopper,
         products=_mla_products,
         variant="mla",

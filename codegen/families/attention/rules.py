@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from ...family import Fold, Limit, Unsupported
 from ..dims import HEAD_DIM_STEP, ROPE_DIMS
-from ..dtypes import FP8, HALVES
+from ..dtypes import CACHE_ONLY, FP8, HALVES
 from ..implementations import SM80, SM90
 from .axes import WIDE_TILE, HeadDim, Point, format_head_dim
 
@@ -28,8 +28,13 @@ def is_wide(point: Point) -> bool:
 UNSUPPORTED: tuple[Unsupported[Point], ...] = (
     Unsupported(
         "kv-dtype",
-        "KV has the query's dtype, or an FP8 dtype under a 16-bit query",
-        lambda p, _: p.kv != p.q and not (p.q in HALVES and p.kv in FP8),
+        "KV has the query's dtype, or an FP8 dtype, int8 or nvfp4 under a 16-bit query",
+        lambda p, _: p.kv != p.q and not (p.q in HALVES and p.kv in (*FP8, *CACHE_ONLY)),
+    ),
+    Unsupported(
+        "cache-only-dtype",
+        "int8 and nvfp4 are dtypes of KV alone",
+        lambda p, _: p.q in CACHE_ONLY,
     ),
     Unsupported(
         "output-dtype",
@@ -50,6 +55,25 @@ UNSUPPORTED: tuple[Unsupported[Point], ...] = (
         "head-dim-limit",
         f"no kernel takes a head dim above {MAX_HEAD_DIM} ({format_head_dim(WIDE_TILE)} as qk/v)",
         lambda p, _: tile_dims(p.head_dim) not in TILE_DIMS,
+    ),
+    Unsupported(
+        "nvfp4-head-dim",
+        "nvfp4 has a scale for each 16 dims, so head dims are multiples of 16",
+        lambda p, _: p.kv == "nvfp4" and any(dim % 16 for dim in p.head_dim),
+    ),
+    Unsupported(
+        "nvfp4-cuda-head-dim",
+        "on CUDA, nvfp4 takes head dims of 64, 128, 192 and 256",
+        lambda p, backend: (
+            backend == "cuda"
+            and p.kv == "nvfp4"
+            and any(dim % 64 or dim > 256 for dim in p.head_dim)
+        ),
+    ),
+    Unsupported(
+        "sycl-kv-dtype",
+        "no SYCL kernel reads int8 or nvfp4",
+        lambda p, backend: backend == "sycl" and p.kv in CACHE_ONLY,
     ),
 )
 

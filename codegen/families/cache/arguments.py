@@ -13,5 +13,8 @@ WRITE = Call(
         basic("kv_cache_dtype", COUNT),  # which of its names; Python views the caches by it
         basic("k_scale", OPTIONAL_TENSOR, scales="key_cache"),
         basic("v_scale", OPTIONAL_TENSOR, scales="value_cache"),
+        # A 3-D k_scale or v_scale comes as one of these, which a graph must know to be written.
+        basic("k_scale_cache", OPTIONAL_WRITTEN, scales="key_cache"),
+        basic("v_scale_cache", OPTIONAL_WRITTEN, scales="value_cache"),
     ),
 )

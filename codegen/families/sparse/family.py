@@ -9,15 +9,16 @@ from typing import Any
 from ...axis import Axis
 from ...family import Fold, NotSelected, Unsupported
 from ..attention import rules
+from ..attention.arguments import LATENT_FORMS
 from ..attention.axes import AXES, WIDE_TILE, Point, format_head_dim, make_point
 from ..attention.family import Attention
-from ..dtypes import FP8
+from ..dtypes import CACHE_ONLY, FP8
 
 _, *_DTYPE_AXES, _HEAD_DIM, _PAGE = AXES
 
 # The call has no mask and no bias: the indexer supplies causality.
 _TAKEN = {"seqused_k", "q_v", "s_aux", "num_splits", "return_softmax_lse"}
-_TAKEN |= {form.name for form in Attention.forms}
+_TAKEN |= {form.name for form in LATENT_FORMS}
 
 
 class Sparse(Attention):
@@ -34,6 +35,11 @@ class Sparse(Attention):
     unsupported = (
         Unsupported(
             "sparse-query-dtype", "sparse attention takes no FP8 query", lambda p, _: p.q in FP8
+        ),
+        Unsupported(
+            "sparse-kv-dtype",
+            "sparse attention reads no int8 or nvfp4",
+            lambda p, _: p.kv in CACHE_ONLY,
         ),
         *rules.UNSUPPORTED,
     )

@@ -11,7 +11,11 @@ namespace kernelcut::cpu {
 template <class Config>
 void decode(const AttentionParams& p, LaunchContext& context) {
   Routines routines = conversions<Config>();
-  routines.bundles = KC_FOR_ACTIVE_ISA(kBundles<typename Config::KV>);
+  using KV = typename Config::KV;
+  if constexpr (!kIsNvfp4<KV>) routines.bundles = KC_FOR_ACTIVE_ISA(kBundles<KV>);
+  if constexpr (kIsQuantised<KV>) {
+    if (p.descales_rows()) routines.bundles = KC_FOR_ACTIVE_ISA(kBundles<FP32>);
+  }
   attend(p, context, routines, KeySplitting::kAllowed);
 }
 

@@ -55,7 +55,7 @@ struct Partial {
   static size_t padded(int rows) { return ceil_div(rows, 16) * 16; }
 };
 
-// A worker's buffers. The narrow kernel needs only `queries`.
+// A worker's buffers. The narrow kernel has no use for `transposed`.
 struct Workspace {
   float* queries;     // [kMaxTaskRows, row_stride(score_dims)]
   float* transposed;  // [kMaxTaskRows, row_stride(head_dim_v)]

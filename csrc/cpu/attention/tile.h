@@ -5,6 +5,7 @@
 
 #include "common/latent.h"
 #include "common/mask.h"
+#include "common/nvfp4.h"
 #include "common/sparse.h"
 #include "cpu/attention/task.h"
 
@@ -33,6 +34,20 @@ struct TileRows {
   }
 };
 
+// A tile's rows once they are widened to a buffer.
+class WidenedRows {
+ public:
+  WidenedRows(const float* buffer, int dim) : buffer_(buffer), dim_(dim) {
+    for (int index = 0; index < kTileKeys; ++index) offsets_[index] = index * row_stride(dim);
+  }
+  RowList list() const { return {buffer_, offsets_, kTileKeys, dim_}; }
+
+ private:
+  const float* buffer_;
+  int dim_;
+  int64_t offsets_[kTileKeys];
+};
+
 // Descales the latent dims that have been widened from a ScaledRow, and appends the others.
 inline void finish_scaled_row(const void* stored, float* to) {
   const ScaledRow& row = *static_cast<const ScaledRow*>(stored);
@@ -48,6 +63,18 @@ inline void finish_exponent_row(const void* stored, const uint8_t* exponents, fl
     *to++ *= ExponentRow::descale(exponents[d / ExponentRow::kGroupDims]);
   }
   for (const BF16 value : static_cast<const ExponentRow*>(stored)->rope) *to++ = to_float(value);
+}
+
+inline void widen_nvfp4(Nvfp4Row row, int dim, float* to) {
+  static constexpr float kValues[] = {0,     0.5f,  1,  1.5f,  2,  3,  4,  6,
+                                      -0.0f, -0.5f, -1, -1.5f, -2, -3, -4, -6};
+  for (int block = 0; block < dim / kNvfp4Block; ++block) {
+    const float scale = to_float(row.scales[block]);
+    for (int pair = 0; pair < kNvfp4Block / 2; ++pair, ++row.values) {
+      *to++ = scale * kValues[row.values->bits & 15];
+      *to++ = scale * kValues[row.values->bits >> 4];
+    }
+  }
 }
 
 struct Tile {
@@ -76,7 +103,7 @@ struct Tile {
   void read_scored(const AttentionParams& p, const Routines& routines, int kv_head,
                    float* to) const {
     if (p.exponent_rows) return read_exponent_rows(p, routines, to);
-    if (p.value_form != ValueForm::kScored) return k.read(routines, kv_head, to);
+    if (p.value_form != ValueForm::kScored) return read(p, routines, k, p.k_scales, kv_head, to);
     for (int index = 0; index < k.count; ++index, to += row_stride(p.score_dims())) {
       const RowList latent = v.list(routines, kv_head, index, 1);
       routines.read_kv(latent, to);
@@ -88,16 +115,38 @@ struct Tile {
     }
   }
 
+  void read_values(const AttentionParams& p, const Routines& routines, int kv_head,
+                   float* to) const {
+    read(p, routines, v, p.v_scales, kv_head, to);
+  }
+
  private:
+  __attribute__((noinline)) void read(const AttentionParams& p, const Routines& routines,
+                                      const TileRows& rows, const TokenScalars& scales, int kv_head,
+                                      float* to) const {
+    if (!p.nvfp4) rows.read(routines, kv_head, to);
+    if (!p.descales_rows()) return;
+    for (int index = 0; index < rows.count; ++index, to += row_stride(rows.dim)) {
+      const KeyPlace at = places_[index];
+      if (p.nvfp4)
+        widen_nvfp4({*rows.tensor, p.page_size * p.kv_heads, rows.dim, at.page, at.slot, kv_head},
+                    rows.dim, to);
+      if (!scales.of_page.data) continue;
+      const float scale = scales.at(at.page, at.slot, kv_head);
+      for (int d = 0; d < rows.dim; ++d) to[d] *= scale;
+    }
+  }
+
   void read_exponent_rows(const AttentionParams& p, const Routines& routines, float* to) const {
     k.read(routines, 0, to);
     for (int index = 0; index < k.count; ++index, to += row_stride(k.dim)) {
       const char* row = static_cast<const char*>(p.k.data) + k.offsets[index];
-      finish_exponent_row(row, ExponentRow::exponents(p, named_places_[index]), to);
+      finish_exponent_row(row, ExponentRow::exponents(p, places_[index]), to);
     }
   }
 
   void place(int index, KeyPlace at) {
+    places_[index] = at;
     k.offsets[index] = at.page * k.tensor->page_stride + at.slot * k.tensor->token_stride;
     v.offsets[index] = at.page * v.tensor->page_stride + at.slot * v.tensor->token_stride;
   }
@@ -109,15 +158,14 @@ struct Tile {
       const int index = key_index(p, token, kv_head, column_);
       if (!names_key(owner, index)) continue;
       if (const int row = named_ - keys.begin; row >= 0) {
-        named_places_[row] = indexed_place(p, owner, index);
-        place(row, named_places_[row]);
+        place(row, indexed_place(p, owner, index));
       }
       ++named_;
     }
   }
 
   int column_ = 0, named_ = 0;  // how many keys the columns before column_ name
-  KeyPlace named_places_[kTileKeys];
+  KeyPlace places_[kTileKeys];
 };
 
 // Widens one term of a row's query, times the descale of the keys that it meets.

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "common/cache_token.h"
+#include "common/quantise_token.h"
 #include "cpu/attention/token_runs.h"
 #include "cpu/cache/append.h"
 #include "cpu/cache/scaled.h"
@@ -27,6 +28,7 @@ void cache(const CacheParams& p, LaunchContext& context) {
   if (p.scaled) return scaled_cache(p, context);
   const int64_t elements = int64_t{p.heads} * (p.k.head_dim + p.v.head_dim);
   for_each_token(p.tokens, elements, context, [&p](int token) {
+    if (p.quantises_rows()) return quantise_token(p, token, 0, 1);
     const int64_t slot = p.slot(token);
     if (!p.holds(slot)) return;
     for (const CacheWrite* write : {&p.k, &p.v}) cache_rows(p, *write, token, slot);

@@ -10,8 +10,10 @@ namespace kernelcut::cpu {
 
 template <class Config>
 Routines conversions() {
-  return {KC_FOR_ACTIVE_ISA(read_rows<typename Config::Q>),
-          KC_FOR_ACTIVE_ISA(read_rows<typename Config::KV>),
+  RowReader read_kv = nullptr;  // an NVFP4 row needs its scales, and is read by its tile
+  if constexpr (!kIsNvfp4<typename Config::KV>)
+    read_kv = KC_FOR_ACTIVE_ISA(read_rows<typename Config::KV>);
+  return {KC_FOR_ACTIVE_ISA(read_rows<typename Config::Q>), read_kv,
           KC_FOR_ACTIVE_ISA(write_row<typename Config::O>), sizeof(typename Config::KV)};
 }
 

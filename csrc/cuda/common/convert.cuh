@@ -5,9 +5,9 @@
 
 namespace kernelcut::cuda {
 
-// The 16-bit type in which T meets a tensor core. FP16 holds every FP8 value exactly.
+// The 16-bit type in which T meets a tensor core. FP16 holds every quantised value exactly.
 template <class T>
-using Widened = std::conditional_t<kIsFp8<T>, FP16, T>;
+using Widened = std::conditional_t<kIsQuantised<T>, FP16, T>;
 
 template <class T>
 KC_DEVICE uint32_t pack(float low, float high) {
@@ -22,9 +22,13 @@ KC_DEVICE uint32_t pack(float low, float high) {
 
 // Bytes 2 * kHalf and 2 * kHalf + 1 of `four`, as two FP16 values.
 template <class From, int kHalf>
-KC_DEVICE uint32_t fp8_pair_to_fp16(uint32_t four) {
+KC_DEVICE uint32_t byte_pair_to_fp16(uint32_t four) {
   uint32_t pair = __byte_perm(four, 0, kHalf ? 0x3424 : 0x1404);  // E5M2 is FP16's high byte
-  if constexpr (std::is_same_v<From, E4M3>) {
+  if constexpr (std::is_same_v<From, INT8>) {
+    // A byte plus 128 in the low bits of 1024, whose last bit counts one.
+    pair = __byte_perm(four ^ 0x80808080u, 0x64, kHalf ? 0x4342 : 0x4140);
+    asm("sub.rn.f16x2 %0, %0, %1;" : "+r"(pair) : "r"(0x64806480u));
+  } else if constexpr (std::is_same_v<From, E4M3>) {
 #if __CUDA_ARCH__ >= 890
     uint16_t halves[2];
     asm("mov.b32 {%0, %1}, %2;" : "=h"(halves[0]), "=h"(halves[1]) : "r"(four));
@@ -39,7 +43,7 @@ KC_DEVICE uint32_t fp8_pair_to_fp16(uint32_t four) {
   return pair;
 }
 
-// Exact for values that came from FP8, whose low mantissa bits are zero.
+// Exact for values that came from a byte, whose low mantissa bits are zero.
 KC_DEVICE uint32_t fp16_pair_to_bf16(uint32_t pair) {
   float low, high;
   asm("{.reg .f16 l, h; mov.b32 {l, h}, %2; cvt.f32.f16 %0, l; cvt.f32.f16 %1, h;}"
@@ -48,10 +52,10 @@ KC_DEVICE uint32_t fp16_pair_to_bf16(uint32_t pair) {
   return __byte_perm(__float_as_uint(low), __float_as_uint(high), 0x7632);
 }
 
-// Four FP8 values as two pairs of a 16-bit type, exactly.
+// Four bytes as two pairs of a 16-bit type, exactly.
 template <class To, class From>
 KC_DEVICE uint2 widen(uint32_t four) {
-  const uint2 pairs = {fp8_pair_to_fp16<From, 0>(four), fp8_pair_to_fp16<From, 1>(four)};
+  const uint2 pairs = {byte_pair_to_fp16<From, 0>(four), byte_pair_to_fp16<From, 1>(four)};
   if constexpr (std::is_same_v<To, FP16>) {
     return pairs;
   } else {

@@ -1,17 +1,18 @@
 // Copies runs of K and V rows into shared memory with cp.async, for the mma.sync kernels.
 #pragma once
 
+#include "cuda/common/nvfp4_tile.cuh"
 #include "cuda/common/params.cuh"
 #include "cuda/common/tile.cuh"
 
 namespace kernelcut::cuda {
 
 // One warp's run of kCount keys. Making it reads the block table, so make it early.
-template <int kCount>
+template <int kCount, class Form>
 class KeyRun {
  public:
   KC_DEVICE KeyRun(const KernelParams& p, const HeadGroup& group, int first_key, KeyRange in_use)
-      : first_key_(first_key), entry_(group.table_entry(p, lane_key(), in_use)) {}
+      : first_key_(first_key), entry_(group.table_entry<Form>(p, lane_key(), in_use)) {}
 
   KC_DEVICE int first_key() const { return first_key_; }
 
@@ -20,9 +21,11 @@ class KeyRun {
   KC_DEVICE void copy(const KernelParams& p, const HeadGroup& group, KeyRange in_use,
                       const TensorView& tensor, int dims, uint32_t target) const {
     using T = typename Tile::Element;
-    const T* row = group.key_row<T>(tensor, group.place(p, lane_key(), entry_));
-    if (kCount % 16 == 0 &&
-        __builtin_expect(p.runs_of_16 && in_use.covers(first_key_, kCount), 1)) {
+    const auto row = group.stored_row<T>(p, tensor, dims, group.place<Form>(p, lane_key(), entry_));
+    if constexpr (kIsNvfp4<T>) {
+      gather_nvfp4_rows<Tile, kCount>(target, row, in_use.contains(lane_key()), dims, p.narrow_kv);
+    } else if (kCount % 16 == 0 &&
+               __builtin_expect(p.runs_of_16 && in_use.covers(first_key_, kCount), 1)) {
 #pragma unroll
       for (int first = 0; first < kCount; first += 16) {
         copy_16_rows<Tile, kReuse>(target + first * 128, shuffle_pointer(row, first),

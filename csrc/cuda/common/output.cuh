@@ -21,22 +21,32 @@ KC_DEVICE float finish_row(const KernelParams& p, const HeadGroup& group, int ro
   return end.factor;
 }
 
-// A warp's weighted sums of V for 16 rows. When mma.sync reads FP8 values they are interleaved:
-// one 8-column tile holds the even dims of 16, and the next the odd ones.
-template <int kDims, bool kInterleavedDims>
+// How many adjacent dims of a tile of T fall to one lane.
+template <class T>
+inline constexpr int kLaneDims = kIsNvfp4<T>       ? 8
+                                 : kIsQuantised<T> ? 4
+                                                   : 2;
+
+// A warp's weighted sums of V for 16 rows, from tiles of Held. When mma.sync reads quantised values
+// they are interleaved: adjacent dims lie in different tiles of 8 columns.
+template <int kDims, class Held>
 struct Accumulator {
-  static constexpr bool kInterleaved = kInterleavedDims;
+  static constexpr int kRun = kLaneDims<Held>;
   static constexpr int kPairs = kDims / 8;  // of adjacent dims, for each thread and row
   float values[kDims / 2] = {};
 
   KC_DEVICE static int pair_dim(int pair, int lane) {
-    const int t = lane % 4;
-    return kInterleaved ? pair / 2 * 16 + 4 * t + pair % 2 * 2 : 8 * pair + 2 * t;
+    return pair / (kRun / 2) * 4 * kRun + kRun * (lane % 4) + pair % (kRun / 2) * 2;
   }
 
   KC_DEVICE float2 pair(int index, int r) const {
-    const int i = (kInterleaved ? index / 2 * 8 + index % 2 : 4 * index) + 2 * r;
-    return {values[i], values[i + (kInterleaved ? 4 : 1)]};
+    if constexpr (kIsNvfp4<Held>) {
+      const int i = index / 4 * 16 + index % 2 * 8 + index / 2 % 2 + 2 * r;
+      return {kNvfp4Unit * values[i], kNvfp4Unit * values[i + 4]};
+    } else {
+      const int i = (kRun == 4 ? index / 2 * 8 + index % 2 : 4 * index) + 2 * r;
+      return {values[i], values[i + (kRun == 4 ? 4 : 1)]};
+    }
   }
 };
 
@@ -79,7 +89,7 @@ class FinishedRows {
 #pragma unroll
     for (int r = 0; r < 2; ++r) {
       const int first_dim =
-          HeadPart<Config>::first_dim() + (Accumulator::kInterleaved ? 4 : 8) * (lane_ % 4);
+          HeadPart<Config>::first_dim() + (Accumulator::kRun == 4 ? 4 : 8) * (lane_ % 4);
       const int dims = out_[r] ? p.head_dim_v - first_dim : 0;
       O* row = out_[r] + first_dim;
 #pragma unroll
@@ -89,11 +99,11 @@ class FinishedRows {
           return pack<O>(factor_[r] * two.x, factor_[r] * two.y);
         };
         const uint4 x = {packed(0), packed(1), packed(2), packed(3)};
-        if constexpr (Accumulator::kInterleaved) {
+        if constexpr (Accumulator::kRun == 4) {
           if (dim < dims) *reinterpret_cast<uint2*>(row + dim) = {x.x, x.y};
           if (dim + 16 < dims) *reinterpret_cast<uint2*>(row + dim + 16) = {x.z, x.w};
         } else {
-          const uint4 adjacent = transpose(x, lane_);
+          const uint4 adjacent = Accumulator::kRun == 8 ? x : transpose(x, lane_);
           if (dim < dims) *reinterpret_cast<uint4*>(row + dim) = adjacent;
         }
       }

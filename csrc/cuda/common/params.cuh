@@ -1,8 +1,9 @@
 // AttentionParams with what the host can work out for the kernels, and addressing built on it.
 #pragma once
 
+#include "common/nvfp4.h"
 #include "common/sequence.h"
-#include "cuda/common/ptx.cuh"
+#include "cuda/common/key_axis.cuh"
 
 namespace kernelcut::cuda {
 
@@ -52,6 +53,26 @@ struct KernelParams : AttentionParams {
 struct HeadGroup {
   Sequence sequence;
   int kv_head;
+  KeyAxis axis;  // a general Form counts its keys along this, and a plain one ignores it
+
+  // For a walk of `count` rows over the tiles of a config.
+  template <class Config>
+  KC_DEVICE void cut_axis(const KernelParams& p, int first_row, int count) {
+    if constexpr (Config::kGeneral) {
+      axis = KeyAxis::of(p, sequence, query(p, first_row), query(p, first_row + count - 1),
+                         Config::kBlockKeys);
+    }
+  }
+
+  template <class Form>
+  KC_DEVICE KeyRange walked(KeyRange keys) const {
+    return Form::kGeneral ? axis.walked(keys) : keys;
+  }
+
+  template <class Form>
+  KC_DEVICE int stored(int key) const {
+    return Form::kGeneral ? axis.stored(key) : key;
+  }
 
   KC_DEVICE int rows(const KernelParams& p) const { return sequence.q_len * p.by_group.value(); }
 
@@ -69,8 +90,14 @@ struct HeadGroup {
   }
 
   // The keys that any of `count` rows sees.
+  template <class Form = Plain>
   KC_DEVICE KeyRange visible(const KernelParams& p, int first_row, int count) const {
-    return sequence.visible(p, query(p, first_row), query(p, first_row + count - 1));
+    return walked<Form>(sequence.visible(p, query(p, first_row), query(p, first_row + count - 1)));
+  }
+
+  template <class Form>
+  KC_DEVICE KeyRange used_keys(const KernelParams& p) const {
+    return walked<Form>(sequence.used_keys(p));
   }
 
   // Null past the end.
@@ -80,17 +107,21 @@ struct HeadGroup {
   }
 
   // Finding a key takes two steps, so that the table's latency can be hidden between them.
+  template <class Form = Plain>
   KC_DEVICE uint32_t table_entry(const KernelParams& p, int key) const {
-    return p.block_table ? raw_table_entry(p, sequence, p.by_page_size.quotient(key))
+    return p.block_table ? raw_table_entry(p, sequence, p.by_page_size.quotient(stored<Form>(key)))
                          : own_page(p, sequence);
   }
 
   // The table is not read for keys that are not in use.
+  template <class Form = Plain>
   KC_DEVICE uint32_t table_entry(const KernelParams& p, int key, KeyRange in_use) const {
-    return in_use.contains(key) ? table_entry(p, key) : 0;
+    return in_use.contains(key) ? table_entry<Form>(p, key) : 0;
   }
 
+  template <class Form = Plain>
   KC_DEVICE KeyPlace place(const KernelParams& p, int key, uint32_t entry) const {
+    key = stored<Form>(key);
     return {page_in_cache(p, entry),
             p.block_table ? p.by_page_size.remainder(key) : sequence.k_start + key};
   }
@@ -98,6 +129,17 @@ struct HeadGroup {
   template <class T>
   KC_DEVICE const T* key_row(const TensorView& kv, KeyPlace place) const {
     return kv.row<const T>(place.page, place.slot, kv_head);
+  }
+
+  // The same for any T, as something that a dim can index.
+  template <class T>
+  KC_DEVICE auto stored_row(const KernelParams& p, const TensorView& kv, int dims,
+                            KeyPlace place) const {
+    if constexpr (kIsNvfp4<T>) {
+      return Nvfp4Row(kv, p.page_size * p.kv_heads, dims, place.page, place.slot, kv_head);
+    } else {
+      return key_row<T>(kv, place);
+    }
   }
 };
 

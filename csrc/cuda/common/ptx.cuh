@@ -103,6 +103,10 @@ KC_DEVICE void stream_async(uint32_t target, const void* source, bool valid) {
       : "memory");
 }
 
+KC_DEVICE void prefetch_to_l2(const void* address) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
+}
+
 KC_DEVICE void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
 
 template <int kStillInFlight>
@@ -113,7 +117,9 @@ KC_DEVICE void wait_copies() {
 template <class Words>
 KC_DEVICE Words load_shared(uint32_t address) {
   Words w;
-  if constexpr (sizeof(Words) == 8) {
+  if constexpr (sizeof(Words) == 4) {
+    asm volatile("ld.shared.b32 %0, [%1];" : "=r"(w) : "r"(address) : "memory");
+  } else if constexpr (sizeof(Words) == 8) {
     asm volatile("ld.shared.v2.b32 {%0, %1}, [%2];"
                  : "=r"(w.x), "=r"(w.y)
                  : "r"(address)

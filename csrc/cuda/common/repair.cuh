@@ -5,12 +5,13 @@
 // by key.
 #pragma once
 
+#include "cuda/common/nvfp4_tile.cuh"
 #include "cuda/common/softmax.cuh"
 
 namespace kernelcut::cuda {
 
-template <class Q, class KV>
-KC_DEVICE float lane_dot(const Q* q, const KV* k, int dims, int lane) {
+template <class Q, class Row>
+KC_DEVICE float lane_dot(const Q* q, Row k, int dims, int lane) {
   float sum = 0.0f;
 #pragma unroll 1
   for (int dim = lane; dim < dims; dim += 32) sum += to_float(q[dim]) * to_float(k[dim]);
@@ -30,7 +31,8 @@ struct HeadPart {
                                     int lane) {
     const auto* q = group.row_of<const typename Config::Q>(p, p.q, row);
     return [&p, &group, q, lane](KeyPlace place) {
-      return lane_dot(q, group.key_row<typename Config::KV>(p.k, place), p.head_dim_qk, lane);
+      return lane_dot(q, group.stored_row<typename Config::KV>(p, p.k, p.head_dim_qk, place),
+                      p.head_dim_qk, lane);
     };
   }
 };
@@ -66,17 +68,27 @@ KC_DEVICE void repair_rows(const KernelParams& p, const HeadGroup& group, int fi
     const auto product = HeadPart<Config>::row_product(p, group, row, lane);
     const float scale = logit_scale(p, group), slope = alibi_slope(p, group, row);
     const int position = group.sequence.position(group.query(p, row));
-    const KeyRange seen = group.visible(p, row, 1);
+    const KeyRange seen = group.visible<Config>(p, row, 1);
 
     float sum = 0.0f, values[kDimsPerLane] = {};
 #pragma unroll 1
     for (int key = max(seen.begin, keys.begin); key < min(seen.end, keys.end); ++key) {
-      const KeyPlace place = group.place(p, key, group.table_entry(p, key));
-      const KV* v = group.key_row<KV>(p.v, place);
+      float bias = 0.0f;
+      if (Config::kGeneral && p.masks.by_key) {
+        bias = row_mask(p, group, row).bias(group.stored<Config>(key));
+        if (bias == -kInfinity) continue;
+      }
+      const KeyPlace place = group.place<Config>(p, key, group.table_entry<Config>(p, key));
+      const auto v = group.stored_row<KV>(p, p.v, p.head_dim_v, place);
       float logit = scale * sum_over_lanes(product(place));
-      if (p.softcap != 0.0f) logit = soft_cap(p, logit);
-      const float weight = exp2_fast(logit - slope * abs(position - key) - base);
+      if (Config::kGeneral) {
+        logit *= p.k_scales.at(place.page, place.slot, group.kv_head);
+        if (p.softcap != 0.0f) logit = soft_cap(p, logit);
+        logit = biased(logit - slope * abs(position - key), bias);
+      }
+      float weight = exp2_fast(logit - base);
       sum += weight;
+      if (Config::kGeneral) weight *= p.v_scales.at(place.page, place.slot, group.kv_head);
       bool all_nan = true;
 #pragma unroll
       for (int j = 0; j < kDimsPerLane; ++j) {

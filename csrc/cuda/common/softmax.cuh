@@ -1,41 +1,18 @@
-// Online softmax over the accumulators of a tensor core.
-//
-// A warp holds 16 rows. Element 4j + 2r + c of a thread's array is row lane / 4 + 8r and column
-// 8j + 2 (lane % 4) + c, under mma.sync and wgmma alike. Logits are kept in base 2.
+// Online softmax over the accumulators of a tensor core. Logits are kept in base 2.
 #pragma once
 
-#include "common/softmax.h"
 #include "cuda/common/convert.cuh"
-#include "cuda/common/params.cuh"
+#include "cuda/common/logits.cuh"
+#include "cuda/common/token_scales.cuh"
 
 namespace kernelcut::cuda {
 
-KC_DEVICE constexpr int row_of_element(int i) { return i / 2 % 2; }
-KC_DEVICE constexpr int column_of_element(int i) { return i / 4 * 8 + i % 2; }
-
-template <int kCount>
-KC_DEVICE void scale_rows(float (&values)[kCount], const float (&factor)[2]) {
-#pragma unroll
-  for (int i = 0; i < kCount; ++i) values[i] *= factor[row_of_element(i)];
-}
-
-// What turns a dot product into a logit.
-KC_DEVICE float logit_scale(const KernelParams& p, const HeadGroup& group) {
-  return kLog2E * score_scale(p, group.sequence, group.kv_head);
-}
-
-KC_DEVICE float alibi_slope(const KernelParams& p, const HeadGroup& group, int row) {
-  return kLog2E * p.alibi_slopes.at(group.sequence.index, group.head(p, row), 0.0f);
-}
-
-// tanh from ex2: tanh.approx is good to 2^-11 only, which a cap of 50 magnifies.
-KC_DEVICE float soft_cap(const KernelParams& p, float logit) {
-  const float cap = kLog2E * p.softcap, growth = 2.0f * reciprocal_fast(p.softcap);
-  return fmaf(-2.0f * cap, reciprocal_fast(exp2_fast(growth * logit) + 1.0f), cap);
-}
-
 // Weights are of type Weight, for tiles of kKeys keys.
-template <class Weight, int kKeys>
+//
+// Where each token's V has a descale, that goes into its weight before the weight is rounded. The
+// maximum then follows the logits plus the logarithms of those descales, so FP16 loses nothing to
+// their range, and the sum alone is kept without them.
+template <class Weight, int kKeys, class Form = Plain>
 class Softmax {
  public:
   static constexpr int kCount = kKeys / 2;
@@ -47,12 +24,13 @@ class Softmax {
 
   // `unit` is what one stands for in this lane's two rows of the queries.
   KC_DEVICE Softmax(const KernelParams& p, const HeadGroup& group, int first_row,
-                    float2 unit = {1.0f, 1.0f}) {
+                    float2 unit = {1.0f, 1.0f})
+      : p_(p), group_(group) {
     const float scale = logit_scale(p, group);
     scale_[0] = scale * unit.x, scale_[1] = scale * unit.y;
-    const bool plain = p.softcap == 0.0f && !p.alibi_slopes.data;
-    plain_keys_ = {group.visible(p, first_row + 15, 1).begin,
-                   plain ? group.visible(p, first_row, 1).end : 0};
+    plain_keys_ = {group.visible<Form>(p, first_row + 15, 1).begin,
+                   group.visible<Form>(p, first_row, 1).end};
+    if constexpr (Form::kGeneral) narrow_plain_keys(first_row);
   }
 
   // The quick way to weigh the tile of keys from first_key on: against the maximum so far, in one
@@ -61,8 +39,15 @@ class Softmax {
   KC_DEVICE bool try_weigh(int first_key, const Scores& s, Weights& weights) {
     if (__builtin_expect(!plain_keys_.covers(first_key, kKeys), 0)) return false;
     float added[2];
-    exponentiate(s, scale_, max, weights, added);
-    const bool fits = added[0] <= kLargestWeight && added[1] <= kLargestWeight;
+    bool fits;
+    if (has_token_scales()) {
+      if constexpr (kMayScaleTokens) fits = weigh_by_token(first_key, s, weights, added);
+    } else if (Form::kGeneral && p_.softcap != 0.0f) {
+      fits = weigh_capped(s, weights, added);
+    } else {
+      exponentiate([&](int i) { return s[i]; }, scale_, max, weights, added);
+      fits = are_small(added);
+    }
     if (__builtin_expect(!__all_sync(kAllLanes, fits), 0)) return false;
     sum[0] += added[0], sum[1] += added[1];
     return true;
@@ -75,16 +60,20 @@ class Softmax {
     const int row = first_row + lane / 4, key = first_key + 2 * (lane % 4);
     // A positive scale keeps the order of the products, and can wait for the exponent's FMA.
     float scale[2] = {scale_[0], scale_[1]};
-    const bool ordered = scale[0] > 0.0f && scale[1] > 0.0f;
-    if (__builtin_expect(!ordered || p.softcap != 0.0f || p.alibi_slopes.data, 0)) {
-      to_logits(p, group, row, key, s);
+    if (Form::kGeneral || __builtin_expect(!(scale[0] > 0.0f && scale[1] > 0.0f), 0)) {
+      scale_rows(s, scale_);
       scale[0] = scale[1] = 1.0f;
     }
-    mask(p, group, row, key, s);
+    if constexpr (Form::kGeneral) bend_logits(row, first_key, lane, s);
+    if (!(Form::kGeneral && p.masks.by_key)) hide_unseen<Form>(p, group, row, key, s);
 
     float top[4] = {s[0], s[1], s[2], s[3]}, base[2], added[2];
+    if (has_token_scales()) {
+      if constexpr (kMayScaleTokens) top_with_descales(s, top);
+    } else {
 #pragma unroll
-    for (int i = 4; i < kCount; ++i) top[i % 4] = fmaxf(top[i % 4], s[i]);
+      for (int i = 4; i < kCount; ++i) top[i % 4] = fmaxf(top[i % 4], s[i]);
+    }
 #pragma unroll
     for (int r = 0; r < 2; ++r) {
       const float raised =
@@ -93,7 +82,13 @@ class Softmax {
       correction[r] = exp2_fast(max[r] - base[r]);
       max[r] = raised;
     }
-    exponentiate(s, scale, base, weights, added);
+    // A hidden key's descale may be NaN.
+    const auto stored = [&](int i, float weight) {
+      if (!has_token_scales()) return weight;
+      const float descale = tokens_.of_v(i);
+      return s[i] == -kInfinity ? 0.0f : weight * descale;
+    };
+    exponentiate([&](int i) { return s[i]; }, scale, base, weights, added, stored);
 #pragma unroll
     for (int r = 0; r < 2; ++r) sum[r] = fmaf(sum[r], correction[r], added[r]);
   }
@@ -114,63 +109,131 @@ class Softmax {
   }
 
  private:
-  static constexpr float kLargestWeight = 1 << 15;  // that FP16 holds
+  static constexpr float kLargestWeight = 1 << 15;     // that FP16 holds
+  static constexpr float kSmallestDescale = 0x1p-60f;  // that the maximum follows; sums stay finite
 
-  KC_DEVICE static void exponentiate(const Scores& s, const float (&scale)[2],
-                                     const float (&base)[2], Weights& weights, float (&added)[2]) {
+  struct Unchanged {
+    KC_DEVICE float operator()(int, float weight) const { return weight; }
+  };
+
+  // Only a quantised cache has them, and its weights are FP16.
+  static constexpr bool kMayScaleTokens = Form::kGeneral && std::is_same_v<Weight, FP16>;
+  KC_DEVICE bool has_token_scales() const { return kMayScaleTokens && p_.has_token_scales(); }
+
+  KC_DEVICE static bool are_small(const float (&x)[2], float limit = kLargestWeight) {
+    return x[0] <= limit && x[1] <= limit;
+  }
+
+  // stored(i, weight) is what meets V in that weight's place.
+  template <class Score, class Stored = Unchanged>
+  KC_DEVICE static void exponentiate(Score score, const float (&scale)[2], const float (&base)[2],
+                                     Weights& weights, float (&added)[2], Stored stored = {}) {
 #pragma unroll
     for (int step = 0; step < kKeys / 16; ++step) {
       float w[8];
 #pragma unroll
       for (int i = 0; i < 8; ++i) {
         const int r = row_of_element(i);
-        w[i] = exp2_fast(fmaf(s[8 * step + i], scale[r], -base[r]));
+        w[i] = exp2_fast(fmaf(score(8 * step + i), scale[r], -base[r]));
         added[r] = step == 0 && i == 2 * r ? w[i] : added[r] + w[i];
+        w[i] = stored(8 * step + i, w[i]);
       }
       weights[step] = {pack<Weight>(w[0], w[1]), pack<Weight>(w[2], w[3]), pack<Weight>(w[4], w[5]),
                        pack<Weight>(w[6], w[7])};
     }
   }
 
-  // `row` and `key` are those of this lane's first element.
-  KC_DEVICE static void mask(const KernelParams& p, const HeadGroup& group, int row, int key,
-                             Scores& s) {
-    const KeyRange seen[2] = {group.visible(p, row, 1), group.visible(p, row + 8, 1)};
-    if (__any_sync(kAllLanes, seen[0].end - key <= column_of_element(kCount - 1))) {
+  KC_DEVICE bool weigh_capped(const Scores& s, Weights& weights, float (&added)[2]) const {
+    const float cap = kLog2E * p_.softcap, inverse = reciprocal_fast(cap);
+    const float to_ratio[2] = {scale_[0] * inverse, scale_[1] * inverse};
+    float largest[2] = {};
+    const auto capped = [&](int i) {
+      const float ratio = s[i] * to_ratio[row_of_element(i)];
+      largest[i % 2] = fmaxf(largest[i % 2], fabsf(ratio));
+      return small_tanh(ratio);
+    };
+    exponentiate(capped, {cap, cap}, max, weights, added);
+    return are_small(added) && are_small(largest, kSmallTanhLimit);
+  }
+
+  KC_DEVICE bool weigh_by_token(int first_key, const Scores& s, Weights& weights,
+                                float (&added)[2]) {
+    tokens_.load(p_, group_, first_key);
+    float of_k[2], of_v[2], sizes[2] = {};
+    const auto descaled = [&](int i) {
+      if (row_of_element(i) == 0) of_k[i % 2] = tokens_.of_k(i);
+      return s[i] * of_k[i % 2];
+    };
+    const auto stored = [&](int i, float weight) {
+      if (row_of_element(i) == 0) of_v[i % 2] = tokens_.of_v(i);
+      sizes[i % 2] += fabsf(weight *= of_v[i % 2]);
+      return weight;
+    };
+    exponentiate(descaled, scale_, max, weights, added, stored);
+    return are_small(sizes) && are_small(added, kLargestWeight / kSmallestDescale);
+  }
+
+  KC_DEVICE void top_with_descales(const Scores& s, float (&top)[4]) const {
+    float logarithms[2];
 #pragma unroll
-      for (int i = 0; i < kCount; ++i) {
-        s[i] = column_of_element(i) < seen[row_of_element(i)].end - key ? s[i] : -kInfinity;
+    for (int i = 0; i < kCount; ++i) {
+      if (row_of_element(i) == 0) {
+        logarithms[i % 2] = __log2f(fmaxf(fabsf(tokens_.of_v(i)), kSmallestDescale));
       }
-    }
-    if (__builtin_expect(__any_sync(kAllLanes, seen[1].begin > key), 0)) {
-#pragma unroll
-      for (int i = 0; i < kCount; ++i) {
-        s[i] = column_of_element(i) < seen[row_of_element(i)].begin - key ? -kInfinity : s[i];
-      }
+      top[i % 4] = fmaxf(i < 4 ? -kInfinity : top[i % 4], s[i] + logarithms[i % 2]);
     }
   }
 
-  KC_DEVICE void to_logits(const KernelParams& p, const HeadGroup& group, int row, int key,
-                           Scores& s) const {
-    scale_rows(s, scale_);
-    if (p.softcap != 0.0f) {
+  // All that comes after the scale, except for hide_unseen().
+  KC_DEVICE void bend_logits(int row, int first_key, int lane, Scores& s) {
+    if (has_token_scales()) {
+      tokens_.load(p_, group_, first_key);
 #pragma unroll
-      for (int i = 0; i < kCount; ++i) s[i] = soft_cap(p, s[i]);
+      for (int i = 0; i < kCount; ++i) s[i] *= tokens_.of_k(i);
     }
-    if (!p.alibi_slopes.data) return;
+    if (p_.softcap != 0.0f) {
 #pragma unroll
-    for (int r = 0; r < 2; ++r) {
-      const float slope = alibi_slope(p, group, row + 8 * r);
-      const float distance = group.sequence.position(group.query(p, row + 8 * r)) - key;
-#pragma unroll
-      for (int i = 0; i < kCount; ++i) {
-        if (row_of_element(i) == r) s[i] -= slope * fabsf(distance - column_of_element(i));
+      for (int i = 0; i < kCount; ++i) s[i] = soft_cap(p_, s[i]);
+    }
+    if (p_.alibi_slopes.data) add_alibi(p_, group_, row, first_key + 2 * (lane % 4), s);
+    if (!p_.masks.by_key) return;
+    const int key = group_.axis.stored(first_key);
+    const int column = key - (group_.sequence.whole_length(p_) - p_.masks.dense.width);
+    const Masks& masks = p_.masks;
+    const bool adjacent = masks.world == 1 && !masks.slopes.data;
+    if (masks.slopes.data || (masks.dense.width && (!adjacent || column + kKeys > 0))) {
+      Scores bias;
+      if (adjacent && column >= 0 && column + kKeys <= masks.dense.width) {
+        read_dense_mask(p_, group_, row, column + 2 * (lane % 4), bias);
+      } else {
+        read_row_masks(p_, group_, row, key + 2 * (lane % 4), bias);
       }
+#pragma unroll
+      for (int i = 0; i < kCount; ++i) s[i] = biased(s[i], bias[i]);
     }
+    if (!open_keys_.covers(first_key, kKeys))
+      hide_outside_ranges(p_, group_, row, key + 2 * (lane % 4), s);
   }
 
+  KC_DEVICE void narrow_plain_keys(int first_row) {
+    if (p_.masks.by_key) {
+      const KeyRange own = row_mask(p_, group_, first_row + fresh_lane_index() % 16).open_keys();
+      const KeyRange shared = {__reduce_max_sync(kAllLanes, own.begin),
+                               __reduce_min_sync(kAllLanes, own.end)};
+      const int first_masked = group_.sequence.whole_length(p_) - p_.masks.dense.width;
+      open_keys_ = group_.axis.walked(shared);
+      plain_keys_ =
+          group_.axis.walked({shared.begin, min(shared.end, p_.masks.key_from(first_masked))});
+    }
+    if (p_.alibi_slopes.data || (has_token_scales() && p_.softcap != 0.0f)) plain_keys_ = {};
+  }
+
+  const KernelParams& p_;
+  const HeadGroup& group_;
   float scale_[2];
-  KeyRange plain_keys_;  // seen by every row, with logits that are only scaled; may be inverted
+  KeyRange plain_keys_;  // that try_weigh() can take; may be inverted
+  KeyRange open_keys_;   // that no mask but the dense one touches, if p.masks.by_key
+  TileScales<kKeys, Form> tokens_;
 };
 
 }  // namespace kernelcut::cuda

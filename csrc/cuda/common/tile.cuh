@@ -12,7 +12,7 @@ struct Tile {
   using Element = T;
   static constexpr int kChunks = kColumns * sizeof(T) / 16;
   static constexpr int kBlocks = (kChunks + 7) / 8;
-  static constexpr int kBlockBytes = kRows * 128;
+  static constexpr int kRowBytes = 128, kBlockBytes = kRows * kRowBytes;
   static constexpr int kBytes = kBlocks * kBlockBytes;
 
   // Within the first block.
@@ -70,7 +70,7 @@ KC_DEVICE void gather_rows(uint32_t target, const typename Tile::Element* lane_r
   const auto row_of_pass = [&](int pass) {
     return shuffle_pointer(reinterpret_cast<const char*>(lane_row), 4 * pass + lane / 8);
   };
-  if (kIsFp8<typename Tile::Element> && __builtin_expect(narrow, 0)) {
+  if (kIsQuantised<typename Tile::Element> && __builtin_expect(narrow, 0)) {
 #pragma unroll 1
     for (int pass = 0; pass < kCount / 4; ++pass) {
       const char* row = row_of_pass(pass);

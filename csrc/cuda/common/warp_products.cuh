@@ -1,10 +1,11 @@
 // The two products of attention on mma.sync, for one warp and one tile of keys.
 //
-// Tiles that hold FP8 are widened to FP16 in registers. ldmatrix hands a lane four adjacent bytes
+// Tiles that hold bytes are widened to FP16 in registers. ldmatrix hands a lane four adjacent bytes
 // where mma.sync expects two pairs that lie apart, so the queries are loaded in that same order,
 // and the output is interleaved.
 #pragma once
 
+#include "cuda/common/nvfp4_products.cuh"
 #include "cuda/common/output.cuh"
 #include "cuda/common/tile.cuh"
 
@@ -38,7 +39,7 @@ struct WarpQueries {
   KC_DEVICE float2 keep(Rows& pairs) {
     const int lane = fresh_lane_index();
     float2 unit = {1.0f, 1.0f};
-    if constexpr (std::is_same_v<Q, BF16> && kIsFp8<KV>)
+    if constexpr (std::is_same_v<Q, BF16> && kIsQuantised<KV>)
       unit = {to_fp16(pairs[0]), to_fp16(pairs[1])};
 #pragma unroll
     for (int step = 0; step < kSteps; ++step) {
@@ -46,6 +47,7 @@ struct WarpQueries {
       if constexpr (kIsFp8<Q>) a = widen<FP16, Q>(a.x), b = widen<FP16, Q>(b.x);
       fragments[step][lane] = {a.x, b.x, a.y, b.y};
     }
+    if constexpr (kIsNvfp4<KV>) unit = {kNvfp4Unit * unit.x, kNvfp4Unit * unit.y};
     return unit;
   }
 
@@ -55,7 +57,7 @@ struct WarpQueries {
 
   KC_DEVICE static void fetch_row(uint2 (&pairs)[kSteps], const Q* row, int lane, int skipped,
                                   int dims) {
-    const int first_dim = skipped + (kIsFp8<KV> ? 4 : 2) * (lane % 4);
+    const int first_dim = skipped + kLaneDims<KV> * (lane % 4);
     const int left = row ? dims - first_dim : 0;
     const auto word = [&](auto zero, int dim) {
       return dim < left ? __ldg(reinterpret_cast<const decltype(zero)*>(row + first_dim + dim))
@@ -65,7 +67,11 @@ struct WarpQueries {
     for (int step = 0; step < kSteps; ++step) {
       if constexpr (kIsFp8<Q>) {
         pairs[step].x = word(0u, 16 * step);
-      } else if constexpr (kIsFp8<KV>) {
+      } else if constexpr (kIsNvfp4<KV>) {
+        const int dim = step / 2 * 32 + step % 2 * 2;
+        const uint32_t low = word(0u, dim), high = word(0u, dim + 4);
+        pairs[step] = {__byte_perm(low, high, 0x5410), __byte_perm(low, high, 0x7632)};
+      } else if constexpr (kIsQuantised<KV>) {
         pairs[step] = word(uint2{}, 16 * step);
       } else {
         pairs[step] = {word(0u, 16 * step), word(0u, 16 * step + 8)};
@@ -106,18 +112,40 @@ struct WarpProducts {
   using KeyTile = Tile<Held, Config::kBlockKeys, Config::kHeadDimQK>;
   using ValueTile = Tile<Held, Config::kBlockKeys, Config::kHeadDimV>;
   using Queries = WarpQueries<Config>;
-  using RowSoftmax = Softmax<Wide, Config::kBlockKeys>;
+  using RowSoftmax = Softmax<Wide, Config::kBlockKeys, Config>;
   using Scores = typename RowSoftmax::Scores;
   using Weights = typename RowSoftmax::Weights;
-  using Output = Accumulator<Config::kHeadDimV, kIsFp8<Held>>;
+  using Output = Accumulator<Config::kHeadDimV, Held>;
 
   // s = queries times keys.
   template <int kRowTiles>
   KC_DEVICE static void score(Scores (&s)[kRowTiles], const Queries* queries, uint32_t keys) {
-    constexpr int kStepsPerLoad = kIsFp8<Held> ? 2 : 1, kCount = RowSoftmax::kCount;
-    const int lane = lane_index();
+    constexpr int kCount = RowSoftmax::kCount;
 #pragma unroll
     for (int i = 0; i < kRowTiles * kCount; ++i) s[i / kCount][i % kCount] = 0.0f;
+    if constexpr (kIsNvfp4<Held>) {
+      score_nvfp4<KeyTile, Config::kBlockKeys>(s, queries, keys);
+    } else {
+      add_scores(s, queries, keys);
+    }
+  }
+
+  // output += weights times values.
+  template <int kRowTiles>
+  KC_DEVICE static void accumulate(Output (&output)[kRowTiles], const Weights (&weights)[kRowTiles],
+                                   uint32_t values) {
+    if constexpr (kIsNvfp4<Held>) {
+      accumulate_nvfp4<ValueTile, Config::kBlockKeys>(output, weights, values);
+    } else {
+      add_values(output, weights, values);
+    }
+  }
+
+ private:
+  template <int kRowTiles>
+  KC_DEVICE static void add_scores(Scores (&s)[kRowTiles], const Queries* queries, uint32_t keys) {
+    constexpr int kStepsPerLoad = kIsQuantised<Held> ? 2 : 1;
+    const int lane = lane_index();
 #pragma unroll
     for (int load = 0; load < Queries::kSteps / kStepsPerLoad; ++load) {
       uint4 a[kStepsPerLoad][kRowTiles];
@@ -136,7 +164,7 @@ struct WarpProducts {
         for (int i = 0; i < 2 * kStepsPerLoad; ++i) {
           const int eight = i % 2, step = i / 2;
           uint2 b = {raw[2 * eight], raw[2 * eight + 1]};
-          if constexpr (kIsFp8<Held>) b = widen<Wide, Held>(raw[2 * eight + step]);
+          if constexpr (kIsQuantised<Held>) b = widen<Wide, Held>(raw[2 * eight + step]);
 #pragma unroll
           for (int tile = 0; tile < kRowTiles; ++tile) {
             mma<Wide>(s[tile] + 8 * sixteen + 4 * eight, a[step][tile], b.x, b.y);
@@ -146,9 +174,8 @@ struct WarpProducts {
     }
   }
 
-  // output += weights times values.
   template <int kRowTiles>
-  KC_DEVICE static void accumulate(Output (&output)[kRowTiles], const Weights (&weights)[kRowTiles],
+  KC_DEVICE static void add_values(Output (&output)[kRowTiles], const Weights (&weights)[kRowTiles],
                                    uint32_t values) {
     const int lane = lane_index();
 #pragma unroll
@@ -167,7 +194,7 @@ struct WarpProducts {
 #pragma unroll
         for (int half = 0; half < 2; ++half) {
           const int chunk = 2 * load + half;
-          if constexpr (kIsFp8<Held>) {
+          if constexpr (kIsQuantised<Held>) {
             // A register holds two dims of two keys; regroup it by dim.
             const uint2 b0 = widen<Wide, Held>(__byte_perm(raw[2 * half], 0, 0x3120));
             const uint2 b1 = widen<Wide, Held>(__byte_perm(raw[2 * half + 1], 0, 0x3120));

@@ -42,14 +42,14 @@ struct DecodeWarp {
     const HeadGroup& group = segment.group;
     const int first_row = segment.first_row, first_key = segment.first_tile * kKeys;
     const int end_key = first_key + segment.tiles * kKeys;
-    const KeyRange used = group.sequence.used_keys(p);
+    const KeyRange used = group.used_keys<Config>(p);
     const KeyRange keys = {max(used.begin, first_key), min(used.end, end_key)};
     const bool has_rows = first_row < group.rows(p);
 
-    KeyRun<kKeys> run(p, group, first_key + member * kKeys, keys);
+    KeyRun<kKeys, Config> run(p, group, first_key + member * kKeys, keys);
     const auto load_next = [&](int stage) {
       if (run.first_key() < end_key) {
-        const KeyRun<kKeys> next(p, group, run.first_key() + team * kKeys, keys);
+        const KeyRun<kKeys, Config> next(p, group, run.first_key() + team * kKeys, keys);
         const uint32_t target = buffer(stage, member);
         run.template copy<KeyTile, Reuse::kNone>(p, group, keys, p.k, p.head_dim_qk, target);
         run.template copy<ValueTile, Reuse::kNone>(p, group, keys, p.v, p.head_dim_v,
@@ -126,6 +126,9 @@ __global__ void __maxnreg__(Config::kRegisters)
 
 template <class Config>
 void decode(const AttentionParams& call, LaunchContext& context) {
+  if constexpr (!Config::kGeneral) {
+    if (call.general) return decode<General<Config>>(call, context);
+  }
   constexpr int kThreads = 32 * Config::kWarps;
   static Kernel attend(decode_kernel<Config>, kThreads, DecodeWarp<Config>::kSharedBytes);
   static Kernel combine(combine_kernel<Config, true>, kThreads, 0);

@@ -25,6 +25,12 @@ struct Segment {
   KC_DEVICE bool is_spread() const { return slot_stride > 0; }
 };
 
+// Out of line, since the schedule asks in three places.
+template <int kKeys>
+__device__ __noinline__ KeyAxis axis_of_sequence(const KernelParams& p, Sequence s) {
+  return KeyAxis::of(p, s, 0, s.q_len - 1, kKeys);
+}
+
 // Who takes the ranges, and what is cut into them. A kernel may specialise this.
 template <class Config>
 struct DecodeWorkers {
@@ -130,8 +136,15 @@ class DecodeSchedule {
     return s;
   }
 
+  // All of a sequence's rows walk the same keys.
+  KC_DEVICE static HeadGroup walk_of(const KernelParams& p, const Sequence& s, int kv_head) {
+    if constexpr (Config::kGeneral) return {s, kv_head, axis_of_sequence<kKeys>(p, s)};
+    return {s, kv_head};
+  }
+
   KC_DEVICE static int cost(const KernelParams& p, const Sequence& s) {
-    return s.q_len > 0 ? kStartUp + key_tiles<kKeys>(s.used_keys(p)) : 0;
+    return s.q_len > 0 ? kStartUp + key_tiles<kKeys>(walk_of(p, s, 0).template used_keys<Config>(p))
+                       : 0;
   }
 
   template <class Visit>
@@ -153,9 +166,10 @@ class DecodeSchedule {
       for (uint32_t lanes = __ballot_sync(kAllLanes, inside); lanes; lanes &= lanes - 1) {
         const int lane = __ffs(lanes) - 1;
         const Sequence s = Workers::sequence(p, base + lane);
-        const KeyRange keys = s.used_keys(p);
+        const HeadGroup group = walk_of(p, s, kv_head);
+        const KeyRange keys = group.used_keys<Config>(p);
         const int start = __shfl_sync(kAllLanes, own_start, lane), tiles = key_tiles<kKeys>(keys);
-        Segment segment = {{s, kv_head}, team_row + 16 * member()};
+        Segment segment = {group, team_row + 16 * member()};
         segment.parts = fixed ? fixed_part_count<kKeys>(tiles) : 1;
         if (segment.parts > 1 && spread >> lane & 1) {
           const int rank = spread_passed + __popc(spread << 1 << (31 - lane));

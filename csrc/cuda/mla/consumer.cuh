@@ -58,7 +58,7 @@ class HalfOutput {
 
  private:
   using O = typename Config::O;
-  using Sums = Accumulator<kHalfDims, false>;
+  using Sums = Accumulator<kHalfDims, FP16>;
 
   KC_DEVICE void store_row(O* row, int first_dim, float factor, int lane) const {
     O* own = row + first_dim + 8 * (lane % 4);

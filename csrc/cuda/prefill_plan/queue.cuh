@@ -82,7 +82,8 @@ KC_DEVICE Item item_of(const KernelParams& p, const QueuedSequence& entry, int n
   Item item = {{entry.sequence, first_head + int(index % heads)},
                int(row_block) * entry.block_rows};
   item.rows = min(entry.block_rows, item.group.rows(p) - item.first_row);
-  const KeyRange keys = item.group.visible(p, item.first_row, item.rows);
+  item.group.cut_axis<Shape>(p, item.first_row, item.rows);
+  const KeyRange keys = item.group.visible<Shape>(p, item.first_row, item.rows);
   int begin = keys.begin / kKeys, end = begin + key_tiles<kKeys>(keys);
   item.slot = -1;
   if (parts > 1) {

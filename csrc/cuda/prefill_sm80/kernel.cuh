@@ -16,7 +16,10 @@ using namespace cuda;
 
 template <class Config>
 struct PrefillShape : Config {
-  using Products = WarpProducts<Config, Widened<typename Config::KV>>;
+  // Bytes are widened where they land, and NVFP4 by each warp that reads it.
+  using Stored = typename Config::KV;
+  static constexpr bool kWidensTiles = kIsQuantised<Stored> && !kIsNvfp4<Stored>;
+  using Products = WarpProducts<Config, std::conditional_t<kWidensTiles, FP16, Stored>>;
   static constexpr int kRows = 16 * Config::kRowTiles * Config::kWarps, kRowStep = kRows;
   static constexpr int kQueryBytes = kRows * Config::kHeadDimQK * 2;
   static constexpr int kSharedBytes =
@@ -45,12 +48,14 @@ KC_DEVICE void prefill_block(const KernelParams& p, const Plan& plan, const Item
                       tiles + (KeyTile::kBytes + ValueTile::kBytes) / 16) +
                   warp * kRowTiles;
 
-  const uint32_t k_rows = k_tile + warp * kWarpKeys * 128, v_rows = k_rows + KeyTile::kBytes;
+  const uint32_t k_rows = k_tile + warp * kWarpKeys * KeyTile::kRowBytes;
+  const uint32_t v_rows = v_tile + warp * kWarpKeys * ValueTile::kRowBytes;
   const HeadGroup& group = item.group;
   const int first_row = item.first_row + 16 * kRowTiles * warp;
-  const KeyRange keys = group.visible(p, item.first_row, item.rows), own_keys = item.keys(kKeys);
+  const KeyRange keys = group.visible<Config>(p, item.first_row, item.rows),
+                 own_keys = item.keys(kKeys);
   int first_key = item.last_key_tile;
-  KeyRun<kWarpKeys> run(p, group, first_key + warp * kWarpKeys, keys);
+  KeyRun<kWarpKeys, Config> run(p, group, first_key + warp * kWarpKeys, keys);
   const auto load = [&](auto tile, const TensorView& tensor, int dims, uint32_t rows) {
     run.template copy<decltype(tile), Reuse::kLikely>(p, group, keys, tensor, dims, rows);
     commit_copies();
@@ -67,7 +72,7 @@ KC_DEVICE void prefill_block(const KernelParams& p, const Plan& plan, const Item
   for (bool more = true; more; first_key -= kKeys) {
     more = first_key > own_keys.begin;
     wait_copies<0>();
-    if constexpr (kIsFp8<KV>)
+    if constexpr (Shape::kWidensTiles)
       widen_rows<StoredKeys, KeyTile, kWarpKeys, DimOrder::kAsQueries>(k_rows);
     __syncthreads();
     load(StoredValues{}, p.v, p.head_dim_v, v_rows);
@@ -76,7 +81,7 @@ KC_DEVICE void prefill_block(const KernelParams& p, const Plan& plan, const Item
     Products::score(s, queries, k_tile);
 
     wait_copies<0>();
-    if constexpr (kIsFp8<KV>)
+    if constexpr (Shape::kWidensTiles)
       widen_rows<StoredValues, ValueTile, kWarpKeys, DimOrder::kPlain>(v_rows);
     __syncthreads();
     if (more) load(StoredKeys{}, p.k, p.head_dim_qk, k_rows);
@@ -127,7 +132,9 @@ __global__ void __launch_bounds__(32 * Config::kWarps)
 template <class Config>
 void prefill(const AttentionParams& call, LaunchContext& context) {
   using Shape = PrefillShape<Config>;
-  static Kernel kernel(prefill_kernel<Config>, 32 * Config::kWarps, Shape::kSharedBytes);
+  static Kernel plain(prefill_kernel<Config>, 32 * Config::kWarps, Shape::kSharedBytes);
+  static Kernel general(prefill_kernel<General<Config>>, 32 * Config::kWarps, Shape::kSharedBytes);
+  Kernel& kernel = call.general ? general : plain;
 
   const KernelParams p = KernelParams::of<Config>(call);
   const int resident = kernel.resident_blocks(context);

@@ -51,10 +51,10 @@ class Consumer {
   using QueryTile = typename Shared::Queries::Tile;
   static constexpr int kKeys = Config::kBlockKeys, kQuerySteps = QueryTile::kChunks / 2;
   static constexpr int kFirstTurnBarrier = 1;  // 0 is __syncthreads()
-  using RowSoftmax = Softmax<Weight, kKeys>;
+  using RowSoftmax = Softmax<Weight, kKeys, Config>;
   using Scores = typename RowSoftmax::Scores;
   using Weights = typename RowSoftmax::Weights;
-  using Output = Accumulator<Config::kHeadDimV, false>;
+  using Output = Accumulator<Config::kHeadDimV, Weight>;
 
   KC_DEVICE void attend(const Work& work, int tiles) {
     const HeadGroup& group = work.group;

@@ -92,8 +92,11 @@ TensorMaps tensor_maps(const KernelParams& p) {
 
 template <class Config>
 void prefill(const AttentionParams& call, LaunchContext& context) {
-  static Kernel attend(prefill_kernel<Config>, Warpgroups<Config>::kThreads,
-                       SharedMemory<Config>::kBytes);
+  static Kernel plain(prefill_kernel<Config>, Warpgroups<Config>::kThreads,
+                      SharedMemory<Config>::kBytes);
+  static Kernel general(prefill_kernel<General<Config>>, Warpgroups<Config>::kThreads,
+                        SharedMemory<Config>::kBytes);
+  Kernel& attend = call.general ? general : plain;
 
   const KernelParams p = KernelParams::of<Config>(call);
   const int blocks = attend.resident_blocks(context);

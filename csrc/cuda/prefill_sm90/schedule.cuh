@@ -25,7 +25,7 @@ KC_DEVICE Work work_of(const KernelParams& p, const QueuedSequence& entry, int n
   constexpr int kKeys = Config::kBlockKeys;
   const Item item = item_of<Shape<Config>>(p, entry, number);
   // TMA fetches whole boxes, so a tile that reaches past the keys in use is gathered by rows.
-  const KeyRange in_use = item.group.sequence.used_keys(p);
+  const KeyRange in_use = item.group.used_keys<Config>(p);
   return {item,
           {!in_use.covers(item.last_key_tile, kKeys),
            has_tma ? item.tiles - !in_use.covers(item.keys(kKeys).begin, kKeys) : 0}};

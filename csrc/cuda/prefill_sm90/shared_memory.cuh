@@ -50,7 +50,7 @@ struct SharedMemory {
   using Q = typename Config::Q;
   using KV = typename Config::KV;
   static constexpr int kRows = 64 * Config::kConsumers, kKeys = Config::kBlockKeys;
-  static constexpr bool kWidensKeys = sizeof(Q) != sizeof(KV), kWidensValues = kIsFp8<KV>;
+  static constexpr bool kWidensKeys = sizeof(Q) != sizeof(KV), kWidensValues = kIsQuantised<KV>;
   static constexpr int kQueryWarps = 2, kConsumerWarps = 4 * Config::kConsumers;
 
   using Queries = Ring<Tile<Q, kRows, Config::kHeadDimQK>, Config::kQueryStages>;

@@ -35,7 +35,7 @@ class TileLoader {
         // Soon enough to hide the next item's start, and late enough to keep the blocks even.
         if (kIsKeys && tile == max(0, tiles - kLookAhead)) shared.work_wanted().arrive();
         if (boxed.contains(tile)) {
-          if (tile == boxed.begin) entry = work.group.table_entry(p_, box_key(key));
+          if (tile == boxed.begin) entry = work.group.table_entry<Config>(p_, box_key(key));
           load_boxes(work.group, key, entry, tile + 1 < boxed.end);
         } else {
           if (tile == 0 || tile == boxed.end) entry = first_entry(work.group, key);
@@ -62,8 +62,8 @@ class TileLoader {
                             bool more) const {
     const int box = maps_.box_keys, head = uniform(group.kv_head);
     const int key = box_key(first_key);
-    const KeyPlace place = group.place(p_, key, entry);
-    if (more) entry = group.table_entry(p_, key - kKeys);
+    const KeyPlace place = group.place<Config>(p_, key, entry);
+    if (more) entry = group.table_entry<Config>(p_, key - kKeys);
     ring_.wait_empty(at_);
     if (elect_one()) ring_.full(at_).expect_bytes(Tile::kBytes);
 #pragma unroll 1
@@ -83,18 +83,19 @@ class TileLoader {
 
   KC_DEVICE uint32_t first_entry(const HeadGroup& group, int first_key) const {
     const int key = first_key + kKeys - kRound + fresh_lane_index();
-    return group.table_entry(p_, key, group.sequence.used_keys(p_));
+    return group.table_entry<Config>(p_, key, group.used_keys<Config>(p_));
   }
 
   // Goes backwards as the tiles do, so the `entry` that it reads ahead is the next tile's first.
   KC_DEVICE void gather(const HeadGroup& group, int first_key, uint32_t& entry) const {
-    const KeyRange in_use = group.sequence.used_keys(p_);
+    const KeyRange in_use = group.used_keys<Config>(p_);
     ring_.wait_empty(at_);
 #pragma unroll 1
     for (int row = kKeys - kRound; row >= 0; row -= kRound) {
       const int lane = fresh_lane_index(), key = first_key + row + lane;
-      const KV* source = group.key_row<KV>(kIsKeys ? p_.k : p_.v, group.place(p_, key, entry));
-      entry = group.table_entry(p_, key - kRound, in_use);
+      const KV* source =
+          group.key_row<KV>(kIsKeys ? p_.k : p_.v, group.place<Config>(p_, key, entry));
+      entry = group.table_entry<Config>(p_, key - kRound, in_use);
       gather_rows<Tile, kRound>(ring_.tile(at_) + row * 128,
                                 in_use.contains(key) ? source : nullptr,
                                 kIsKeys ? p_.head_dim_qk : p_.head_dim_v, p_.narrow_kv, lane);

@@ -46,7 +46,7 @@ KC_DEVICE void attend_segment(const Params& p, const Segment& segment, Scratch* 
   constexpr int kKeys = Config::kBlockKeys;
   const HeadGroup& group = segment.group;
   const int first_key = segment.first_tile * kKeys;
-  const KeyRange used = group.sequence.used_keys(p);
+  const KeyRange used = group.used_keys<Config>(p);
   const KeyRange keys = {max(used.begin, first_key),
                          min(used.end, first_key + segment.tiles * kKeys)};
   const auto finish = [&](int first_row, const auto& output, auto& softmax) {
@@ -74,6 +74,9 @@ __global__ void __launch_bounds__(Block<Config>::kThreads, 1)
 
 template <class Config>
 void decode(const AttentionParams& call, LaunchContext& context) {
+  if constexpr (!Config::kGeneral && !Config::kSparse) {
+    if (call.general) return decode<General<Config>>(call, context);
+  }
   if constexpr (Config::kSparse && !kScaledRows<Config> &&
                 kMeetScaledRows<typename Config::Q, typename Config::KV>) {
     if (call.scaled_rows) return decode<OverScaledRows<Config>>(call, context);

@@ -7,6 +7,7 @@
 
 namespace kernelcut::wide {
 
+template <class Form>
 class DenseKeys {
  public:
   KC_DEVICE DenseKeys(const Params&, const HeadGroup& group, KeyRange in_use)
@@ -16,10 +17,10 @@ class DenseKeys {
   KC_DEVICE int index(const Params&, int key) const { return key; }
   KC_DEVICE int position(int index) const { return in_use_.contains(index) ? index : -1; }
   KC_DEVICE uint32_t entry(const Params& p, int position) const {
-    return position < 0 ? 0 : group_.table_entry(p, position);
+    return position < 0 ? 0 : group_.table_entry<Form>(p, position);
   }
   KC_DEVICE KeyPlace place(const Params& p, int position, uint32_t entry) const {
-    return group_.place(p, position, entry);
+    return group_.place<Form>(p, position, entry);
   }
 
  private:
@@ -51,6 +52,6 @@ class SparseKeys {
 };
 
 template <class Config>
-using KeySource = std::conditional_t<Config::kSparse, SparseKeys, DenseKeys>;
+using KeySource = std::conditional_t<Config::kSparse, SparseKeys, DenseKeys<Config>>;
 
 }  // namespace kernelcut::wide

@@ -12,8 +12,9 @@ template <class Config>
 __global__ void __launch_bounds__(Block<Config>::kThreads, 1)
     prefill_kernel(const __grid_constant__ Params p) {
   constexpr int kRows = Block<Config>::kRows, kKeys = Config::kBlockKeys;
-  RowBlocks<kRows>::visit_own(p, [&](const HeadGroup& group, int block_row) {
-    const KeyRange keys = group.visible(p, block_row, kRows);
+  RowBlocks<kRows>::visit_own(p, [&](HeadGroup group, int block_row) {
+    group.cut_axis<Config>(p, block_row, kRows);
+    const KeyRange keys = group.visible<Config>(p, block_row, kRows);
     Block<Config>::attend(p, group, block_row, keys, keys.begin / kKeys * kKeys,
                           key_tiles<kKeys>(keys),
                           [&](int first_row, const auto& output, auto& softmax) {
@@ -29,6 +30,9 @@ __global__ void __launch_bounds__(Block<Config>::kThreads, 1)
 
 template <class Config>
 void prefill(const AttentionParams& p, LaunchContext& context) {
+  if constexpr (!Config::kGeneral) {
+    if (p.general) return prefill<General<Config>>(p, context);
+  }
   using Shape = Block<Config>;
   static Kernel kernel(prefill_kernel<Config>, Shape::kThreads, Shape::kSharedBytes);
   kernel.launch(context, RowBlocks<Shape::kRows>::grid(p), Start::kInOrder, Params::of<Config>(p));

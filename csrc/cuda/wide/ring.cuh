@@ -133,7 +133,7 @@ class Ring {
       // Ends in an XOR, for the reason that copy_16_rows() gives.
       const uint32_t target =
           (tile + part * Part::kBytes + row(pass) * 128) ^ ((threadIdx.x ^ row(pass)) % 8 * 16);
-      if (kIsFp8<KV> && __builtin_expect(p.narrow_kv, 0)) {
+      if (kIsQuantised<KV> && __builtin_expect(p.narrow_kv, 0)) {
         copy_narrow_chunks<Part>(target, source, bytes_left);
       } else {
         copy_chunks<Part, Config::kStreams ? Reuse::kNone : Reuse::kLikely>(target, source,

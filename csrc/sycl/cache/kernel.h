@@ -2,6 +2,7 @@
 #pragma once
 
 #include "common/cache_token.h"
+#include "common/quantise_token.h"
 #include "sycl/cache/append.h"
 #include "sycl/cache/scaled.h"
 #include "sycl/common/work_item.h"
@@ -20,10 +21,20 @@ void submit_cache(const CacheParams& p, sycl::queue& queue) {
 }
 
 template <class Config>
+void submit_quantise(const CacheParams& p, sycl::queue& queue) {
+  queue.parallel_for(grid(sycl::range<3>(1, 1, p.tokens), kCacheSubGroups),
+                     [=](sycl::nd_item<3> item) KC_SUB_GROUPS {
+                       quantise_token(p, item.get_group(2), item.get_local_id(2),
+                                      kCacheSubGroups * kLanes);
+                     });
+}
+
+template <class Config>
 void cache(const CacheParams& p, LaunchContext& context) {
   if (p.append) return append<Config>(*p.append, context);
   if (p.scaled) return scaled_cache<Config>(p, context);
   with_queue(context, [&](sycl::queue& queue) {
+    if (p.quantises_rows()) return submit_quantise<Config>(p, queue);
     (p.wide_packets ? submit_cache<Config, kPacketWidth> : submit_cache<Config, 1>)(p, queue);
   });
 }

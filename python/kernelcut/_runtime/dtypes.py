@@ -10,12 +10,13 @@ TORCH_DTYPES: dict[str, torch.dtype] = {
     name: getattr(torch, dtype.torch) for name, dtype in DTYPES.items()
 }
 
-QUANTISED = frozenset(TORCH_DTYPES[name] for name, each in DTYPES.items() if each.is_quantised)
+# Of each quantised dtype.
+LARGEST = {TORCH_DTYPES[name]: each.largest for name, each in DTYPES.items() if each.largest}
 
 # What a query of each dtype gives, unless the caller passes ``out``.
 USUAL_OUTPUT = {TORCH_DTYPES[name]: TORCH_DTYPES[each.output] for name, each in DTYPES.items()}
 
 
 def is_quantised(tensor: torch.Tensor) -> bool:
-    """Engines hand over FP8 caches as bytes, which stand for quantised values too."""
-    return tensor.dtype in QUANTISED or tensor.dtype == torch.uint8
+    """Bytes count: they hold NVFP4, rows with their own descales, or an engine's FP8."""
+    return tensor.dtype in LARGEST

@@ -34,7 +34,8 @@ struct NarrowStep {
   const Task& task;
   const float* queries;
   const Partial& result;
-  const Tile& tile;
+  KeyRange tile;
+  RowList k, v;  // of one KV head
   Prefetcher next_keys, next_values;
 };
 
@@ -60,11 +61,11 @@ inline void attend_bundle(NarrowStep& step, int first, int rows) {
   const AttentionParams& p = step.p;
   const Sequence& s = step.task.sequence;
   const Row row = task_row(p, step.task, first);
-  KeyRange keys = intersect(step.tile.keys, s.visible(p, row.query, row.query));
+  KeyRange keys = intersect(step.tile, s.visible(p, row.query, row.query));
   if (keys.empty()) return;
-  const int skipped = keys.begin - step.tile.keys.begin, seen = keys.end - keys.begin;
-  RowList k = step.tile.k.list(step.routines, row.kv_head, skipped, seen);
-  RowList v = step.tile.v.list(step.routines, row.kv_head, skipped, seen);
+  const int skipped = keys.begin - step.tile.begin, seen = keys.end - keys.begin;
+  RowList k = {step.k.data, step.k.offsets + skipped, seen, step.k.dim};
+  RowList v = {step.v.data, step.v.offsets + skipped, seen, step.v.dim};
   SeenKeys kept;
   if (p.masks.by_key) {
     fill_row_biases(p, step.task, first, 1, keys, kept.bias, 1);
@@ -103,6 +104,8 @@ inline void run_narrow(const AttentionParams& p, const Routines& routines, const
   std::fill_n(result.sum, rows, 0.0f);
 
   const KeySpans spans = spans_of(p, task, 0, task.rows);
+  const WidenedRows widened_k(workspace.keys, p.head_dim_qk),
+      widened_v(workspace.values, p.head_dim_v);
   Tile tiles[2];
   Tile *tile = &tiles[0], *next = &tiles[1];
   for (tile->locate(p, task, spans, task.keys.begin); !tile->keys.empty(); std::swap(tile, next)) {
@@ -110,14 +113,22 @@ inline void run_narrow(const AttentionParams& p, const Routines& routines, const
     for (int head = 0; head < task.kv_heads; ++head) {
       const Tile& ahead = head + 1 < task.kv_heads ? *tile : *next;
       const int ahead_head = task.first_kv_head + (head + 1) % task.kv_heads;
+      const int kv_head = task.first_kv_head + head;
       NarrowStep step{p,
                       routines,
                       task,
                       workspace.queries,
                       result,
-                      *tile,
+                      tile->keys,
+                      tile->k.list(routines, kv_head, 0, tile->k.count),
+                      tile->v.list(routines, kv_head, 0, tile->v.count),
                       ahead.k.prefetcher(routines, ahead_head),
                       ahead.v.prefetcher(routines, ahead_head)};
+      if (p.descales_rows()) {
+        tile->read_scored(p, routines, kv_head, workspace.keys);
+        tile->read_values(p, routines, kv_head, workspace.values);
+        step.k = widened_k.list(), step.v = widened_v.list();
+      }
       for (int row = 0; row < task.rows; row += p.group()) {
         attend_query(step, head * task.rows + row);
       }

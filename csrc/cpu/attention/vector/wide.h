@@ -218,7 +218,7 @@ inline void run_wide(const AttentionParams& p, const Routines& routines, const T
     tile.read_scored(p, routines, kv_head, workspace.keys);
     // Stale memory after the keys could hold subnormals, which are slow to multiply.
     std::fill_n(workspace.keys + tile.k.count * stride, kBlock * stride, 0.0f);
-    if (p.value_form == ValueForm::kApart) tile.v.read(routines, kv_head, workspace.values);
+    if (p.value_form == ValueForm::kApart) tile.read_values(p, routines, kv_head, workspace.values);
     tile.locate(p, task, spans, keys.end);
     WideStep step{p,
                   task,

@@ -67,6 +67,12 @@ KC_INLINE Floats widen(const BF16* from) { return Floats(load_words(from) << 16)
 KC_INLINE Floats widen(const FP16* from) { return widen_fp16(load<Halves>(from)); }
 KC_INLINE Floats widen(const E5M2* from) { return widen_fp16(load_signed_bytes(from) << 8); }
 
+KC_INLINE Floats widen(const INT8* from) {
+  using Shorts = int16_t __attribute__((vector_size(2 * kLanes)));
+  return __builtin_convertvector(__builtin_convertvector(Shorts(load_signed_bytes(from)), Ints),
+                                 Floats);
+}
+
 KC_INLINE Floats widen(const E4M3* from) {
   const Halves bits = load_signed_bytes(from) << 7;
   // Bit 14, the top of fp16's exponent, now holds a copy of the sign. It must be set for NaN alone,

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from kernelcut._ops.registration import Arguments
-from kernelcut._runtime.dtypes import QUANTISED, is_quantised
+from kernelcut._runtime.dtypes import LARGEST, is_quantised
 
 
 def append(arguments: Arguments) -> None:
@@ -64,7 +64,7 @@ def _turned(call: SimpleNamespace, rows: Tensor, sequence: int, in_order: bool) 
 
 
 def _rounded(values: Tensor, dtype: torch.dtype) -> Tensor:
-    if dtype in QUANTISED:
+    if dtype in LARGEST:
         values = values.clamp(-torch.finfo(dtype).max, torch.finfo(dtype).max)
     return values.to(dtype)
 

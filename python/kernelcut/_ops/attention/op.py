@@ -11,6 +11,7 @@ from torch import Tensor
 
 from kernelcut import _C
 from kernelcut._ops.attention import reference
+from kernelcut._ops.cache import nvfp4
 from kernelcut._ops.registration import Arguments, define_call, is_traced, with_defaults
 from kernelcut._ops.sparse import scaled_rows
 from kernelcut._runtime.dtypes import USUAL_OUTPUT, is_quantised
@@ -49,6 +50,8 @@ def unused_descales(q: Tensor, k: Tensor, v: Tensor) -> dict[str, None]:
 
 def new_out(q: Tensor, v: Tensor) -> Tensor:
     dim = LATENT_DIMS if scaled_rows.is_cache(v) else v.shape[-1]
+    if nvfp4.is_cache(v):
+        dim = nvfp4.head_dim(v)
     return q.new_empty((*q.shape[:2], dim), dtype=USUAL_OUTPUT.get(q.dtype, q.dtype))
 
 

@@ -6,6 +6,7 @@ tuned constant for a dtype or a shape:
 - A score carries the error of an fp32 dot product. Under an FP8 query on a GPU, the tensor cores
   keep only 13 fractional bits of each sum.
 - A softmax weight carries its score's error, and one rounding to the output's precision.
+- Where V has a scale for each token, what is rounded is the weight times that scale.
 - The errors of different weights are independent, so they add up as a root sum of squares. That
   keeps the bound far below what one wrong key among hundreds would change.
 - The output is rounded once.
@@ -23,7 +24,9 @@ import torch
 from torch import Tensor
 
 from kernelcut._ops.attention.masks import Masks, Seen
+from kernelcut._ops.cache import nvfp4
 from kernelcut._ops.sparse import scaled_rows
+from kernelcut._runtime.dtypes import USUAL_OUTPUT, is_quantised
 
 _FP32_STEP = 2.0**-23
 _FP8_SUM_STEP = 2.0**-13
@@ -116,14 +119,14 @@ def attention(
     q_starts = cu_seqlens_q.tolist()
     batch, heads, kv_heads = len(q_starts) - 1, q.shape[1], k.shape[-2]
     masks = Masks(**mask_arguments)
-    out_dtype = out.dtype if out is not None else torch.bfloat16 if _is_fp8(q) else q.dtype
-    weight_format = torch.finfo(torch.float16 if _is_fp8(v) else v.dtype)
+    out_dtype = out.dtype if out is not None else USUAL_OUTPUT.get(q.dtype, q.dtype)
+    weight_format = torch.finfo(torch.float16 if is_quantised(v) else v.dtype)
     queries = (q,) if q_v is None else (q, q_v)
     score_dims = sum(part.shape[-1] for part in queries)
     rules = _Rules(
         scale=score_dims**-0.5 if softmax_scale is None else softmax_scale,
         softcap=softcap,
-        sum_step=_FP8_SUM_STEP if _is_fp8(q) and q.is_cuda else _FP32_STEP,
+        sum_step=_FP8_SUM_STEP if is_quantised(q) and q.is_cuda else _FP32_STEP,
         out_format=torch.finfo(out_dtype),
         weight_floor=weight_format.tiny * weight_format.eps / 2,
     )
@@ -132,7 +135,7 @@ def attention(
         return [None] * batch if values is None else values.double().expand(batch, width).unbind()
 
     q_scales, k_scales, v_scales = (
-        table(descale if _is_fp8(operand) else None, kv_heads)
+        table(descale if is_quantised(operand) and not _is_by_token(descale) else None, kv_heads)
         for operand, descale in ((q, q_descale), (k, k_descale), (v, v_descale))
     )
     slopes, sinks = table(alibi_slopes, heads), table(s_aux, heads)
@@ -155,8 +158,8 @@ def attention(
             at = layout.index(s, keys)
             joined = torch.cat([_gather(part, (tokens,)) for part in queries], dim=-1)
             grouped = torch.unflatten(joined, 1, (kv_heads, -1))
-            scored = _scaled(_gather(k, at).transpose(0, 1), k_scales[s])
-            values = _scaled(_gather(v, at).transpose(0, 1), v_scales[s])
+            scored = _scaled(_cached(k, k_descale, at).transpose(0, 1), k_scales[s])
+            values = _scaled(_cached(v, v_descale, at).transpose(0, 1), v_scales[s])
             parts.append(
                 _attend(
                     _scaled(grouped.permute(1, 2, 0, 3), q_scales[s]),
@@ -166,6 +169,7 @@ def attention(
                     slopes[s],
                     sinks[s],
                     rules,
+                    _value_gains(v, v_descale, at),
                 )
             )
         chosen += its_rows
@@ -235,12 +239,35 @@ def compare(expected: Expected, out: Tensor, lse: Tensor | None = None) -> list[
     return mismatches
 
 
-def _is_fp8(tensor: Tensor) -> bool:
-    return tensor.element_size() == 1
+def _is_by_token(descale: Tensor | None) -> bool:
+    return descale is not None and descale.dim() == 3
+
+
+def _cached(cache: Tensor, descale: Tensor | None, index: tuple[Tensor, ...]) -> Tensor:
+    """Rows of K or V, times the scales that are theirs alone."""
+    if nvfp4.is_cache(cache):
+        values, scales = nvfp4.split(cache)
+        return nvfp4.unpack(values[index], scales[index]).double()
+    rows = _gather(cache, index)
+    scales = _token_scales(cache, descale, index)
+    return rows if scales is None else rows * scales[..., None]
+
+
+def _token_scales(
+    cache: Tensor, descale: Tensor | None, index: tuple[Tensor, ...]
+) -> Tensor | None:
+    if descale is None or not (is_quantised(cache) and _is_by_token(descale)):
+        return None
+    return (descale if len(index) == 2 else descale[0])[index].double()
+
+
+def _value_gains(v: Tensor, descale: Tensor | None, index: tuple[Tensor, ...]) -> Tensor | None:
+    scales = _token_scales(v, descale, index)
+    return None if scales is None else scales.abs().T[:, None, None]
 
 
 def _gather(tensor: Tensor, index: tuple[Tensor, ...]) -> Tensor:
-    if _is_fp8(tensor):  # torch cannot index FP8 on every device
+    if is_quantised(tensor):  # torch cannot index FP8 on every device
         return tensor.view(torch.uint8)[index].view(tensor.dtype).float().double()
     return tensor[index].double()
 
@@ -289,6 +316,7 @@ def _attend(
     slopes: Tensor | None,
     sinks: Tensor | None,
     rules: _Rules,
+    gains: Tensor | None,  # [Hk, 1, 1, N]: what joins each weight before it is rounded
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     """out, lse and their tolerances, each by row and then head."""
     kv_heads, group, _, dim = q.shape
@@ -334,6 +362,9 @@ def _attend(
 
     rounding = rules.out_format.eps / 2
     underflow = rules.weight_floor * all_weights.amax(-1, keepdim=True)
+    if gains is not None and gains.numel():
+        largest = (weights * gains).nan_to_num(0.0).amax(-1, keepdim=True)
+        underflow = (rules.weight_floor * largest / gains).nan_to_num(0.0)
     weight_error.add_(weights, alpha=rounding).add_(torch.minimum(weights, underflow))
     spread = torch.minimum(
         product(weight_error, v.abs()), _SPREAD * product(weight_error.square(), v.square()).sqrt()

@@ -1,0 +1,178 @@
+// From a tile's dot products to its logits, which are in base 2: the scale, the soft cap, ALiBi and
+// the masks. `row` and `key` are those of a lane's first element.
+#pragma once
+
+#include "common/softmax.h"
+#include "cuda/common/fragments.cuh"
+#include "cuda/common/params.cuh"
+
+namespace kernelcut::cuda {
+
+// What turns a dot product into a logit.
+KC_DEVICE float logit_scale(const KernelParams& p, const HeadGroup& group) {
+  return kLog2E * score_scale(p, group.sequence, group.kv_head);
+}
+
+KC_DEVICE float alibi_slope(const KernelParams& p, const HeadGroup& group, int row) {
+  return kLog2E * p.alibi_slopes.at(group.sequence.index, group.head(p, row), 0.0f);
+}
+
+// tanh from ex2: tanh.approx is good to 2^-11 only, which a cap of 50 magnifies.
+KC_DEVICE float soft_cap(const KernelParams& p, float logit) {
+  const float cap = kLog2E * p.softcap, growth = 2.0f * reciprocal_fast(p.softcap);
+  return fmaf(-2.0f * cap, reciprocal_fast(exp2_fast(growth * logit) + 1.0f), cap);
+}
+
+// Up to this, a minimax polynomial has tanh to 1.2e-7 of its value. It leaves the special function
+// unit to the exponents, and few scores come so near their cap.
+inline constexpr float kSmallTanhLimit = 0.625f;
+
+KC_DEVICE float small_tanh(float x) {
+  const float u = x * x;
+  float series = fmaf(u, 0.0152268902f, -0.0519716097f);
+  series = fmaf(u, series, 0.133087137f);
+  series = fmaf(u, series, -0.333323761f);
+  return x * fmaf(u, series, 1.0f);
+}
+
+// Only -inf hides a key: the lowest finite bias, which masks often use, stays finite in base 2.
+KC_DEVICE float biased(float logit, float bias) {
+  float sum = fmaf(bias, kLog2E, logit);
+  asm("max.NaN.f32 %0, %0, 0fFF7FFFFF;" : "+f"(sum));
+  return bias == -kInfinity ? bias : sum;
+}
+
+KC_DEVICE RowMask row_mask(const KernelParams& p, const HeadGroup& group, int row) {
+  return {p, group.sequence, group.query(p, row), group.head(p, row)};
+}
+
+template <int kCount>
+KC_DEVICE void add_alibi(const KernelParams& p, const HeadGroup& group, int row, int key,
+                         float (&s)[kCount]) {
+#pragma unroll
+  for (int r = 0; r < 2; ++r) {
+    const float slope = alibi_slope(p, group, row + 8 * r);
+    const float distance = group.sequence.position(group.query(p, row + 8 * r)) - key;
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) {
+      if (row_of_element(i) == r) s[i] -= slope * fabsf(distance - column_of_element(i));
+    }
+  }
+}
+
+// For rows that each see one run of keys.
+template <class Form, int kCount>
+KC_DEVICE void hide_unseen(const KernelParams& p, const HeadGroup& group, int row, int key,
+                           float (&s)[kCount]) {
+  const KeyRange seen[2] = {group.visible<Form>(p, row, 1), group.visible<Form>(p, row + 8, 1)};
+  if (__any_sync(kAllLanes, seen[0].end - key <= column_of_element(kCount - 1))) {
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) {
+      s[i] = column_of_element(i) < seen[row_of_element(i)].end - key ? s[i] : -kInfinity;
+    }
+  }
+  if (__builtin_expect(__any_sync(kAllLanes, seen[1].begin > key), 0)) {
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) {
+      s[i] = column_of_element(i) < seen[row_of_element(i)].begin - key ? -kInfinity : s[i];
+    }
+  }
+}
+
+// For rows that each see a few runs of keys.
+template <int kCount>
+KC_DEVICE void hide_outside_ranges(const KernelParams& p, const HeadGroup& group, int row, int key,
+                                   float (&s)[kCount]) {
+  static_assert(kCount <= 64);
+  // A bit for each of this lane's columns that come before a key.
+  const auto before = [key](int other) {
+    const int columns = max(other - key, 0);
+    return __funnelshift_lc(~0u, 0, min(columns / 8 * 2 + min(columns % 8, 2), 32));
+  };
+  uint32_t seen[2] = {};
+#pragma unroll 1
+  for (int r = 0; r < 2; ++r) {
+    const RowMask mask = row_mask(p, group, row + 8 * r);
+    seen[0] = seen[1], seen[1] = 0;
+#pragma unroll
+    for (int i = 0; i < kMaxKeyRanges; ++i) {
+      if (i > 0 && i >= p.masks.range_count) break;
+      const KeyRange keys = mask.keys(i);
+      seen[1] |= before(keys.end) & ~before(keys.begin);
+    }
+  }
+#pragma unroll
+  for (int i = 0; i < kCount; ++i) {
+    if (!(seen[row_of_element(i)] >> (i / 4 * 2 + i % 2) & 1)) s[i] = -kInfinity;
+  }
+}
+
+// For any masks. The biases move through one short loop, which keeps this rare path small.
+template <int kCount>
+KC_DEVICE void read_row_masks(const KernelParams& p, const HeadGroup& group, int row, int key,
+                              float (&bias)[kCount]) {
+  float by_row[kCount] = {};
+#pragma unroll 1
+  for (int r = 0; r < 2; ++r) {
+    const RowMask mask = row_mask(p, group, row + 8 * r);
+#pragma unroll 1
+    for (int column = 0; column < 2 * kCount; column += 8) {
+#pragma unroll
+      for (int i = 0; i < kCount; ++i) {
+        by_row[i] = i + 2 < kCount ? by_row[i + 2] : mask.bias(key + column + i % 2);
+      }
+    }
+  }
+#pragma unroll
+  for (int i = 0; i < kCount; ++i) {
+    bias[i] = by_row[row_of_element(i) * kCount / 2 + i / 4 * 2 + i % 2];
+  }
+}
+
+// The same for a tile that lies within the dense mask. `column` is that of the first element.
+template <int kCount>
+KC_DEVICE void read_dense_mask(const KernelParams& p, const HeadGroup& group, int row, int column,
+                               float (&bias)[kCount]) {
+  using Format = DenseMask::Format;
+  const DenseMask& dense = p.masks.dense;
+  const int bytes = dense.element_bytes();
+  const char* rows[2];
+#pragma unroll
+  for (int r = 0; r < 2; ++r) {
+    const int token = group.sequence.q_start + group.query(p, row + 8 * r);
+    rows[r] = dense.row(token, group.head(p, row + 8 * r)) + int64_t{column} * bytes;
+    // Prefill goes backwards, and a mask is seldom read twice.
+    const int ahead = 4 * kCount + fresh_lane_index() % 4 * kCount / 2;
+    if (column >= ahead) prefetch_to_l2(rows[r] - ahead * bytes);
+  }
+  const auto load = [&](auto type, int i, int per_load = 1) {
+    return __ldg(reinterpret_cast<const decltype(type)*>(rows[row_of_element(i)]) +
+                 column_of_element(i) / per_load);
+  };
+  if (dense.format == Format::kBool) {
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) bias[i] = load(char{}, i) ? 0.0f : -kInfinity;
+    return;
+  }
+  if (dense.format == Format::kFP32) {
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) bias[i] = load(float{}, i);
+    return;
+  }
+  uint32_t pairs[kCount / 2];
+  if ((reinterpret_cast<uintptr_t>(rows[0]) | reinterpret_cast<uintptr_t>(rows[1])) & 2) {
+#pragma unroll
+    for (int i = 0; i < kCount; i += 2)
+      pairs[i / 2] = load(uint16_t{}, i) | load(uint16_t{}, i + 1) << 16;
+  } else {
+#pragma unroll
+    for (int i = 0; i < kCount; i += 2) pairs[i / 2] = load(uint32_t{}, i, 2);
+  }
+#pragma unroll
+  for (int i = 0; i < kCount; ++i) {
+    const uint16_t bits = pairs[i / 2] >> i % 2 * 16;
+    bias[i] = dense.format == Format::kBF16 ? to_float(BF16{bits}) : to_float(FP16{bits});
+  }
+}
+
+}  // namespace kernelcut::cuda
