@@ -6,10 +6,10 @@ import re
 import pytest
 from installs import needs
 
-from codegen.families.attention.rules import TILE_DIMS
-from codegen.toolchain import find_nvcc
 from kernelcut.codegen import toolchain
 from kernelcut.codegen.families import LIBRARY
+from kernelcut.codegen.families.attention.rules import TILE_DIMS
+from kernelcut.codegen.toolchain import find_nvcc
 
 pytestmark = pytest.mark.skipif(
     not find_nvcc() and os.environ.get("KERNELCUT_TEST_STRICT") != "1", reason="needs nvcc"
@@ -59,7 +59,10 @@ def test_every_tile_compiles(install):
     log = install.build(select=select, backends="cuda", archs="8.0;9.0")
     manifest, _ = install.probe()
     widths, ops, sparse, implementations = 3, 2, 2, 2
-    assert len(manifest["kernels"]) == (len(TILE_DIMS) * widths * ops + sparse) * implementations
+    # A point may have special kernels beside its general one.
+    axes = ("implementation", "op", "q", "kv", "head_dim")
+    points = {tuple(str(kernel[axis]) for axis in axes) for kernel in manifest["kernels"]}
+    assert len(points) == (len(TILE_DIMS) * widths * ops + sparse) * implementations
     assert not serialised(log)
 
 
