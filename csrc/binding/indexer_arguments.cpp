@@ -35,6 +35,10 @@ void require_aligned(const Tensor& bytes, int dims, int alignment = 16) {
   }
 }
 
+// A padded slot of a graph has no keys, from which engines still take off its drafts. So a slightly
+// negative length is an empty row.
+constexpr int kLeastLength = -256;
+
 bool covers(int64_t size, int64_t needed, Extent extent) {
   return extent == Extent::kExact ? size == needed : size >= needed;
 }
@@ -163,10 +167,9 @@ IndexerRows with_ranges(IndexerRows rows, const Tensor& starts, const Tensor& en
   host.ends = host_data(copies, ends, host.end_row_stride);
   for (int row = 0; row < count; ++row) {
     const Interval range = host.stated(row);
-    // A padded slot of a graph ends at -1, and to top-k, any row that ends early is empty.
-    const bool ends_early = range.end < range.start;
-    if (ends_early && (range.end < 0 || extent == Extent::kAtLeast)) continue;
-    if (range.start < 0 || ends_early || range.end > rows.keys) {
+    const bool may_be_padding = range.end < 0 || extent == Extent::kAtLeast;
+    const int64_t length = int64_t{range.end} - range.start;
+    if (range.start < 0 || length < (may_be_padding ? kLeastLength : 0) || range.end > rows.keys) {
       fail(starts.name, " and ", ends.name, " must give ranges within the ", rows.keys,
            " keys; got [", range.start, ", ", range.end, ") for row ", row);
     }
@@ -195,10 +198,9 @@ IndexerRows with_lengths(IndexerRows rows, const Tensor& lengths, const Tensor& 
   const IndexerRows host = with_host_lengths(rows, copies, lengths);
   for (int row = 0; row < rows.served.end; ++row) {
     const int length = host.stated(row).end;
-    // A negative length is an empty row: a padded slot of a graph gets one.
-    if (length > rows.keys) {
-      fail(lengths.name, " must be at most the ", rows.keys, " keys that a row has room for; got ",
-           length, " for sequence ", row / next_n);
+    if (length < kLeastLength || length > rows.keys) {
+      fail(lengths.name, " must be from ", kLeastLength, " to the ", rows.keys,
+           " keys that a row has room for; got ", length, " for sequence ", row / next_n);
     }
   }
   return rows;

@@ -215,9 +215,14 @@ void check_keys_exist(ScaledCacheGatherArguments a, ScaledCacheParams p) {
   for (int row = 0; row < p.tokens; ++row) {
     const GatheredKey key = gathered_key(g, row);
     if (key.sequence < 0 || gathered_place(p, key).page >= 0) continue;
-    fail("block_table must name one of the ", p.cache.pages, " pages of ", a.cache.name,
-         " for each key that is gathered; got none for key ", key.position, " of sequence ",
-         key.sequence);
+    const int64_t entry = key.position / p.cache.page_size;
+    if (key.position < 0 || entry >= g.table_width) {
+      fail("block_table must reach each key that is gathered; got ", g.table_width,
+           " pages for key ", key.position, " of sequence ", key.sequence);
+    }
+    fail("block_table must hold pages below ", p.cache.pages, "; got ",
+         g.block_table[key.sequence * g.table_stride + entry], " at [", key.sequence, ", ", entry,
+         "]");
   }
 }
 
