@@ -17,6 +17,21 @@ print(kernelcut.supports(op="decode", q="fp16", kv="e5m2", head_dim=80, device="
 print("head_dim=96" in kernelcut.manifest()["selector"])
 """
 
+FIRST_CALL_AFTER_A_FORK = """
+import os, signal, torch, kernelcut
+torch.set_num_threads(2)
+q = torch.zeros(1, 8, 96, dtype=torch.float16)
+kv = torch.ones(4096, 8, 96).to(torch.float8_e5m2)  # large enough for torch's threads and ours
+lengths, one = torch.tensor([[0, 1], [0, 4096]], dtype=torch.int32), torch.ones(())
+if os.fork() == 0:
+    signal.alarm(60)
+    out = kernelcut.flash_attn_varlen_func(
+        q, kv, kv, 1, lengths[0], 4096, lengths[1], k_descale=one, v_descale=one
+    )
+    os._exit(set(out.flatten().tolist()) != {1.0})
+print(os.wait()[1])
+"""
+
 # torch is told that it has two GPUs, of which the first has arch 8.0 and the second 8.9.
 ON_TWO_GPUS = """
 import torch, kernelcut
@@ -42,6 +57,10 @@ def test_later_processes_use_an_added_kernel_with_no_compiler(user):
     assert [(each["name"], each["status"]) for each in report["kernels"]] == [(KERNEL, "passed")]
     assert f"1 in {user.library.parent}" in user.kernelcut("doctor")[0]
     assert user.take_compiles() == []
+
+
+def test_a_kernel_that_is_first_loaded_after_a_fork_can_use_threads(user):
+    assert user.python("-c", FIRST_CALL_AFTER_A_FORK)[0] == "0\n"
 
 
 def test_only_what_is_missing_is_compiled(user):

@@ -4,6 +4,8 @@
 #include <pthread.h>
 
 #include <atomic>
+#include <cstdio>
+#include <cstring>
 #include <future>
 #include <vector>
 
@@ -23,8 +25,23 @@ void drain(void* shared) {
   for (size_t index; (index = queue.next_index++) < queue.count;) queue.job(index, worker);
 }
 
+// Linux marks a process that has forked and not yet run exec, so this sees a fork that came before
+// this code was loaded.
+bool was_forked() {
+  constexpr unsigned kForkedWithoutExec = 0x40;  // PF_FORKNOEXEC
+  char status[256] = {};
+  if (std::FILE* file = std::fopen("/proc/self/stat", "r")) {
+    status[std::fread(status, 1, sizeof(status) - 1, file)] = 0;
+    std::fclose(file);
+  }
+  const char* after_name = std::strrchr(status, ')');
+  unsigned flags = 0;
+  return after_name && std::sscanf(after_name, ") %*c %*d %*d %*d %*d %*d %u", &flags) == 1 &&
+         (flags & kForkedWithoutExec);
+}
+
 // An OpenMP team does not survive fork: the child would wait for its threads for ever.
-bool forked = false;
+bool forked = was_forked();
 [[maybe_unused]] const int fork_watch = pthread_atfork(nullptr, nullptr, [] { forked = true; });
 
 // torch's OpenMP threads spin after each of its ops, so threads of our own would fight them for
