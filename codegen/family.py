@@ -13,7 +13,7 @@ from .archs import Target
 from .axis import Axis, Context
 from .backends import BACKENDS, USUAL, Backend
 from .cost import Cost
-from .errors import UserError, unknown
+from .errors import UserError
 from .implementation import Implementation as Implementation
 from .rules import (
     Fold as Fold,
@@ -174,8 +174,6 @@ class Family(Generic[P]):
 
     def make_point(self, **values: Any) -> P:
         """A point from values in any spelling. A missing one is the first of its default."""
-        for name in values.keys() - self.axis.keys() - {"op"}:
-            raise unknown("axis", name, self.axis)
         chosen: dict[str, Hashable] = {}
         for axis in self.axes:
             value = values.get(axis.name)

@@ -38,11 +38,12 @@ class Implementation:
         if arch is not None and not isinstance(arch, Arch):
             arch, archs = None, arch
         listed = archs if isinstance(archs, str) else " ".join(map(str, archs))
+        words = Given(f"{arch or ''} {listed}").words()
         vars(self).update(
             name=name,
             backend=backend,
             arch=arch,
-            archs=tuple(word.text for word in Given(f"{arch or ''} {listed}").words()),
+            archs=tuple(dict.fromkeys(word.text for word in words)),
             flags=tuple(flags.split() if isinstance(flags, str) else flags),
             wanted=wanted,
         )

@@ -153,10 +153,12 @@ class Table:
     @cached_property
     def rules(self) -> list[Function]:
         functions: list[Function] = []
+        folding = "".join(line for fold in self.folds for line in fold.lines)
+        unfolded = [a.name for a in self.family.closed_axes if f"folded.{a.name} =" not in folding]
         for rule in self.family.unsupported:
             holders = [i for i in self.family.implementations if rule.holds_for(i.name)]
             bodies = {
-                backend: tuple(_statements(self._tracer.test(rule.applies, backend)))
+                backend: tuple(_statements(self._tracer.test(rule.applies, backend, unfolded)))
                 for backend in dict.fromkeys(each.backend for each in holders)
             }
             for body in dict.fromkeys(bodies.values()):

@@ -13,7 +13,7 @@ The last two leave the other values undecided.
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -53,14 +53,19 @@ class Tracer:
         self._run = Run(())
         self._values: dict[str, Any] = {}  # that this run has read
         self._integers = self._as_number
+        self._listed_only: Collection[str] = ()
         self.guessed = False  # whether the last trace left some size to the third way
 
-    def test(self, applies: Callable[..., object], *arguments: object) -> Any:
-        """Its outcomes are True and False."""
-        return self._trace(lambda point: bool(applies(point, *arguments)))
+    def test(
+        self, applies: Callable[[Any, str], object], backend: str, listed_only: Collection[str]
+    ) -> Any:
+        """Its outcomes are True and False. No value but a known one is valid for `listed_only`."""
+        self._listed_only = listed_only
+        return self._trace(lambda point: bool(applies(point, backend)))
 
     def changes(self, into: Callable[[Any], Any]) -> Any:
         """Its outcomes are tuples of C++ assignments to ``folded``."""
+        self._listed_only = ()
         return self._trace(lambda point: self._assignments(into(point)))
 
     def _assignments(self, point: Any) -> tuple[str, ...]:
@@ -133,7 +138,7 @@ class Tracer:
         return tuple.__new__(kind, parts)
 
     def _scanned(self, axis: Axis) -> Any:
-        if axis.closed or axis.is_array:
+        if axis.is_array or axis.name in self._listed_only:
             return self._as_known(axis)
         sizes = [size for size in self._known[axis.name] if size is not None]
         low, high, name = min(1, *sizes), 2 * max(sizes), f"p.{axis.name}"

@@ -43,12 +43,12 @@ def render_headers(plan: Plan) -> dict[str, str]:
 def render_unit(plan: Plan, unit: Unit) -> str:
     source = unit.kernels[0].family.shared_unit(unit.name, unit.kernels)
     text = _text(plan.library.templates, source)
-    for kernel in unit.kernels:
-        if kernel.name not in text:
-            raise UserError(
-                f"{source.template} does not define {kernel.name}: it must define the launcher "
-                "`name`, or with unit_by that of each of `kernels`"
-            )
+    missing = [kernel.name for kernel in unit.kernels if kernel.name not in text]
+    if missing and unit.name in text:
+        raise UserError(
+            f"{source.template} does not define {missing[0]}: with unit_by, it must define the "
+            "launcher of each of `kernels`"
+        )
     return text
 
 

@@ -42,6 +42,12 @@ add_library(after OBJECT after.{suffix})
 add_executable(main main.cpp)
 target_link_libraries(main PRIVATE first_kernels second_kernels)
 """
+PROPERTIES = """
+target_include_directories(first_kernels PRIVATE /outside)
+target_compile_definitions(first_kernels PRIVATE OWN=1)
+target_compile_options(first_kernels PRIVATE -Wshadow)
+target_link_options(first_kernels PRIVATE -fsycl-max-parallel-link-jobs=2)
+"""
 MAIN = """
 #include <cstdio>
 #include "first_tables.h"
@@ -95,3 +101,15 @@ def test_the_hosts_archs_are_the_default_and_stay_its_own(tmp_path):
     compiled = commands(folder)
     assert "sm_90" in compiled["f_own_1"] and "sm_89" not in compiled["f_own_1"]
     assert "sm_89" in compiled["after"]
+
+
+@needs(shutil.which("icpx"), "icpx")
+def test_a_targets_properties_reach_its_sycl_units(tmp_path):
+    folder = host(tmp_path, "sycl", "CXX", "cpp")
+    with (folder / "CMakeLists.txt").open("a") as file:
+        file.write(PROPERTIES)
+    configure(folder)
+    steps = run("ninja", "-t", "commands", "main", cwd=folder / "build").splitlines()
+    compiling, linking = (step for step in steps if " -fsycl " in step)
+    assert all(flag in compiling for flag in ("-I/outside", "-DOWN=1", "-Wshadow", "-DSCALE=10"))
+    assert "-fsycl-max-parallel-link-jobs=2" in linking

@@ -157,6 +157,20 @@ def test_values_of_every_kind_reach_cpp(tmp_path):
     assert [len(source.kernels) for source in again] == [2, 2, 0]
 
 
+def test_a_rule_that_looks_a_value_up_sees_those_that_round_to_a_listed_one(tmp_path):
+    rounding = family(
+        "f",
+        Axis.of_ints("dim", [64, 128]),
+        unsupported=[Unsupported("unlucky", "no", lambda p, _: p.dim in {13, 100})],
+        folds=[RoundUp("next", "the next built one serves", "dim")],
+    )
+    sources = generate(library(tmp_path, rounding), tmp_path / "out", select="dim=128")
+    body = """for (int dim : {13, 40, 100, 101, 129, 2147483647}) {
+      std::printf("%d", FTable::find(Implementation::kCpu, {dim}) != nullptr);
+    }"""
+    assert run_program(sources, body) == "010100"
+
+
 def test_a_template_that_leaves_out_a_kernel_is_refused(tmp_path):
     batched = family("f", Axis.of_bools("split"), unit_by=())
     with pytest.raises(ValueError, match="does not define f_cpu_nosplit"):
