@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 import torch
 from torch import Tensor
 
@@ -39,12 +41,13 @@ def describe_append(
     k_offsets, sequences = offsets_of("k", k, "cu_seqlens_k_new", k_offsets, q)
     if sequences != batch:
         raise ValueError(f"k must hold {batch} sequences, as q does; got {sequences}")
-    tokens = k.shape[:-2]
+    *tokens, _, _ = k.shape
+    _, _, heads, qk_dim = call["k"].shape
     append: Arguments = {
         "cache_seqlens": lengths,
         "block_table": call["block_table"],
-        "k": dense_rows(checked("k", k, (*tokens, *call["k"].shape[2:]))),
-        "v": dense_rows(checked("v", v, (*tokens, *call["v"].shape[2:]))),
+        "k": dense_rows(checked("k", k, (*tokens, heads, qk_dim))),
+        "v": dense_rows(checked("v", v, (*tokens, heads, call["v"].shape[3]))),
         "cu_seqlens_k_new": k_offsets,
         "k_cache": call["k"],
         "v_cache": call["v"],
@@ -82,10 +85,11 @@ def _rotary_arguments(call: Arguments, q: Tensor, rotary: Rotary) -> Arguments:
     sin = checked("rotary_sin", rotary[1], cos.shape)
     starts, interleaved = rotary[2:]
     positions, pairs = cos.shape
-    if positions < call["max_seqlen_k"] or 2 * pairs > q.shape[-1]:
+    *rows, heads, dim = q.shape
+    if positions < call["max_seqlen_k"] or 2 * pairs > dim:
         raise ValueError(
             f"rotary_cos must have at least {call['max_seqlen_k']} rows, as the cache has "
-            f"positions, and at most {q.shape[-1] // 2} columns; got shape {list(cos.shape)}"
+            f"positions, and at most {dim // 2} columns; got shape {list(cos.shape)}"
         )
     if torch.float64 in (cos.dtype, sin.dtype):
         cos, sin = cos.float(), sin.float()
@@ -93,11 +97,10 @@ def _rotary_arguments(call: Arguments, q: Tensor, rotary: Rotary) -> Arguments:
         starts = indices("rotary_seqlens", starts, call["seqused_k"].shape, q)
     window = call["window_size"]
     has_window = window is not None and max(window) >= 0
-    tokens = q.shape[0] if q.dim() == 3 else q.shape[0] * q.shape[1]
     return {
         "q": dense_rows(q),
         "cu_seqlens_q": call["cu_seqlens_q"],
-        "turned_q": q.new_empty((tokens, q.shape[-2], q.shape[-1])),
+        "turned_q": q.new_empty((math.prod(rows), heads, dim)),
         "rotary_cos": dense_rows(cos),
         "rotary_sin": dense_rows(sin),
         "rotary_seqlens": starts,

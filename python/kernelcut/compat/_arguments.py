@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from kernelcut.codegen.families.attention.axes import HEAD_DIM_STEP
+from kernelcut.codegen.families.dims import HEAD_DIM_STEP
 
 BATCHED = ("batch", "tokens", "heads", "head dim")
 PACKED = ("tokens", "heads", "head dim")
@@ -17,22 +17,20 @@ def checked(name: str, tensor: object, shape: tuple[str | int, ...]) -> Tensor:
     """A tensor that needs no gradient. In ``shape``, a word stands for any size."""
     if not isinstance(tensor, Tensor):
         raise TypeError(f"{name} must be a torch.Tensor; got {type(tensor).__name__}")
-    if not _fits(tensor.shape, shape):
-        wanted = ", ".join(map(str, shape))
-        raise ValueError(f"{name} must have shape [{wanted}]; got {list(tensor.shape)}")
+    sizes = tensor.shape
+    fits = len(sizes) == len(shape)
+    for at, wanted in enumerate(shape):
+        fits = fits and (type(wanted) is str or sizes[at] == wanted)
+    if not fits:
+        raise ValueError(
+            f"{name} must have shape [{', '.join(map(str, shape))}]; got {list(sizes)}"
+        )
     if tensor.requires_grad and torch.is_grad_enabled():
         raise ValueError(
             f"{name} requires a gradient, but kernelcut has no backward pass; call it under "
             "torch.no_grad() or torch.inference_mode(), or detach the tensor"
         )
     return tensor
-
-
-def _fits(sizes: Sequence[int], shape: tuple[str | int, ...]) -> bool:
-    for size, wanted in zip(sizes, shape, strict=False):
-        if not isinstance(wanted, str) and size != wanted:
-            return False
-    return len(sizes) == len(shape)
 
 
 def indices(name: str, tensor: object, shape: tuple[str | int, ...], q: Tensor) -> Tensor:
@@ -56,7 +54,7 @@ def offsets_of(
 
 
 def dense_rows(tensor: Tensor) -> Tensor:
-    return tensor if tensor.stride(-1) == 1 else tensor.contiguous()
+    return tensor if tensor.stride()[-1] == 1 else tensor.contiguous()
 
 
 def packed(tensor: Tensor) -> Tensor:

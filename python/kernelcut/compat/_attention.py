@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from kernelcut._ops.attention.api import flash_attn_varlen_func as attention
-from kernelcut.codegen.families.attention.axes import HEAD_DIM_STEP
+from kernelcut.codegen.families.dims import HEAD_DIM_STEP
 from kernelcut.compat._arguments import (
     BATCHED,
     PACKED,

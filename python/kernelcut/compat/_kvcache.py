@@ -12,7 +12,7 @@ from torch import Tensor
 from kernelcut._ops.append.op import append
 from kernelcut._ops.attention import op as attention
 from kernelcut._ops.registration import Arguments, is_traced
-from kernelcut.codegen.families.attention.axes import HEAD_DIM_STEP
+from kernelcut.codegen.families.dims import HEAD_DIM_STEP
 from kernelcut.compat._append import describe_append
 from kernelcut.compat._arguments import (
     PACKED,
@@ -94,29 +94,31 @@ def flash_attn_with_kvcache(
     if cache_leftpad is not None:
         cache_leftpad = indices("cache_leftpad", cache_leftpad, (batch,), q)
     cache = _layout(k_cache, v_cache, table, cache_batch_idx, batch)
-    lengths = _lengths(cache_seqlens, cache.capacity, batch, q)
+    capacity = cache.capacity
+    lengths = _lengths(cache_seqlens, capacity, batch, q)
 
     if checking := checks_metadata(q):
         if cu_seqlens_q is not None:
             lowest = cu_seqlens_q.cummax(0).values.clamp(0)
             require_within("cu_seqlens_q", cu_seqlens_q, lowest, len(q))
-        require_within("cache_seqlens", lengths, 0, cache.capacity)
+        require_within("cache_seqlens", lengths, 0, capacity)
         require_within("cache_leftpad", cache_leftpad, 0, lengths)
         rows = len(k_cache if table is None else table)
         require_within("cache_batch_idx", cache_batch_idx, 0, rows - 1)
 
+    *q_rows, qk_dim = q.shape
     v_dim = v_cache.shape[-1]
     if out is not None:
-        checked("out", out, (*q.shape[:-1], v_dim))
+        checked("out", out, (*q_rows, v_dim))
     call: Arguments = {
         "k": cache.k,
         "v": cache.v,
         "max_seqlen_q": max_seqlen_q,
         "cu_seqlens_q": cu_seqlens_q,
-        "max_seqlen_k": cache.capacity,
+        "max_seqlen_k": capacity,
         "seqused_k": lengths,
         "block_table": cache.table,
-        "q_v": None if qv is None else packed(checked("qv", qv, (*q.shape[:-1], v_dim))),
+        "q_v": None if qv is None else packed(checked("qv", qv, (*q_rows, v_dim))),
         "softmax_scale": softmax_scale,
         "causal": causal,
         "window_size": window_of(window_size),
@@ -148,7 +150,7 @@ def flash_attn_with_kvcache(
         new_tokens = describe_append(call, q, k, v, cu_seqlens_k_new, rotary, checking, early)
         first.append(partial(append, new_tokens))
 
-    if q.shape[-1] % HEAD_DIM_STEP or v_dim % HEAD_DIM_STEP:
+    if qk_dim % HEAD_DIM_STEP or v_dim % HEAD_DIM_STEP:
         first.append(_pad_operands(call))
     elif out is not None and cache_leftpad is None and (out.dim() == 3 or out.is_contiguous()):
         call["out"] = out.flatten(0, -3)
@@ -158,7 +160,7 @@ def flash_attn_with_kvcache(
     if v_dim % HEAD_DIM_STEP:
         attended = attended[..., :v_dim].contiguous()
     if cu_seqlens_q is None:
-        attended = attended.view(*q.shape[:-1], v_dim)
+        attended = attended.view(*q_rows, v_dim)
         lse = None if lse is None else batched_lse(lse, q)
     if out is not None:
         attended = out if "out" in call else out.copy_(attended)
@@ -200,8 +202,8 @@ def _pad_operands(call: Arguments) -> Callable[[], None]:
 def _layout(
     k_cache: Tensor, v_cache: Tensor, table: Tensor | None, rows: Tensor | None, batch: int
 ) -> CacheLayout:
-    checked("k_cache", k_cache, ("batch or pages", *PACKED))
-    checked("v_cache", v_cache, (*k_cache.shape[:3], "head dim"))
+    pages, page_size, heads, _ = checked("k_cache", k_cache, ("batch or pages", *PACKED)).shape
+    checked("v_cache", v_cache, (pages, page_size, heads, "head dim"))
     if rows is not None and table is not None:
         inside = rows.clamp(0, len(table) - 1)
         table = torch.where((inside == rows)[:, None], table[inside], NOWHERE)
@@ -209,9 +211,9 @@ def _layout(
         table = rows[:, None]
     elif table is not None:
         checked("block_table", table, (batch, "pages"))
-    elif len(k_cache) > batch:
+    elif pages > batch:
         k_cache, v_cache = k_cache[:batch], v_cache[:batch]
-    else:
+    elif pages < batch:
         checked("k_cache", k_cache, (batch, *PACKED))
     return CacheLayout(k_cache, v_cache, table)
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -10,8 +10,7 @@ from torch import Tensor
 NOWHERE = -1  # a page that is not written, and that the CPU refuses to read
 
 
-@dataclass(frozen=True)
-class CacheLayout:
+class CacheLayout(NamedTuple):
     """[pages, page size, heads, dim] caches. With no table, sequence i owns page i."""
 
     k: Tensor

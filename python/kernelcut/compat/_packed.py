@@ -25,8 +25,9 @@ def flash_attn_qkvpacked_func(
 ) -> Any:
     """``flash_attn_func`` of [batch, tokens, 3, heads, dim]."""
     q, k, v = checked("qkv", qkv, ("batch", "tokens", 3, "heads", "head dim")).unbind(2)
-    scores = dropout_p, softmax_scale, causal, window_size, softcap, alibi_slopes
-    return flash_attn_func(q, k, v, *scores, deterministic, return_attn_probs, **keywords)
+    options: tuple[Any, ...] = dropout_p, softmax_scale, causal, window_size, softcap, alibi_slopes
+    options += deterministic, return_attn_probs
+    return flash_attn_func(q, k, v, *options, **keywords)
 
 
 def flash_attn_kvpacked_func(
@@ -44,8 +45,9 @@ def flash_attn_kvpacked_func(
 ) -> Any:
     """``flash_attn_func`` with keys and values as [batch, tokens, 2, heads, dim]."""
     k, v = checked("kv", kv, ("batch", "tokens", 2, "heads", "head dim")).unbind(2)
-    scores = dropout_p, softmax_scale, causal, window_size, softcap, alibi_slopes
-    return flash_attn_func(q, k, v, *scores, deterministic, return_attn_probs, **keywords)
+    options: tuple[Any, ...] = dropout_p, softmax_scale, causal, window_size, softcap, alibi_slopes
+    options += deterministic, return_attn_probs
+    return flash_attn_func(q, k, v, *options, **keywords)
 
 
 def flash_attn_varlen_qkvpacked_func(
@@ -64,11 +66,10 @@ def flash_attn_varlen_qkvpacked_func(
 ) -> Any:
     """``flash_attn_varlen_func`` of [tokens, 3, heads, dim]."""
     q, k, v = checked("qkv", qkv, ("tokens", 3, "heads", "head dim")).unbind(1)
-    lengths = cu_seqlens, cu_seqlens, max_seqlen, max_seqlen
-    scores = dropout_p, softmax_scale, causal, window_size, softcap, alibi_slopes
-    return flash_attn_varlen_func(
-        q, k, v, *lengths, *scores, deterministic, return_attn_probs, **keywords
-    )
+    operands = q, k, v, cu_seqlens, cu_seqlens, max_seqlen, max_seqlen
+    options: tuple[Any, ...] = dropout_p, softmax_scale, causal, window_size, softcap, alibi_slopes
+    options += deterministic, return_attn_probs
+    return flash_attn_varlen_func(*operands, *options, **keywords)
 
 
 def flash_attn_varlen_kvpacked_func(
@@ -90,8 +91,7 @@ def flash_attn_varlen_kvpacked_func(
 ) -> Any:
     """``flash_attn_varlen_func`` with keys and values as [tokens, 2, heads, dim]."""
     k, v = checked("kv", kv, ("tokens", 2, "heads", "head dim")).unbind(1)
-    lengths = cu_seqlens_q, cu_seqlens_k, max_seqlen_q, max_seqlen_k
-    scores = dropout_p, softmax_scale, causal, window_size, softcap, alibi_slopes
-    return flash_attn_varlen_func(
-        q, k, v, *lengths, *scores, deterministic, return_attn_probs, **keywords
-    )
+    operands = q, k, v, cu_seqlens_q, cu_seqlens_k, max_seqlen_q, max_seqlen_k
+    options: tuple[Any, ...] = dropout_p, softmax_scale, causal, window_size, softcap, alibi_slopes
+    options += deterministic, return_attn_probs
+    return flash_attn_varlen_func(*operands, *options, **keywords)

@@ -30,7 +30,8 @@ def scaled_dot_product_attention(
     rank = max(query.dim(), key.dim(), value.dim())
     q, k, v = (each[(None,) * (max(rank, 4) - each.dim())] for each in (query, key, value))
     heads = _count_heads(q, k, v, enable_gqa)
-    batch = torch.broadcast_shapes(q.shape[:-3], k.shape[:-3], v.shape[:-3])
+    leading = q.shape[:-3], k.shape[:-3], v.shape[:-3]
+    batch = torch.broadcast_shapes(*leading)  # type: ignore[no-untyped-call]
     queries, keys = q.shape[-2], k.shape[-2]
 
     options: dict[str, Any] = {"dropout_p": dropout_p}

@@ -61,7 +61,7 @@ def typed_cache(cache: Tensor, name: str) -> Tensor:
 
 def ask(*, paged: bool, **call: Any) -> Support:
     """Whether the install serves a call of the model that is being built."""
-    model = {"q": torch.get_default_dtype(), "o": torch.get_default_dtype()}
+    model: dict[str, Any] = {"q": torch.get_default_dtype(), "o": torch.get_default_dtype()}
     return supports(
         **model | call,
         page=_PAGE_STEP if paged else None,

@@ -160,7 +160,7 @@ class KernelcutImpl(AttentionImpl):
         if (batch := attn_metadata) is None:  # vLLM is measuring the model's memory
             return output.zero_()
         tokens = batch.num_actual_tokens
-        call = self._options | {
+        call: dict[str, Any] = self._options | {
             "cu_seqlens_q": batch.query_start_loc,
             "max_seqlen_q": batch.max_query_len,
             "max_seqlen_k": batch.max_seq_len,
@@ -204,11 +204,12 @@ def _across_ranks(
 ) -> Tensor:
     """Every rank's heads attend to this rank's keys, and each rank sums its own heads' parts."""
     group = get_dcp_group()
+    call["seqused_k"] = batch.dcp_local_seq_lens
     out, lse = flash_attn_varlen_func(
         group.all_gather(query.contiguous(), dim=1),
         keys,
         values,
-        **call | {"seqused_k": batch.dcp_local_seq_lens},
+        **call,
         cp_world_size=group.world_size,
         cp_rank=group.rank_in_group,
         cp_tot_seqused_k=batch.seq_lens,

@@ -139,7 +139,7 @@ class LatentBatchBuilder(MLACommonMetadataBuilder):
         dcp_tot_seq_lens_device: Tensor | None,
         **unused: object,
     ) -> Decodes:
-        return Decodes(  # type: ignore[call-arg]
+        return Decodes(
             block_table=block_table_tensor,
             seq_lens=seq_lens_device,
             dcp_tot_seq_lens=dcp_tot_seq_lens_device,
