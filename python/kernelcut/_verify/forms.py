@@ -11,7 +11,7 @@ from typing import Any
 from torch import Tensor
 
 from kernelcut.codegen.families.arguments import Call
-from kernelcut.codegen.families.records import RecordedFamily
+from kernelcut.codegen.families.records import Record, RecordedFamily
 from kernelcut.codegen.inventory import Built
 
 Arguments = dict[str, Any]
@@ -48,12 +48,17 @@ class Api:
                 yield f"no trial calls {function} with {name} {', or '.join(missing)}"
 
 
-def exemptions(function: Callable[..., Any], call: Call, kernel: Built) -> set[str]:
-    """The hints that are not in its op's argument list, and what its record does not accept."""
+def record_of(kernel: Built) -> Record[Any]:
     assert isinstance(kernel.family, RecordedFamily)
     record = kernel.family.record(kernel.point, kernel.implementation.name, kernel.variant)
     assert record
-    reaching = {each.name for each in call.arguments if each.basic or each.name in record.accepts}
+    return record
+
+
+def exemptions(function: Callable[..., Any], call: Call, kernel: Built) -> set[str]:
+    """The hints that are not in its op's argument list, and what its record does not accept."""
+    accepted = record_of(kernel).accepts
+    reaching = {each.name for each in call.arguments if each.basic or each.name in accepted}
     return signature(function).parameters.keys() - reaching
 
 

@@ -9,7 +9,7 @@ import os
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from torch import Tensor
@@ -26,11 +26,16 @@ _Named = dict[str, Tensor]
 def in_every_manner(check: Check, device: str) -> Iterator[Check]:
     for name, pattern in STRIDE_PATTERNS.items():
         yield replace(check, manner=Manner(name, partial(_with_strides, pattern)))
-    for axis, steps in ((0, "rows"), (-2, "heads")):
-        for written, whose in ((False, "inputs"), (True, "results")):
-            name = f"with the {steps} of its {whose} at large offsets"
-            yield replace(check, manner=Manner(name, partial(_far_apart, axis, written)))
+    yield from at_large_offsets(check, "rows")
+    yield from at_large_offsets(check, "heads")
     yield from in_a_graph(check, device)
+
+
+def at_large_offsets(check: Check, steps: Literal["rows", "heads"]) -> Iterator[Check]:
+    axis = 0 if steps == "rows" else -2
+    for written, whose in ((False, "inputs"), (True, "results")):
+        name = f"with the {steps} of its {whose} at large offsets"
+        yield replace(check, manner=Manner(name, partial(_far_apart, axis, written)))
 
 
 def in_a_graph(check: Check, device: str) -> Iterator[Check]:

@@ -9,20 +9,23 @@ from functools import partial
 from itertools import product
 
 import torch
+from torch import Tensor
 
 from kernelcut import reshape_and_cache
 from kernelcut._ops.append import verify as append
-from kernelcut._ops.cache import reference
+from kernelcut._ops.cache import nvfp4, reference
 from kernelcut._ops.scaled_cache import verify as scaled_cache
 from kernelcut._runtime.dtypes import TORCH_DTYPES
 from kernelcut._verify.forms import Api
 from kernelcut._verify.layouts import LAYOUTS, Layout, laid_out
-from kernelcut._verify.manners import in_every_manner
+from kernelcut._verify.manners import at_large_offsets, in_a_graph, in_every_manner
 from kernelcut._verify.witness import Check, watched
 
 _WIDE, _FP8 = ("fp16", "bf16", "fp32"), ("e4m3", "e5m2")
-_DTYPE_PAIRS = (*product(_WIDE, _WIDE + _FP8), *zip(_FP8, _FP8, strict=True))
-_BYTE_CACHES = {"fp8": "e4m3", "fp8_e4m3": "e4m3", "fp8_e5m2": "e5m2"}
+_DTYPE_PAIRS = (*product(_WIDE, (*_WIDE, *_FP8, "int8")), *zip(_FP8, _FP8, strict=True))
+_BYTE_CACHES = {"fp8": "e4m3", "fp8_e4m3": "e4m3", "fp8_e5m2": "e5m2", "int8": "int8"}
+_FINDING_SCALES = {"fp8_per_token_head": "e4m3", "int8_per_token_head": "int8", "fp8_e5m2": "e5m2"}
+_NVFP4_LAYOUTS: tuple[Layout, ...] = ("dense", "transposed")  # its pages have no gaps
 
 
 @dataclass(frozen=True)
@@ -37,6 +40,7 @@ class Case:
     seed: int = 0
     scale_dtype: str | None = "fp32"  # None leaves the scales out
     as_bytes: str = ""  # the kv_cache_dtype under which the caches are passed as uint8
+    finds_scales: bool = False  # the write works out a scale for each token and head
 
 
 def random_case(
@@ -66,43 +70,52 @@ def faults(case: Case, device: str) -> list[str]:
     if case.seed % 2:
         slots = torch.stack([slots, -slots], dim=1)[:, 0]
 
-    sources, caches, scales, wanted = [], [], [], []
-    for dim in case.head_dims:
+    sources, caches, scales, results = [], [], [], {}
+    for dim, side in zip(case.head_dims, ("key", "value"), strict=False):
         source = torch.randn(case.tokens + 1, case.heads, dim, generator=generator)
+        source[case.tokens // 2, 0] = 0  # its scale cannot be its largest value over the dtype's
         sources.append(laid_out(source.to(device).to(source_type), case.layouts[0]))
-        # The small ones saturate e4m3, and the large ones reach its subnormals.
-        scale = 10 ** (5 * torch.rand(case.scale_shape, generator=generator) - 3)
-        scales.append(
-            scale.to(device, TORCH_DTYPES[case.scale_dtype]) if case.scale_dtype else None
-        )
-        wanted.append(
-            torch.full((pages, case.page_size, case.heads, dim), 7.0).to(device, cache_type)
-        )
-        caches.append(laid_out(wanted[-1], case.layouts[1]))
-        reference.write(sources[-1], wanted[-1], slots, scales[-1])
+        row = nvfp4.row_bytes(dim) if case.dtypes[1] == "nvfp4" else dim
+        blank = torch.full((pages, case.page_size, case.heads, row), 7.0).to(device, cache_type)
+        cache, wanted = (laid_out(blank, case.layouts[1]) for _ in range(2))
+        scale = wanted_scale = _scale(case, blank, generator)
+        results[f"{side}_cache"] = cache, wanted
+        if case.finds_scales and scale is not None:
+            wanted_scale = scale.clone()
+            results[f"{side[0]}_scale"] = scale, wanted_scale
+        reference.write(sources[-1], wanted, slots, wanted_scale)
+        caches.append(cache.view(torch.uint8) if case.as_bytes else cache)
+        scales.append(scale)
 
-    passed = [cache.view(torch.uint8) if case.as_bytes else cache for cache in caches]
-    value, value_cache = (sources[1], passed[1]) if len(sources) > 1 else (None, None)
-    options = case.as_bytes or "auto", scales[0], scales[-1]
-    watched(reshape_and_cache, sources[0], value, passed[0], value_cache, slots, *options)
+    value, value_cache = (sources[1], caches[1]) if len(sources) > 1 else (None, None)
+    options = case.as_bytes or "auto", scales[0], scales[1] if len(scales) > 1 else None
+    watched(reshape_and_cache, sources[0], value, caches[0], value_cache, slots, *options)
     return [
         f"{name} differs in {len(wrong)} elements, the first at {wrong[0].tolist()}"
-        for name, got, right in zip(("key_cache", "value_cache"), caches, wanted, strict=False)
+        for name, (got, right) in results.items()
         if len(wrong := (got.float() != right.float()).nonzero())
     ]
 
 
+def _scale(case: Case, cache: Tensor, generator: torch.Generator) -> Tensor | None:
+    if case.finds_scales:
+        return cache.new_full(cache.shape[:3], 7.0, dtype=torch.float32)
+    # The small ones saturate e4m3, and the large ones reach its subnormals.
+    scale = 10 ** (5 * torch.rand(case.scale_shape, generator=generator) - 3)
+    return scale.to(cache.device, TORCH_DTYPES[case.scale_dtype]) if case.scale_dtype else None
+
+
 def apis(kernel: object) -> list[Api]:
-    scale_forms = ("0-D", "1-D", "2-D", "float32", "float16", "bfloat16")
+    scale_forms = ("0-D", "1-D", "2-D", "3-D", "float32", "float16", "bfloat16")
     forms = {
         "value": ("absent",),
         "slot_mapping": ("int32", "int64"),
-        "kv_cache_dtype": tuple(_BYTE_CACHES),
+        "kv_cache_dtype": (*_BYTE_CACHES, *_FINDING_SCALES, "nvfp4"),
         "k_scale": scale_forms,
         "v_scale": scale_forms,
     }
     return [
-        Api(reshape_and_cache, forms, written=("key_cache", "value_cache")),
+        Api(reshape_and_cache, forms, written=("key_cache", "value_cache", "k_scale", "v_scale")),
         append.API,
         *scaled_cache.apis(),
     ]
@@ -124,5 +137,17 @@ def checks(kernel: object, selected: object, device: str) -> Iterator[Check]:
     yield check(replace(usual, tokens=700, scale_shape=()))  # enough to be shared out
     for case in (usual, replace(usual, dtypes=("bf16", "bf16"), scale_dtype=None, seed=1)):
         yield from in_every_manner(check(case), device)
+    for name, dtype in _FINDING_SCALES.items():
+        finding = replace(usual, dtypes=("bf16", dtype), as_bytes=name, finds_scales=True)
+        yield check(replace(finding, dtypes=("fp32", dtype), head_dims=(20, 3), seed=1))
+        yield check(replace(finding, dtypes=("fp16", dtype), head_dims=(576,), page_size=5))
+    yield from in_every_manner(check(finding), device)
+    for seed, (dtype, layout) in enumerate(product(_WIDE, _NVFP4_LAYOUTS)):
+        packing = replace(
+            usual, dtypes=(dtype, "nvfp4"), as_bytes="nvfp4", scale_shape=shapes[seed]
+        )
+        yield check(replace(packing, head_dims=(128, 48), layouts=("padded", layout), seed=seed))
+    yield from at_large_offsets(check(packing), "rows")
+    yield from in_a_graph(check(packing), device)
     yield from append.checks(device)
     yield from scaled_cache.checks(device)

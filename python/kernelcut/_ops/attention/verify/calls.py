@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from itertools import accumulate, count, islice
 from typing import Any, Literal
 
 import torch
 from torch import Tensor
+from torch.utils._pytree import tree_map_only
 
 import kernelcut
 from kernelcut._ops.attention import reference
+from kernelcut._ops.attention.verify import caches
 from kernelcut._ops.sparse import scaled_rows as _scaled_rows
 from kernelcut._runtime.dtypes import TORCH_DTYPES
 from kernelcut._verify.witness import watched
@@ -46,6 +48,7 @@ class Scenario:
     slots: bool = False  # the indices name slots of the cache, not positions
     by_head: bool = False  # each KV head has indices of its own
     scaled_rows: bool = False  # the cache's rows hold their descales, which vary by 1000 times
+    token_scales: bool = False  # a quantised cache has a descale for each token and head
 
     def __str__(self) -> str:
         shown = {f.name: getattr(self, f.name) for f in fields(self)[1:]}
@@ -65,6 +68,11 @@ def make_call(
     """The keywords of a call. ``dtypes`` are those of q, of k and v, and of out."""
     generator = torch.Generator(device).manual_seed(seed)
     q_dtype, kv_dtype, out_dtype = (TORCH_DTYPES[name] for name in dtypes)
+    converted_gain = caches.GAINS.get(dtypes[1])
+    if converted_gain:
+        kv_dtype = q_dtype
+    if dtypes[1] == "nvfp4" and scenario.layout == "packed":  # it comes in pages alone
+        scenario = replace(scenario, layout="padded")
     q_lens, k_lens = zip(*scenario.lengths, strict=True)
     (heads, kv_heads), batch = scenario.heads, len(q_lens)
     gap = _ROW_GAP * scenario.gaps
@@ -137,6 +145,17 @@ def make_call(
         pack = _scaled_rows.pack_pages if head_dim[0] == head_dim[1] else _scaled_rows.pack
         call["k"] = call["v"] = pack(rows)
         del call["k_descale"], call["v_descale"]
+    if converted_gain:
+        caches.convert(call, dtypes[1])
+        for name in ("k_descale", "v_descale"):
+            call[name] = uniform(0.6, 1.4, batch, kv_heads) / converted_gain
+    if scenario.token_scales:
+        # V's vary by more than fp16 weights could hold. Those of unused slots are NaN.
+        for name, spread in (("k_descale", 0.25), ("v_descale", 1e-9)):
+            drawn = call[name].max() * spread ** uniform(0, 1, len(k), kv_heads)
+            scales = torch.full((*slots, kv_heads), math.nan, device=device)
+            scales[index] = drawn.masked_fill(v.isnan().any(-1), math.nan)
+            call[name] = scales if len(slots) == 2 else scales[None]
     if scenario.alibi:
         call["alibi_slopes"] = uniform(0.002, 0.1, batch, heads)
     if scenario.sinks:
@@ -228,6 +247,8 @@ def attend(call: Call) -> Any:
 
 
 def expected_of(call: Call) -> reference.Expected:
+    if call["q"].is_xpu:  # not every Intel GPU has float64
+        call = tree_map_only(Tensor, Tensor.cpu, call)
     return (reference.sparse_attention if "indices" in call else reference.attention)(**call)
 
 
@@ -239,7 +260,8 @@ def run_and_compare(call: Call) -> list[str]:
 
 def wrong_with(call: Call, result: Any, expected: reference.Expected) -> list[str]:
     out, lse = result if call.get("return_softmax_lse") else (result, None)
-    problems = [str(each) for each in reference.compare(expected, out, lse)]
+    compared = tree_map_only(Tensor, lambda each: each.to(expected.out.device), (out, lse))
+    problems = [str(each) for each in reference.compare(expected, *compared)]
     first, end = expected.q_starts[0], expected.q_starts[-1]
     if lse is not None and (torch.cat([lse[:, :first], lse[:, end:]], dim=1) != -math.inf).any():
         problems.append("the LSE of rows that belong to no sequence is not -inf")

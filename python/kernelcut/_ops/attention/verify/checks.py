@@ -9,12 +9,12 @@ from functools import cache, partial
 import torch
 
 import kernelcut
-from kernelcut._ops.attention.verify import edits, form_scenarios, mask_scenarios
+from kernelcut._ops.attention.verify import cache_scenarios, edits, form_scenarios, mask_scenarios
 from kernelcut._ops.attention.verify.calls import Scenario, attend, make_call
 from kernelcut._ops.attention.verify.scenarios import TRIALS
 from kernelcut._ops.attention.verify.trials import Dims, Trial, checks_of
 from kernelcut._ops.attention.verify.wide_scenarios import WIDE_TRIALS
-from kernelcut._verify.forms import Api, exemptions
+from kernelcut._verify.forms import Api, exemptions, record_of
 from kernelcut._verify.witness import Check
 from kernelcut.codegen.families.attention import FAMILY, Point
 from kernelcut.codegen.families.attention.arguments import ATTENTION
@@ -38,14 +38,22 @@ def apis(kernel: Built) -> list[Api]:
     }
     for descale, dtype in zip(edits.DESCALES, ("q", "kv", "kv"), strict=True):
         forms[descale] = _TABLE_FORMS if _is_quantised(getattr(kernel.point, dtype)) else ()
+    if DTYPES[kernel.point.kv].bits == 8 and "token_scales" in record_of(kernel).accepts:
+        forms["k_descale"] = forms["v_descale"] = (*_TABLE_FORMS, "3-D")
     function = kernelcut.flash_attn_varlen_func
-    exempt = exemptions(function, ATTENTION, kernel)
-    return [Api(function, forms, exempt, written=("out",), required=_required(kernel.point))]
+    exempt, required = exemptions(function, ATTENTION, kernel), _required(kernel.point)
+    if kernel.point.kv != "nvfp4":
+        return [Api(function, forms, exempt, required, written=("out",))]
+    # Such a cache comes in pages that have no gaps, and takes no q_v.
+    forms["k"], exempt = ("4-D",), exempt | {"cu_seqlens_k", "q_v"}
+    return [Api(function, forms, exempt, [*required, "seqused_k"], ("out",), rigid=("k", "v"))]
 
 
 def checks(kernel: Built, selected: Sequence[Point], device: str) -> Iterator[Check]:
     point = kernel.point
-    trials = [*_trials(point.op, is_wide(point), _is_quantised(point.kv))]
+    trials = [*_trials(point.op, is_wide(point), point.kv)]
+    if point.kv == "nvfp4":
+        trials = [trial for trial in trials if trial.scenario.latent != "q_v"]
     if kernel.variant and is_wide(point):
         trials += [trial.as_latent() for trial in TRIALS[point.op]]
     trials += [_selected_point(each, kernel) for each in selected]
@@ -62,12 +70,14 @@ def call(point: Point, device: str) -> None:
 
 
 @cache
-def _trials(op: str, wide: bool, quantised: bool) -> tuple[Trial, ...]:
+def _trials(op: str, wide: bool, kv: str) -> tuple[Trial, ...]:
     forms = [
         *form_scenarios.in_each_layout(op),
         *form_scenarios.boundaries(op),
-        *form_scenarios.argument_forms(op, quantised),
+        *form_scenarios.argument_forms(op, _is_quantised(kv)),
         *mask_scenarios.trials(op),
+        *(cache_scenarios.token_scale_trials(op) if DTYPES[kv].bits == 8 else ()),
+        *(cache_scenarios.nvfp4_trials(op) if kv == "nvfp4" else ()),
     ]
     if not wide:
         second_term = Scenario(form_scenarios.SMALL[op], layout=16, causal=True, latent="q_v")

@@ -10,6 +10,7 @@ from torch import Generator, Tensor
 
 from kernelcut._ops.attention.verify.calls import SENTINEL, Call
 from kernelcut._ops.attention.verify.trials import Edit
+from kernelcut._ops.cache import nvfp4
 from kernelcut._verify.layouts import NAN_BYTE
 
 DESCALES = ("q_descale", "k_descale", "v_descale")
@@ -35,7 +36,7 @@ def lengths_of(call: Call) -> list[tuple[int, int]]:
 
 
 def poison_keys(call: Call, sequence: int, keys: Tensor) -> None:
-    """Fills keys, and their values, with NaN."""
+    """Fills keys with NaN, and their values and their own scales too."""
     at: tuple[Tensor | int, ...]
     if "cu_seqlens_k" in call:
         at = (call["cu_seqlens_k"][sequence] + keys,)
@@ -45,7 +46,11 @@ def poison_keys(call: Call, sequence: int, keys: Tensor) -> None:
     else:
         at = sequence, keys
     for name in ("k", "v"):
-        call[name].view(torch.uint8)[at] = NAN_BYTE
+        cache, descale = call[name], call.get(f"{name}_descale")
+        for part in nvfp4.split(cache) if nvfp4.is_cache(cache) else (cache.view(torch.uint8),):
+            part[at] = NAN_BYTE
+        if descale is not None and descale.dim() == 3:
+            descale.view(cache.shape[:-1])[at] = torch.nan
 
 
 def setting(**values: object) -> Edit:
@@ -63,7 +68,8 @@ def keep_sequences(call: Call, first: int, end: int) -> None:
     call["out"][: starts[first]] = call["out"][starts[end] :] = SENTINEL
     for name in call.keys() & {"cu_seqlens_q", "cu_seqlens_k"}:
         call[name] = call[name][first : end + 1]
-    for name in call.keys() & {"seqused_k", "block_table", *DESCALES}:
+    padded = ("k", "v") if "seqused_k" in call and "block_table" not in call else ()
+    for name in call.keys() & {"seqused_k", "block_table", *padded, *DESCALES}:
         call[name] = call[name][first:end]
 
 

@@ -15,8 +15,8 @@ from kernelcut._ops.attention.verify.edits import lengths_of, poison_keys, setti
 from kernelcut._ops.attention.verify.trials import Dims, Edit, Lengths, Trial
 
 _LENGTHS: dict[str, Lengths] = {
-    "prefill": ((70, 400), (21, 9), (0, 5), (16, 256)),
-    "decode": ((8, 388), (5, 2), (0, 5), (1, 256)),
+    "prefill": ((36, 400), (21, 9), (0, 5), (16, 128)),
+    "decode": ((8, 388), (5, 2), (0, 5), (1, 128)),
 }
 _GPU_LENGTHS: dict[str, Lengths] = {
     "prefill": ((700, 900), (16, 6000), (1, 2000), (130, 130)),

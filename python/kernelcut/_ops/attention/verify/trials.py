@@ -130,7 +130,7 @@ def _head_dim(kernel: Built, dims: Dims | tuple[int, int]) -> tuple[int, int]:
         return dims
     qk, v = kernel.point.head_dim
     smallest_qk, smallest_v = kernel.entry["serves"]["head_dim"][0]
-    return {
+    chosen = {
         Dims.FULL: (qk, v),
         Dims.SMALLEST: (smallest_qk, smallest_v),
         Dims.LESS_16: (qk - 16, v - 16),
@@ -138,3 +138,6 @@ def _head_dim(kernel: Built, dims: Dims | tuple[int, int]) -> tuple[int, int]:
         Dims.SQUARE: (v, v),
         Dims.SMALL_LATENT: (304, 264),
     }[dims]
+    # A dtype may allow only some of the head dims that fit a tile.
+    point, backend = replace(kernel.point, head_dim=chosen), kernel.implementation.backend
+    return (qk, v) if kernel.family.refusal(point, backend) else chosen
