@@ -42,6 +42,7 @@ def python_capped_at(isa, *arguments):
     return subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("isa", NARROWER)
 def test_the_kernels_are_right(isa):
     files = [TESTS / name for name in KERNEL_TESTS]

@@ -113,6 +113,7 @@ def test_a_graph_takes_the_numbers_that_an_eager_call_takes(device, name, option
     assert_same_results(sample.results(torch.compile(sample.function, backend="aot_eager")), wanted)
 
 
+@pytest.mark.slow
 def test_inductor_compiles_them_all_in_one_graph(device):
     samples = [make_sample(name, device) for name in SAMPLES]
     wanted = [result for sample in samples for result in sample.results()]

@@ -109,6 +109,7 @@ def outcome(request, tmp_path_factory):
     return cases, [torch.load(folder / f"{rank}.pt") for rank in range(ranks)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", CASES)
 def test_each_rank_gets_its_heads_of_the_unsharded_result(outcome, name):
     cases, results = outcome
@@ -127,12 +128,14 @@ def test_each_rank_gets_its_heads_of_the_unsharded_result(outcome, name):
         assert ((lse == wanted) | ((lse - wanted).abs() <= whole.lse_tolerance[:, heads])).all()
 
 
+@pytest.mark.slow
 def test_mistakes_are_named_before_any_rank_waits(outcome):
     for result in outcome[1]:
         named = [message.split()[0] for message in result["refusals"]]
         assert named == ["cp_attn_lse", "cp_attn_out", "cp_attn_lse", "cp_group"]
 
 
+@pytest.mark.slow
 def test_the_example_runs_under_torchrun():
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
     rendezvous = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
