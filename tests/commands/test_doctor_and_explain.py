@@ -18,7 +18,8 @@ from kernelcut.codegen.plan import make_plan
 def install(monkeypatch):
     def pretend(select, built_for=None, gpu=None):
         backends, archs = (("cpu", "cuda"), (built_for,)) if built_for else (("cpu",), ())
-        plan = make_plan(LIBRARY, Options(select, backends, archs, {"model": "", "fp8": "auto"}))
+        settings = {option.name: option.normalise("") for option in LIBRARY.options}
+        plan = make_plan(LIBRARY, Options(select, backends, archs, settings))
         manifest = json.loads(json.dumps(report.contents(plan)))
         monkeypatch.setattr(_manifest, "manifest", lambda: manifest)
         monkeypatch.setattr(_manifest, "inventory", lambda: Inventory(LIBRARY, manifest))

@@ -7,12 +7,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from ...errors import UserError
+from ...errors import UserError, unknown
 from ..dims import HEAD_DIM_STEP
 from ..dtypes import FP8, HALVES, dtype_name
 from .model_fields import DTYPE, HEAD_DIM, HEADS, LANGUAGE_MODEL, OTHER_MIXERS, TOWERS, WIDTH, Part
 
 ATTENTION = ("prefill", "decode")
+_OF_MODELS = (*HALVES, "fp32")
 
 # An indexer's fields have one of these words in their prefix, or stand in an object that has.
 _INDEXER = re.compile(r"(^|_)(index|indexer|dsa|sparse_attention)(_|\.|$)")
@@ -253,7 +254,7 @@ def _dtypes(root: Part, language_models: list[Part]) -> tuple[str | None, tuple[
     # transformers gives the dtype of the whole to every part.
     loaded_as = (_dtype(root) if root.fields.get("model_type") else None) or own
     named = tuple(dict.fromkeys((own or "fp32", loaded_as or "fp32")))
-    return loaded_as, (*HALVES, "fp32") if "fp32" in named else named
+    return loaded_as, _OF_MODELS if "fp32" in named else named
 
 
 def _dtype(part: Part) -> str | None:
@@ -266,4 +267,6 @@ def _dtype(part: Part) -> str | None:
         raise UserError(f"{part.name(name)}: {error}") from None
     if dtype in FP8:
         raise UserError(f"{name} is {dtype}, which does not tell the activations' dtype")
+    if dtype not in _OF_MODELS:  # it is one of caches alone
+        raise UserError(f"{part.name(name)}: {unknown('dtype', dtype, _OF_MODELS)}")
     return dtype
