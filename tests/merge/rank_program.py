@@ -21,11 +21,13 @@ def context_attention(case, rank, group):
     out_alone = cp_lse_ag_out_rs(out.clone(), lse.T, group, is_lse_base_on_e=on_e)
     # Rows that have no keys here, and one more that pads the batch, hold stale values.
     stale = torch.cat([lse.T, lse.T[:1]])
-    keys = call["seqused_k"] if "seqused_k" in call else call["cu_seqlens_k"].diff()
+    keys = call["cu_seqlens_k"].diff()
     stale[:-1][(keys == 0).repeat_interleave(call["cu_seqlens_q"].diff())] = 9.0
     lengths = {"seq_lens": keys, "query_start_loc": call["cu_seqlens_q"]}
     padded = cp_lse_ag_out_rs(torch.cat([out, out[:1]]), stale, group, None, False, on_e, **lengths)
-    assert torch.equal(padded[:-1], out_alone) and not padded[-1].any()
+    assert not padded[-1].any()
+    if case["shards"][0]["s_aux"] is None:  # a rank with no keys may still hold the sink
+        assert torch.equal(padded[:-1], out_alone)
     out, lse = cp_lse_ag_out_rs(out, lse.T, group, None, True, on_e)
     assert torch.equal(out, out_alone)
     return AttentionState(out, lse, lse_base=call["lse_base"], lse_layout="TH")

@@ -203,9 +203,10 @@ def test_speculation(tmp_path):
     assert [4, 4] in map(query_counts, CALLS)
 
 
-def test_an_fp8_cache(tmp_path):
+@pytest.mark.parametrize("cache_dtype", ["fp8", "fp8_per_token_head"])
+def test_an_fp8_cache(tmp_path, cache_dtype):
     model = llama(tmp_path, initializer_range=0.05)
-    with engine(tmp_path, dtype="bfloat16", kv_cache_dtype="fp8") as llm:
+    with engine(tmp_path, dtype="bfloat16", kv_cache_dtype=cache_dtype) as llm:
         assert_agrees(generate(llm, prompts(5, 100)), model, tolerance=0.15)
     assert {call["k"].dtype for call in CALLS} == {torch.float8_e4m3fn}
 

@@ -24,6 +24,7 @@ from vllm.config import VllmConfig, set_current_vllm_config
 from vllm.platforms import current_platform
 from vllm.v1.attention.backends.registry import AttentionBackendEnum, register_backend
 from vllm.v1.attention.selector import AttentionSelectorConfig
+from vllm.v1.kv_cache_interface import AttentionSpec, get_kv_quant_mode
 
 from kernelcut import KernelNotBuiltError
 from kernelcut.integrations.vllm import _dense, register
@@ -51,12 +52,17 @@ def model_being_built(monkeypatch):
 class Dense:
     """A layer whose cache holds the step's keys."""
 
-    def __init__(self, layer=None, kv_heads=KV_HEADS, **options):
-        self.impl = KernelcutImpl(HEADS, DIM, SCALE, kv_heads, **options)
-        self.layer, self.q = layer or scales(), normal(TOKENS, HEADS, DIM)
-        self.keys, self.values = ([normal(n, kv_heads, DIM) for n in KEYS] for _ in "kv")
-        dtype = torch.uint8 if "kv_cache_dtype" in options else torch.bfloat16
-        self.cache = torch.zeros(PAGES, kv_heads, PAGE, 2 * DIM, dtype=dtype)
+    def __init__(self, layer=None, kv_heads=KV_HEADS, dim=DIM, **options):
+        self.impl = KernelcutImpl(HEADS, dim, SCALE, kv_heads, **options)
+        self.layer, self.q = layer or scales(), normal(TOKENS, HEADS, dim)
+        self.keys, self.values = ([normal(n, kv_heads, dim) for n in KEYS] for _ in "kv")
+        name = options.get("kv_cache_dtype", "auto")
+        dtype = torch.bfloat16 if name == "auto" else torch.uint8
+        shape = {"block_size": PAGE, "num_kv_heads": kv_heads, "head_size": dim}
+        spec = AttentionSpec(**shape, dtype=dtype, kv_quant_mode=get_kv_quant_mode(name))
+        page_bytes = KernelcutBackend.customize_spec(spec).page_size_bytes
+        pages = torch.zeros(PAGES, page_bytes, dtype=torch.uint8).view(dtype)
+        self.cache = pages.view(PAGES, PAGE, kv_heads, -1).transpose(1, 2)
         self.write(self.cache)
 
     def write(self, cache, share=slice(None)):
@@ -97,6 +103,20 @@ def test_an_fp8_cache_with_a_scale_for_each_head(monkeypatch, on_hopper):
     keys = [rounded(each, k_scale) for each in dense.keys]
     values = [rounded(each, v_scale) for each in dense.values]
     assert_attends(dense.forward(), q, keys, values, SCALE)
+
+
+@pytest.mark.parametrize(
+    ("cache_dtype", "largest"),
+    [("int8_per_token_head", 127), ("fp8_per_token_head", 7), ("nvfp4", 3)],
+)
+def test_caches_that_work_out_their_own_scales(cache_dtype, largest):
+    """Each row is small integers times a power of two, which these caches hold exactly."""
+    dense = Dense(scales(k=0.5, v=2.0), dim=128, kv_cache_dtype=cache_dtype)
+    for rows in (*dense.keys, *dense.values):
+        rows.random_(-largest, largest + 1)[..., ::16] = largest
+        rows *= 2.0 ** -torch.randint(3, (len(rows), KV_HEADS, 1)) / (largest + 1)
+    dense.write(dense.cache)
+    dense.assert_right(dense.forward())
 
 
 def test_a_graph_replays_with_the_longest_lengths_that_it_was_captured_with():

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import Any
+from dataclasses import replace
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
@@ -16,10 +17,16 @@ from kernelcut._ops.cache.api import reshape_and_cache
 from kernelcut.distributed import correct_attn_out
 from kernelcut.integrations.vllm import _common as common
 from kernelcut.integrations.vllm._batch import Batch, BatchBuilder
+from kernelcut.integrations.vllm._dense_cache import NVFP4, TOKEN_SCALED, DenseCache
 
 
 class KernelcutBackend(common.Backend):
     forward_includes_kv_cache_update = False
+    supported_kv_cache_dtypes: ClassVar[list[str]] = [
+        *common.Backend.supported_kv_cache_dtypes,
+        *TOKEN_SCALED,
+        NVFP4,
+    ]
 
     @staticmethod
     def get_impl_cls() -> type[KernelcutImpl]:
@@ -28,6 +35,11 @@ class KernelcutBackend(common.Backend):
     @staticmethod
     def get_builder_cls() -> type[BatchBuilder]:
         return BatchBuilder
+
+    @classmethod
+    def customize_spec(cls, spec: Any) -> Any:
+        row_bytes = DenseCache(spec.kv_quant_mode.name.lower(), spec.head_size).row_bytes()
+        return spec if row_bytes is None else replace(spec, state_content_bytes=row_bytes)
 
     @classmethod
     def supports_attn_type(cls, attn_type: str) -> bool:
@@ -86,7 +98,7 @@ class KernelcutImpl(AttentionImpl):
         self.kv_cache_dtype, self.attn_type = kv_cache_dtype, attn_type
         self.kv_sharing_target_layer_name = kv_sharing_target_layer_name
         self.sinks = sinks  # the parameter itself, whose values are loaded later
-        self._window = sliding_window
+        self._window, self._cache = sliding_window, DenseCache(kv_cache_dtype, head_size)
         self._has_cache = attn_type not in (AttentionType.ENCODER, AttentionType.ENCODER_ONLY)
         slopes = None if alibi_slopes is None else torch.tensor(alibi_slopes, dtype=torch.float32)
         self._options: dict[str, Any] = {
@@ -102,6 +114,7 @@ class KernelcutImpl(AttentionImpl):
         common.require(common.ask(**call))
         self.supports_quant_query_input = (
             call.get("kv") == torch.float8_e4m3fn
+            and kv_cache_dtype not in TOKEN_SCALED
             and self.dcp_world_size == 1
             and has_fp8_tensor_cores()
             and common.is_built(common.ask(**call, q=torch.float8_e4m3fn))
@@ -113,7 +126,7 @@ class KernelcutImpl(AttentionImpl):
         call |= {"head_dim": self.head_size, "s_aux": self.sinks, "paged": self._has_cache}
         if not self._has_cache:
             return call
-        call |= {"kv": common.cache_dtype(self.kv_cache_dtype), "causal": True}
+        call |= self._cache.call() | {"causal": True}
         model = get_current_vllm_config().model_config
         if model is not None and (model.is_mm_prefix_lm or model.rswa_window is not None):
             call["key_ranges"] = True
@@ -128,20 +141,13 @@ class KernelcutImpl(AttentionImpl):
             call |= common.context_parallel_call(self.dcp_world_size)
         return call
 
-    def _keys_and_values(self, kv_cache: Tensor) -> tuple[Tensor, Tensor]:
-        """Two views of [pages, KV heads, page size, key and value]."""
-        rows = common.typed_cache(kv_cache, self.kv_cache_dtype).transpose(1, 2)
-        keys, values = rows.tensor_split((self.head_size,), -1)
-        return keys, values
-
     def do_kv_cache_update(
         self, layer: Any, key: Tensor, value: Tensor, kv_cache: Tensor, slot_mapping: Tensor
     ) -> None:
         if self._has_cache and kv_cache.numel():
-            keys, values = self._keys_and_values(kv_cache)
-            reshape_and_cache(
-                key, value, keys, values, slot_mapping, "auto", layer._k_scale, layer._v_scale
-            )
+            keys, values, k_scale, v_scale = self._cache.views(kv_cache, layer)
+            holds = self.kv_cache_dtype
+            reshape_and_cache(key, value, keys, values, slot_mapping, holds, k_scale, v_scale)
 
     def forward(
         self,
@@ -167,14 +173,14 @@ class KernelcutImpl(AttentionImpl):
             "s_aux": self.sinks,
         }
         if self._has_cache:
-            keys, values = self._keys_and_values(kv_cache)
+            keys, values, k_descale, v_descale = self._cache.views(kv_cache, layer)
             call |= self._masks(layer, batch)
             call |= {
                 "seqused_k": batch.seq_lens,
                 "block_table": batch.block_table,
                 "q_descale": layer._q_scale,
-                "k_descale": layer._k_scale,
-                "v_descale": layer._v_scale,
+                "k_descale": k_descale,
+                "v_descale": v_descale,
             }
         else:
             keys, values = key[:tokens], value[:tokens]
