@@ -18,8 +18,8 @@ from typing import Any
 
 from scikit_build_core import build
 
-from codegen import UserError, config, report, toolchain
-from codegen.backends import BACKENDS
+from codegen import UserError, config, report
+from codegen.backends import BACKENDS, cuda_toolkit
 from codegen.families import LIBRARY
 from codegen.options import load_file, options_of, resolve
 from codegen.plan import make_plan
@@ -27,7 +27,7 @@ from codegen.plan import make_plan
 RELEASE = "0.1.0"
 
 # The release that CI builds with. Its PTX also suits every driver for CUDA 13.
-_PYPI_NVCC = f"{toolchain.PYPI_TOOLKIT}=={toolchain.PYPI_TOOLKIT_MAJOR}.0.*"
+_PYPI_NVCC = f"{cuda_toolkit.PYPI_TOOLKIT}=={cuda_toolkit.PYPI_TOOLKIT_MAJOR}.0.*"
 
 # scikit-build-core keeps the installer's settings from a metadata hook, so they are noted here.
 _flags: dict[str, str] = {}
@@ -100,9 +100,9 @@ def _missing_compilers() -> list[str]:
         if backends or archs:
             is_wanted = "cuda" in backends.lower() or not backends
         else:
-            major = str(toolchain.PYPI_TOOLKIT_MAJOR)
-            is_wanted = toolchain.has_gpu() and not toolchain.driver_problem(major)
-        if is_wanted and not toolchain.find_nvcc():
+            major = str(cuda_toolkit.PYPI_TOOLKIT_MAJOR)
+            is_wanted = cuda_toolkit.has_gpu() and not cuda_toolkit.driver_problem(major)
+        if is_wanted and not cuda_toolkit.find_nvcc():
             return [_PYPI_NVCC]
     return []
 

@@ -5,9 +5,9 @@ import shlex
 import subprocess
 
 from ..cost import Cost
-from ..toolchain import PYPI_TOOLKIT, PYPI_TOOLKIT_MAJOR, find_nvcc, has_gpu
 from .backend import SCRIPTS, Backend
 from .cuda_archs import CudaArchs
+from .cuda_toolkit import PYPI_TOOLKIT, PYPI_TOOLKIT_MAJOR, find_nvcc, has_gpu
 
 
 def _link(nvcc: str, *_: object) -> list[str]:

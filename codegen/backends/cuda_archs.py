@@ -11,6 +11,7 @@ from .. import toolchain
 from ..archs import Arch, Archs, NoArchLeft, Target, Wishes
 from ..errors import UserError, did_you_mean, notice
 from ..given import Given
+from . import cuda_toolkit
 
 if TYPE_CHECKING:
     from ..implementation import Implementation
@@ -60,7 +61,7 @@ def parse(entry: str) -> list[Spelled]:
     if word in _GENERATIONS:
         return [arch for number in _GENERATIONS[word].split() for arch in parse(number)]
     if word in _PRESENT:
-        if not (present := toolchain.present_gpus()):
+        if not (present := cuda_toolkit.present_gpus()):
             raise UserError(f"{entry!r} means this machine's GPUs, and nvidia-smi lists none")
         return [arch for number in present.split(";") for arch in parse(number)]
     word = re.sub(r"^([1-9]|1[0-9])([af]?)$", r"\1.0\2", word)  # a major alone
@@ -100,7 +101,7 @@ class CudaArchs(Archs):
         for arch in sorted(set(archs)):
             if why := self.too_old(arch, wishes.oldest, wishes.listed):
                 notice(f"skipping CUDA arch {arch}: {why}")
-            elif isinstance(compiler, toolchain.Nvcc) and arch not in compiler.archs:
+            elif isinstance(compiler, cuda_toolkit.Nvcc) and arch not in compiler.archs:
                 problem = f"CUDA arch {arch}: nvcc {compiler.version} cannot compile for it"
                 if (stand_in := _ptx_for(arch, usable, wishes, compiler)) is None:
                     notice(f"skipping {problem}")
@@ -161,23 +162,23 @@ def _parsed(entries: Iterable[Given], source: str) -> list[Spelled]:
 
 
 def _of_host(text: str, compiler: toolchain.Compiler | None) -> Sequence[Arch]:
-    if text in ("all", "all-major") and isinstance(compiler, toolchain.Nvcc):
+    if text in ("all", "all-major") and isinstance(compiler, cuda_toolkit.Nvcc):
         return [arch for arch in compiler.archs if text == "all" or arch.minor == 0]
-    text = toolchain.present_gpus() if text == "native" else text
+    text = cuda_toolkit.present_gpus() if text == "native" else text
     return _parsed(Given(text).words(), "CMAKE_CUDA_ARCHITECTURES")
 
 
 def _inherited(compiler: toolchain.Compiler | None) -> list[Spelled]:
     entries = list(Given(os.environ.get("TORCH_CUDA_ARCH_LIST", "")).words())
-    present = "" if entries else toolchain.present_gpus()
+    present = "" if entries else cuda_toolkit.present_gpus()
     # A list may be meant for other machines, but these GPUs have this driver.
-    if present and compiler and (problem := toolchain.driver_problem(compiler.version)):
+    if present and compiler and (problem := cuda_toolkit.driver_problem(compiler.version)):
         raise NoArchLeft(problem)
     return _parsed(entries or Given(present or _DEFAULT).words(), "TORCH_CUDA_ARCH_LIST")
 
 
 def _ptx_for(
-    gpu: Arch, chosen: Sequence[Arch], wishes: Wishes, nvcc: toolchain.Nvcc
+    gpu: Arch, chosen: Sequence[Arch], wishes: Wishes, nvcc: cuda_toolkit.Nvcc
 ) -> Arch | None:
     """An arch whose portable kernels also run on a GPU that nvcc does not know."""
     claimed = {arch for word in wishes.listed for arch in parse(word)}

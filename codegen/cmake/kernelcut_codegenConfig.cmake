@@ -47,11 +47,12 @@ function(_kernelcut_generate name declaration folder)
 endfunction()
 
 # Compiles a target as the kernels of a library are: through a compiler cache, within their limit
-# on jobs, and with hidden symbols. What the project has chosen for the target stays.
+# on jobs, and with hidden symbols. What the project has chosen for the target stays. Any more
+# arguments are its languages besides C++.
 function(kernelcut_use_settings target name)
   find_program(cache NAMES ccache sccache NO_CACHE)
-  get_property(languages GLOBAL PROPERTY ENABLED_LANGUAGES)
-  list(FILTER languages INCLUDE REGEX "^(CXX|CUDA|HIP)$")
+  set(languages CXX ${ARGN})
+  list(REMOVE_DUPLICATES languages)
   foreach(language IN LISTS languages)
     get_property(has_standard TARGET ${target} PROPERTY ${language}_STANDARD SET)
     if(NOT has_standard)
@@ -93,7 +94,11 @@ function(_kernelcut_add_target name kc_SOURCE_DIR kc_generated)
   # Apart from the binding, so that no Python path or selection flag is on a unit's command line.
   set(kc_target ${name}_kernels)
   add_library(${kc_target} OBJECT ${generated_tables})
-  kernelcut_use_settings(${kc_target} ${name})
+  set(languages)
+  foreach(backend IN LISTS generated_backends)
+    list(APPEND languages ${generated_${backend}_language})
+  endforeach()
+  kernelcut_use_settings(${kc_target} ${name} ${languages})
   target_compile_features(${kc_target} INTERFACE cxx_std_17)
   target_include_directories(${kc_target} PUBLIC "${kc_SOURCE_DIR}" "${kc_generated}")
   target_compile_options(${kc_target} PRIVATE -O3)

@@ -7,7 +7,7 @@ import pytest
 from add_helpers import CALL, KERNEL, OTHER_KERNEL, OTHER_SELECTOR, SELECTOR, User
 from installs import needs
 
-from kernelcut.codegen.toolchain import find_nvcc
+from kernelcut.codegen.backends.cuda_toolkit import find_nvcc
 
 pytestmark = pytest.mark.slow
 
@@ -112,7 +112,8 @@ def test_a_cuda_kernel_serves_the_gpus_that_it_was_added_for(tmp_path):
     old_driver = tmp_path / "nvidia-smi"
     old_driver.write_text("#!/bin/sh\necho 'CUDA Version: 11.8'\n")
     old_driver.chmod(0o755)
-    doctor = "from kernelcut import _cli, codegen; codegen.toolchain._DRIVER_LIBRARY = 'none'; "
+    doctor = "from kernelcut import _cli, codegen; "
+    doctor += "codegen.backends.cuda_toolkit._DRIVER_LIBRARY = 'none'; "
     doctor += "raise SystemExit(_cli.main(['doctor']))"
     report, _ = user.python("-c", doctor, status=1, PATH=str(tmp_path))
     assert "stops at CUDA 11.8: update the driver" in report

@@ -6,10 +6,10 @@ import re
 import pytest
 from installs import needs
 
-from kernelcut.codegen import toolchain
+from kernelcut.codegen.backends import cuda_toolkit
+from kernelcut.codegen.backends.cuda_toolkit import find_nvcc
 from kernelcut.codegen.families import LIBRARY
 from kernelcut.codegen.families.attention.rules import TILE_DIMS
-from kernelcut.codegen.toolchain import find_nvcc
 
 pytestmark = pytest.mark.skipif(
     not find_nvcc() and os.environ.get("KERNELCUT_TEST_STRICT") != "1", reason="needs nvcc"
@@ -87,6 +87,8 @@ def test_the_oldest_nvcc_builds_a_unit_of_each_kernel(new_install):
     select += "op=sparse q=bf16 kv=bf16; op=indexer head_dim=128"
     install.build(select=select, backends="cuda", archs="8.0;9.0", env={"CUDACXX": OLDEST_NVCC})
     manifest, _ = install.probe()
-    assert manifest["compilers"]["cuda"].startswith("NVIDIA {}.{}.".format(*toolchain.OLDEST_NVCC))
+    assert manifest["compilers"]["cuda"].startswith(
+        "NVIDIA {}.{}.".format(*cuda_toolkit.OLDEST_NVCC)
+    )
     ops = {kernel["op"] for kernel in (*manifest["kernels"], *manifest["always"])}
     assert {LIBRARY.family_of_op(op) for op in ops} == set(LIBRARY.families)

@@ -5,7 +5,7 @@ from importlib import import_module
 
 import pytest
 
-from kernelcut.codegen import toolchain
+from kernelcut.codegen.backends import cuda_toolkit
 from kernelcut.codegen.cli import main
 
 
@@ -29,8 +29,8 @@ def machine(monkeypatch, tmp_path, program):
         if name.startswith(("KERNELCUT_", "CUDA", "TORCH_CUDA")):
             monkeypatch.delenv(name)
     monkeypatch.setenv("PATH", str(tmp_path / "bin"))
-    monkeypatch.setattr(toolchain, "_USUAL_HOMES", (str(tmp_path / "usr/local/cuda*"),))
-    monkeypatch.setattr(toolchain, "_DRIVER_LIBRARY", str(tmp_path / "libcuda.so.1"))
+    monkeypatch.setattr(cuda_toolkit, "_USUAL_HOMES", (str(tmp_path / "usr/local/cuda*"),))
+    monkeypatch.setattr(cuda_toolkit, "_DRIVER_LIBRARY", str(tmp_path / "libcuda.so.1"))
     archs = " ".join(f"compute_{code}" for code in (75, 80, 86, 89, 90, 100, 120))
     program("nvcc", f'if [ "$1" = --version ]; then echo V13.0.1; else echo {archs}; fi')
 

@@ -2,7 +2,8 @@
 
 import pytest
 
-from kernelcut.codegen import UserError, toolchain
+from kernelcut.codegen import UserError
+from kernelcut.codegen.backends import cuda_toolkit
 from kernelcut.codegen.families import LIBRARY
 from kernelcut.codegen.options import resolve
 
@@ -40,7 +41,7 @@ def gpu_of(program):
 def test_a_toolkit_in_its_usual_place_is_found_off_the_path(plan, toolkit):
     toolkit("usr/local/cuda-12.4", "12.4.131")
     newest = toolkit("usr/local/cuda-12.10", "12.10.1")
-    assert toolchain.find_nvcc().path == newest
+    assert cuda_toolkit.find_nvcc().path == newest
     assert plan()["options"]["backends"] == ["cpu", "cuda"]
 
 
@@ -48,7 +49,7 @@ def test_a_toolkit_in_its_usual_place_is_found_off_the_path(plan, toolkit):
 def test_pypis_toolkit_is_found_from_an_isolated_build(toolkit, monkeypatch, tmp_path):
     nvcc = toolkit("my [env]/lib/python3.12/site-packages/nvidia/cu13", "13.0.88")
     monkeypatch.setenv("VIRTUAL_ENV", str(tmp_path / "my [env]"))
-    assert toolchain.find_nvcc().path == nvcc
+    assert cuda_toolkit.find_nvcc().path == nvcc
 
 
 def test_an_old_nvcc_is_refused_with_the_oldest_and_a_newer_one(plan, refusal, toolkit):
@@ -61,10 +62,10 @@ def test_an_old_nvcc_is_refused_with_the_oldest_and_a_newer_one(plan, refusal, t
 
 
 def test_a_driver_runs_the_toolkits_of_its_own_major_release_and_older(gpu_of):
-    assert toolchain.driver_problem("13.0.88") is None
+    assert cuda_toolkit.driver_problem("13.0.88") is None
     gpu_of("9.0", driver="12.4")
-    assert toolchain.driver_problem("12.8.93") is None
-    assert "stops at CUDA 12.4: update the driver" in toolchain.driver_problem("13.0.88")
+    assert cuda_toolkit.driver_problem("12.8.93") is None
+    assert "stops at CUDA 12.4: update the driver" in cuda_toolkit.driver_problem("13.0.88")
 
 
 @pytest.fixture

@@ -151,6 +151,6 @@ def test_a_new_arch_takes_one_record_and_leaves_the_other_kernels_alone():
 
 
 def test_the_core_names_no_backend():
-    modules = [p for p in Path(codegen.__file__).parent.glob("*.py") if p.name != "toolchain.py"]
+    modules = list(Path(codegen.__file__).parent.glob("*.py"))
     assert len(modules) > 20
     assert [path.name for path in modules if re.search("(?i)cuda|nvcc", path.read_text())] == []

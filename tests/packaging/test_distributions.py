@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from installs import PRIVATE_MOUNTS, ROOT, SMALLEST, Install, VirtualEnvironment, needs, works
 
-from kernelcut.codegen import toolchain
+from kernelcut.codegen.backends import cuda_toolkit
 
 TORCH_VERSION = "import torch; print(torch.__version__.partition('+')[0])"
 VERSION = "import kernelcut; print(kernelcut.__version__)"
@@ -24,7 +24,7 @@ def away_from_the_source(folder):
 
 def without_nvcc():
     """A command under which each nvcc of this machine is no program."""
-    paths = {str(Path(path).resolve()) for path in toolchain._nvcc_paths()}
+    paths = {str(Path(path).resolve()) for path in cuda_toolkit._nvcc_paths()}
     script = 'until [ "$1" = -- ]; do mount --bind /dev/null "$1"; shift; done; shift; exec "$@"'
     return [*PRIVATE_MOUNTS, "sh", "-c", script, "sh", *paths, "--"]
 

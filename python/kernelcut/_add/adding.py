@@ -11,7 +11,8 @@ from kernelcut._add import cache, sources
 from kernelcut._add.compilation import Unit, compile_units
 from kernelcut._add.recipes import Recipe, recipe_for
 from kernelcut._runtime import manifest
-from kernelcut.codegen import UserError, config, report, toolchain, writer
+from kernelcut.codegen import UserError, config, report, writer
+from kernelcut.codegen.backends import cuda_toolkit
 from kernelcut.codegen.families import LIBRARY
 from kernelcut.codegen.family import Kernel
 from kernelcut.codegen.jobs import job_count
@@ -35,7 +36,9 @@ def plan_of(
     defaults = {
         "fp8": "auto",
         "backends": ",".join(built["options"]["backends"]),
-        "archs": "" if archs else ";".join([*built["options"]["archs"], toolchain.present_gpus()]),
+        "archs": ""
+        if archs
+        else ";".join([*built["options"]["archs"], cuda_toolkit.present_gpus()]),
     }
     keeps_xmx = "sycl" in (backends or defaults["backends"]).lower()
     defaults["xmx"] = built["options"]["xmx"] if keeps_xmx else "off"

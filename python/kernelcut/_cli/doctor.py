@@ -14,12 +14,13 @@ from typing import Any, Literal
 
 from kernelcut._cli import doctor_trial
 from kernelcut.codegen import Arch, Inventory, KernelNotBuiltError, UserError, toolchain
-from kernelcut.codegen.backends import BACKENDS
+from kernelcut.codegen.backends import BACKENDS, cuda_toolkit
 from kernelcut.codegen.families import LIBRARY
 from kernelcut.codegen.families._sources import models
 from kernelcut.codegen.families._sources.model_shapes import Shape
 from kernelcut.codegen.families.dtypes import DTYPES
 from kernelcut.codegen.given import Given
+from kernelcut.codegen.report import table
 from kernelcut.codegen.selection import points_of
 
 _OLDEST_TORCH = "2.10"
@@ -46,9 +47,7 @@ def run(args: argparse.Namespace) -> int:
     if args.json:
         print(json.dumps({"schema": 1, "ok": healthy, "checks": list(map(asdict, checks))}))
     else:
-        width = max(len(check.name) for check in checks)
-        for check in checks:
-            print(f"{check.status:7}  {check.name:{width}}  {check.message}")
+        print(*table([(c.status, c.name, c.message) for c in checks], indent=""), sep="\n")
     return 0 if healthy else 1
 
 
@@ -127,7 +126,7 @@ def _torch() -> tuple[Check, list[tuple[str, Arch]]]:
         (torch.cuda.get_device_name(index), Arch(*torch.cuda.get_device_capability(index)))
         for index in range(torch.cuda.device_count() if torch.cuda.is_available() else 0)
     ]
-    if not gpus and toolchain.present_gpus():
+    if not gpus and cuda_toolkit.present_gpus():
         cause = "check the driver and CUDA_VISIBLE_DEVICES" if torch.version.cuda else "no CUDA"
         return Check("torch", "note", f"{version} cannot use this machine's GPUs: {cause}"), []
     return Check("torch", "ok", str(version)), gpus
@@ -148,7 +147,7 @@ def _driver(built: Inventory) -> Iterator[Check]:
     """torch may run on a driver that is too old for the toolkit that built these kernels."""
     added = (kernel.entry.get("compiler") for kernel in built.kernels.values() if kernel.target)
     compilers = {built.manifest.get("compilers", {}).get("cuda"), *added}
-    problems = {toolchain.driver_problem(compiler) for compiler in compilers if compiler}
+    problems = {cuda_toolkit.driver_problem(compiler) for compiler in compilers if compiler}
     for problem in sorted(filter(None, problems)):
         yield Check("driver", "problem", problem)
 
