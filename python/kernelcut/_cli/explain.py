@@ -30,7 +30,8 @@ def _installed_plan() -> Plan:
     # A selector of nothing would mean the default selection.
     select = built["selector"] or f"op={built['always'][0]['op']}"
     plan = make_plan(
-        LIBRARY, Options(select, tuple(options["backends"]), targets, {"xmx": options["xmx"]})
+        LIBRARY,
+        Options(select, tuple(options["backends"]), targets, {"xmx": options.get("xmx", "")}),
     )
     given = [f"{name}={options[name]!r}" for name in ("select", "model", "config") if options[name]]
     origin = f"the build's {' '.join(given) or 'default selection'}"
