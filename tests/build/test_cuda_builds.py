@@ -42,7 +42,7 @@ def serialised(log):
 def test_hopper_kernels_neither_spill_nor_serialise(install):
     log = install.build(select=HOPPER, backends="cuda", archs="9.0")
     manifest, _ = install.probe()
-    assert [kernel["implementation"] for kernel in manifest["kernels"]] == ["sm90"] * 12
+    assert [kernel["implementation"] for kernel in manifest["kernels"]] == ["sm90"] * 14
     assert compiled_for(log) == {"sm_90a"}
     assert not serialised(log)
 

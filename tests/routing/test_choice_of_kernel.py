@@ -134,7 +134,7 @@ def test_mistakes_in_the_switches(pretend):
     with pytest.warns(RuntimeWarning, match="matches no built kernel"):
         assert call() == SM90
     pretend(BOTH, (9, 0), fallback="torch")
-    with pytest.raises(ValueError, match="KERNELCUT_FALLBACK must be reference"):
+    with pytest.raises(ValueError, match="KERNELCUT_FALLBACK must be reference, build or none"):
         call()
     with pytest.raises(TypeError, match="dropout is not a feature of attention, which has causal"):
         ask(dropout=0.1)
