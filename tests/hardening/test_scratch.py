@@ -1,4 +1,4 @@
-"""Scratch memory grows no faster than the number of tokens. ``pytest -s`` prints the figures."""
+"""Scratch memory does not grow with the number of tokens. ``pytest -s`` prints the figures."""
 
 import pytest
 import torch
@@ -59,8 +59,15 @@ JOBS = {
 }
 
 
+def may_need_none(implementation, job):
+    """Where a call needs some, a report of none means that it was not measured."""
+    if implementation.startswith("sycl"):  # it splits keys only if the device has idle units
+        return job != "indexer"
+    return (implementation, job) == ("sm80", "prefill")
+
+
 @pytest.mark.parametrize("job", JOBS)
-def test_ten_times_the_tokens_take_at_most_ten_times_the_scratch(implementation, device, job):
+def test_ten_times_the_tokens_take_the_same_scratch(implementation, device, job):
     def scratch(tokens):
         with torch.device(device):
             JOBS[job](tokens, device == "cpu")
@@ -68,4 +75,5 @@ def test_ten_times_the_tokens_take_at_most_ten_times_the_scratch(implementation,
 
     short, long = scratch(SHORT), scratch(LONG)
     print(f"\n{implementation} {job}: {short} bytes at {SHORT} tokens, and {long} at {LONG}")
-    assert long <= 10 * short
+    assert long == pytest.approx(short, rel=0.001)
+    assert long > 0 or may_need_none(implementation, job)
