@@ -102,6 +102,8 @@ def _scale(case: Case, cache: Tensor, generator: torch.Generator) -> Tensor | No
         return cache.new_full(cache.shape[:3], 7.0, dtype=torch.float32)
     # The small ones saturate e4m3, and the large ones reach its subnormals.
     scale = 10 ** (5 * torch.rand(case.scale_shape, generator=generator) - 3)
+    if case.dtypes[0] == "bf16" and case.seed % 2:  # leaves some values midway between two codes
+        scale = scale.log2().round().exp2()
     return scale.to(cache.device, TORCH_DTYPES[case.scale_dtype]) if case.scale_dtype else None
 
 

@@ -165,7 +165,8 @@ def _wrong_with_strided_columns(dim: int, device: str) -> list[str]:
 
     dense = Draws(32, dim, device, exact=True).contiguous(300, [0, 9, 150], [300, 70, 299])
     names = ("weights", "scale", "starts", "ends")
-    inputs = replace(dense, **{name: strided(getattr(dense, name)) for name in names})
+    columns: dict[str, Any] = {name: strided(getattr(dense, name)) for name in names}
+    inputs = replace(dense, **columns)
     logits = inputs.logits()
     indices = inputs.top_k_of(strided(logits), _TOP_K)
     return [*inputs.wrong_with_logits(logits), *inputs.wrong_with_indices(indices)]
