@@ -22,7 +22,7 @@ _PLAIN = frozenset(
 _DENSE = _PLAIN | {"softcap", "alibi_slopes"}
 _WIDE = _DENSE | {"q_v", "separate_v", "scaled_rows", "exponent_rows", "kv_heads", "vast"}
 _GENERAL = {"token_scales", *(mask.name for mask in MASKS)}
-_MLA = _PLAIN | {"q_v", "scaled_rows"}
+_MLA = _PLAIN | {"q_v", "scaled_rows", "exponent_rows"}
 
 
 def _step(point: Point) -> str:

@@ -7,6 +7,7 @@
 
 namespace kernelcut::cuda {
 
+template <class Form>
 class DenseKeys {
  public:
   KC_DEVICE DenseKeys(const KernelParams&, const HeadGroup& group, KeyRange in_use)
@@ -16,10 +17,10 @@ class DenseKeys {
   KC_DEVICE int index(const KernelParams&, int key) const { return key; }
   KC_DEVICE int position(int index) const { return in_use_.contains(index) ? index : -1; }
   KC_DEVICE uint32_t entry(const KernelParams& p, int position) const {
-    return position < 0 ? 0 : group_.table_entry(p, position);
+    return position < 0 ? 0 : group_.table_entry<Form>(p, position);
   }
   KC_DEVICE KeyPlace place(const KernelParams& p, int position, uint32_t entry) const {
-    return group_.place(p, position, entry);
+    return group_.place<Form>(p, position, entry);
   }
 
  private:
@@ -53,7 +54,7 @@ class SparseKeys {
   int token_;
 };
 
-template <bool kSparse>
-using KeySource = std::conditional_t<kSparse, SparseKeys, DenseKeys>;
+template <bool kSparse, class Form = Plain>
+using KeySource = std::conditional_t<kSparse, SparseKeys, DenseKeys<Form>>;
 
 }  // namespace kernelcut::cuda

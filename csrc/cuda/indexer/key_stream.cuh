@@ -12,14 +12,14 @@ struct LogitsParams : IndexerParams {
   RowGroups groups;
   Divisor by_page_size;
   bool aligned_keys;  // to 16 bytes; those of a small page may be aligned to only 4
-  bool whole_runs;    // and a warp's keys lie in one page
+  bool whole_runs;    // and a warp's keys lie in one page, of under 4 GB
 
   LogitsParams(const IndexerParams& p, int group_rows)
       : IndexerParams(p),
         groups(p.rows, group_rows),
         by_page_size(p.k.page_size),
         aligned_keys((reinterpret_cast<uintptr_t>(p.k.data) | p.k.page_stride) % 16 == 0),
-        whole_runs(aligned_keys && p.k.page_size % kWarpKeys == 0) {}
+        whole_runs(aligned_keys && p.k.page_size % kWarpKeys == 0 && p.k.page_size < 1 << 20) {}
 };
 
 // 16 keys as the left operand of an FP8 product, 32 dims at a time. A lane has parts of keys
@@ -44,8 +44,8 @@ class KeyStream {
   // Starts a group of copies for each stage. `keys` begins at the warp's first key.
   KC_DEVICE KeyStream(const LogitsParams& p, int row, Interval keys, Ring& ring)
       : p_(p), pages_(p.pages_of(row)), ring_(ring), left_(keys) {
+    if (Shape::kPaged && p_.whole_runs) later_pages_ = pages_of_runs(0);
     look_up_page();
-    if constexpr (Shape::kPaged) prefetch_table();
 #pragma unroll 1
     for (int stage = 0; stage < kStages; ++stage) fetch(stage);
   }
@@ -75,29 +75,65 @@ class KeyStream {
  private:
   static constexpr int kPassKeys = 32 / Keys::kChunks;  // that the warp copies at once
 
-  // Under load, a read from memory takes longer than a step. Each thread asks for 32 bytes.
-  KC_DEVICE void prefetch_table() const {
-    const int entry = p_.by_page_size.quotient(left_.start) + 8 * threadIdx.x;
-    if (left_.size() > 0 && entry <= p_.by_page_size.quotient(left_.end - 1)) {
-      asm volatile("prefetch.global.L2 [%0];" ::"l"(pages_ + entry));
-    }
+  KC_DEVICE uint32_t page_of(int key) const {
+    return left_.size() > 0 ? __ldg(pages_ + p_.by_page_size.quotient(min(key, left_.end - 1))) : 0;
   }
 
-  // That of key lane % 16, a step ahead of its use, to hide the table's latency.
+  // Gives lane i the page of the run `steps` + i steps on.
+  KC_DEVICE uint32_t pages_of_runs(int steps) const {
+    return page_of(left_.start + (steps + lane_index()) * Schedule<Shape::kWarps>::kStepKeys);
+  }
+
+  // Finds a whole run, or else key lane % 16. A read of the table returns only after the copies
+  // before it, which would leave one stage in flight. So runs are looked up 32 at a time, far
+  // ahead.
   KC_DEVICE void look_up_page() {
     if constexpr (Shape::kPaged) {
-      const int key = left_.start + lane_index() % kWarpKeys;
-      slot_ = p_.by_page_size.remainder(key);
-      if (left_.size() > 0)
-        page_ = __ldg(pages_ + p_.by_page_size.quotient(min(key, left_.end - 1)));
+      if (__builtin_expect(p_.whole_runs, 1)) {
+        if (runs_ % 32 == 0) next_pages_ = later_pages_, later_pages_ = pages_of_runs(32);
+        page_ = __shfl_sync(kAllLanes, next_pages_, runs_++);
+        slot_ = p_.by_page_size.remainder(left_.start);
+      } else {
+        const int key = left_.start + lane_index() % kWarpKeys;
+        page_ = page_of(key), slot_ = p_.by_page_size.remainder(key);
+      }
     }
   }
 
   KC_DEVICE void fetch(int stage) {
-    if (left_.size() > 0) copy_keys(stage);
+    if (left_.size() > 0) {
+      Shape::kPaged&& __builtin_expect(p_.whole_runs, 1) ? copy_run(stage) : copy_keys(stage);
+    }
     commit_copies();
     left_.start += Schedule<Shape::kWarps>::kStepKeys;
     look_up_page();
+  }
+
+  KC_DEVICE const E4M3* own_page() const {
+    return p_.k.data + uint64_t{min(page_, uint32_t(p_.k.pages - 1))} * p_.k.page_stride;
+  }
+
+  // Also copies the keys past the end, which lie in the page and spoil no other's logit.
+  KC_DEVICE void copy_run(int stage) const {
+    const uint32_t lane = lane_index(), tile = shared_address(ring_.keys[stage]);
+    const E4M3* const page = own_page();
+    const E4M3* const source = page + (slot_ * Shape::kHeadDim + 16 * lane);
+#pragma unroll
+    for (int first = 0; first < kWarpKeys; first += kPassKeys) {
+      stream_async(chunk_target(tile, first), source + first * Shape::kHeadDim, true);
+    }
+    if (lane < kWarpKeys / 4) {
+      const uint32_t scales = p_.k.page_size * Shape::kHeadDim + slot_ * sizeof(float);
+      copy_async<16>(shared_address(&ring_.scales[stage][4 * lane]), page + (scales + 16 * lane),
+                     true);
+    }
+  }
+
+  // Where this lane's 16 bytes go in the pass that starts at key `first`. It ends in an XOR for the
+  // reason given in copy_16_rows.
+  KC_DEVICE static uint32_t chunk_target(uint32_t tile, int first) {
+    const uint32_t lane = lane_index(), key = lane / Keys::kChunks, chunk = lane % Keys::kChunks;
+    return ((tile + key * 128) ^ (chunk ^ key ^ first) % 8 * 16) + first * 128;
   }
 
   KC_DEVICE void copy_keys(int stage) const {
@@ -106,7 +142,7 @@ class KeyStream {
     const uint32_t tile = shared_address(ring_.keys[stage]);
     const char* scale;
     if constexpr (Shape::kPaged) {
-      const E4M3* page = k.key(min(page_, uint32_t(k.pages - 1)), 0);
+      const E4M3* page = own_page();
       copy_paged(tile, page + uint64_t{slot_} * Shape::kHeadDim);
       scale = reinterpret_cast<const char*>(page) + k.page_size * int64_t{Shape::kHeadDim} +
               slot_ * sizeof(float);
@@ -122,9 +158,6 @@ class KeyStream {
   // Lane i names key i % 16.
   KC_DEVICE void copy_paged(uint32_t tile, const E4M3* own) const {
     const int lane = lane_index();
-    if (__builtin_expect(p_.whole_runs, 1)) {
-      return copy_chunks(tile, [&](int key) { return own + (key - lane % 16) * Shape::kHeadDim; });
-    }
     if (p_.aligned_keys)
       return copy_chunks(tile, [&](int key) { return shuffle_pointer(own, key); });
 #pragma unroll 1
@@ -141,8 +174,7 @@ class KeyStream {
 #pragma unroll
     for (int first = 0; first < kWarpKeys; first += kPassKeys) {
       const int key = first + lane / Keys::kChunks;
-      // Ends in an XOR for the reason given in copy_16_rows.
-      const uint32_t target = (tile + key * 128) ^ (chunk ^ key) % 8 * 16;
+      const uint32_t target = chunk_target(tile, first);
       const E4M3* source = start_of(key) + 16 * chunk;
       if constexpr (Shape::kPaged) {
         stream_async(target, source, key < left_.size());
@@ -156,6 +188,7 @@ class KeyStream {
   const int32_t* pages_;
   Ring& ring_;
   Interval left_;
+  uint32_t next_pages_ = 0, later_pages_ = 0, runs_ = 0;
   uint32_t page_ = 0, slot_ = 0;
   int stage_ = 0;
 };

@@ -38,6 +38,24 @@ KC_DEVICE int end_of_named(const Params& p, const SparseKeys& source, int begin,
   return end;
 }
 
+KC_DEVICE void prefetch_line(const void* address) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
+}
+
+// A producer's reads return in order, so one that goes to memory holds up the keys behind it, even
+// those in L2. It asks for a row block's indices before they are needed, and for few heads'
+// queries.
+KC_DEVICE void prefetch_row_block(const Params& p, uint32_t row_block) {
+  const int token = row_block / ceil_div(p.heads, kRows), column = 32 * threadIdx.x;
+  if (token >= p.total_q) return;
+  if (column < p.indices.count) prefetch_line(p.indices.data + token * p.indices.stride + column);
+  const int head = threadIdx.x / 8;
+  if (p.heads > kWarpRows || head >= p.heads) return;
+  // A sparse call's queries have 16 bits.
+  prefetch_line(p.terms.q_main.row<uint16_t>(0, token, head) + threadIdx.x % 8 * 64);
+  if (threadIdx.x % 8 == 0) prefetch_line(p.terms.q_rest.row<uint16_t>(0, token, head));
+}
+
 KC_DEVICE SegmentKeys<true> sparse_keys(const Params& p, const Assignment& a) {
   const uint32_t blocks = ceil_div(p.heads, kRows);
   const int token = a.row_block / blocks, first_key = a.first_tile * kKeys;

@@ -19,7 +19,7 @@ class Producer {
     for_each_own_segment<kSparse>(
         p_, warp_ ? nullptr : scratch,
         [&](const Keys& keys, Reuse reuse) { load_segment(keys, reuse); });
-    end_segments(p_, shared_, q_at_);
+    end_segments(shared_, q_at_);
   }
 
  private:

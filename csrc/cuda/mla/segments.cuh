@@ -16,6 +16,12 @@ KC_DEVICE void for_each_own_segment(const Params& p, BlockScratch* scratch, Visi
   const bool records = scratch && lane_index() == 0;
   if (records) scratch->columns = schedule.columns(), scratch->taken_over.parts = 0;
   schedule.for_each_assignment(p, [&](const Assignment& assignment) {
+    if constexpr (kSparse) {
+#pragma unroll 1
+      for (int ahead = 0; ahead < 2; ++ahead) {
+        prefetch_row_block(p, assignment.row_block + ahead * schedule.columns());
+      }
+    }
     const SegmentKeys<kSparse> keys = keys_of<kSparse>(p, assignment);
     if (keys.segment.group.sequence.q_len == 0) return;
     if (records && assignment.part > 0) scratch->taken_over = keys.segment;
@@ -39,13 +45,18 @@ KC_DEVICE void announce_segment(const Shared& shared, typename Shared::Queries::
 }
 
 template <class Shared>
-KC_DEVICE void end_segments(const Params& p, const Shared& shared,
-                            typename Shared::Queries::At at) {
+KC_DEVICE void end_segments(const Shared& shared, typename Shared::Queries::At at) {
   announce_segment(shared, at, {});
   shared.queries.full(at).arrive();
-  clear_padding(p, blockIdx.x * 128 + threadIdx.x, gridDim.x * 128);
   commit_copies();
   wait_copies<0>();  // a thread must outlive its copies
+}
+
+// For the last warpgroup, which is idle at first. The rare case stays out of the way of hot code.
+KC_DEVICE void clear_any_padding(const Params& p) {
+  const bool padded = p.cu_seqlens_q && (p.cu_seqlens_q[0] || p.cu_seqlens_q[p.batch] != p.total_q);
+  if (__builtin_expect(!padded, 1)) return;
+  clear_padding(p, blockIdx.x * 128 + threadIdx.x % 128, gridDim.x * 128);
 }
 
 // Calls visit(segment, tiles, at) for each segment that the producer announces.

@@ -45,7 +45,7 @@ class Block {
     RowGroup& rows = reinterpret_cast<RowGroup*>(shared + Ring<Config>::kBytes)[row_group];
     const ScoreTerms& terms = p.terms;
 
-    const KeySource<Config> source(p, group, keys);
+    const KeySource<Config::kSparse, Config> source(p, group, keys);
     Ring<Config> ring(p, source, group.kv_head, first_key, end_key, shared_address(shared));
     // One warp of each row group has this extra work, spread evenly over the SM's four schedulers.
     const bool takes_rest = terms.rest_dims && slice == row_group * kSlices / 4 % kSlices;

@@ -3,8 +3,9 @@
 #pragma once
 
 #include "cuda/common/exponent_rows.cuh"
+#include "cuda/common/key_sources.cuh"
 #include "cuda/common/tile.cuh"
-#include "cuda/wide/keys.cuh"
+#include "cuda/wide/params.cuh"
 
 namespace kernelcut::wide {
 
@@ -22,8 +23,8 @@ class Ring {
   static constexpr int kBytes = kSlots * kSlotBytes;
 
   // Starts to load. No thread may still be reading the ring's memory.
-  KC_DEVICE Ring(const Params& p, const KeySource<Config>& source, int kv_head, int first_key,
-                 int end_key, uint32_t memory)
+  KC_DEVICE Ring(const Params& p, const KeySource<Config::kSparse, Config>& source, int kv_head,
+                 int first_key, int end_key, uint32_t memory)
       : source_(source), kv_head_(kv_head), key_(first_key), end_key_(end_key), memory_(memory) {
 #pragma unroll
     for (int pass = 0; pass < kPasses; ++pass) index_[pass] = source.index(p, key_ + row(pass));
@@ -142,7 +143,7 @@ class Ring {
     }
   }
 
-  const KeySource<Config>& source_;
+  const KeySource<Config::kSparse, Config>& source_;
   int kv_head_, key_, end_key_;
   uint32_t memory_;
   int slot_ = kSlots - 1;

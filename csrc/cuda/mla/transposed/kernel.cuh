@@ -28,6 +28,7 @@ __global__ void __launch_bounds__(kThreads, 1)
   // Every thread starts with 128 registers, which is enough for few rows.
   if (warp >= 8) {
     if constexpr (Shape::kRows > kFewRows) take_registers<176>();
+    if (warp >= 12) clear_any_padding(p);
     Summer<Shape>(shared, warp - 8).run();
   } else if (warp >= 4) {
     if constexpr (Shape::kRows > kFewRows) give_up_registers<120>();

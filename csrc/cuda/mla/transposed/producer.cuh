@@ -28,7 +28,7 @@ class Producer {
       shared_.keys.wait_empty(at_);
       shared_.keys.full(at_).arrive();
     }
-    end_segments(p_, shared_, q_at_);
+    end_segments(shared_, q_at_);
   }
 
  private:

@@ -62,8 +62,8 @@ class KeyProducts {
     }
   }
 
-  // s = the latent part's product + rope_scale * the rope's. The caller waits for the products.
-  KC_DEVICE void start(Fragment& s, float rope_scale) const {
+  // s = the latent part's product + rope_scale * the rope's
+  KC_DEVICE void score(Fragment& s, float rope_scale) const {
     if constexpr (Shape::kScaled) {
       score_scaled_rows(s);
     } else if constexpr (Shape::kExponents) {
@@ -76,12 +76,10 @@ class KeyProducts {
             if (steps == kRopeSteps) scale_rope(s, rope_scale);
           });
     } else {
-      start_rope(s);
-      if constexpr (kIsFp8<typename Shape::KV>) scale_rope(s, rope_scale);
-      begin_products();
-      start_as_stored<typename Keys::Latent>(s, keys_, 0, true);
-      commit_products();
+      score_as_stored(s, rope_scale);
     }
+    wait_products<0>();
+    pin(s);
   }
 
  private:
@@ -96,6 +94,22 @@ class KeyProducts {
 
   KC_DEVICE static constexpr int stored_step(int step) {
     return (step + kLatentSteps) % kWidenedSteps;
+  }
+
+  // The FP8 tensor cores drop the low bits of what they add to a larger sum, so there are two.
+  KC_DEVICE void score_as_stored(Fragment& s, float rope_scale) const {
+    using Half = Tile<typename Shape::KV, kKeys, kHalfDims>;
+    Fragment rest;
+    start_rope(rest);
+    if constexpr (kIsFp8<typename Shape::KV>) scale_rope(rest, rope_scale);
+    begin_products();
+    start_as_stored<Half>(s, keys_, 0, false);
+    start_as_stored<Half>(rest, keys_ + Half::kBytes, kLatentSteps / 2, true);
+    commit_products();
+    wait_products<0>();
+    pin(s), pin(rest);
+#pragma unroll
+    for (int i = 0; i < Shape::kElements; ++i) s[i] += rest[i];
   }
 
   KC_DEVICE static void scale_rope(Fragment& s, float scale) {

@@ -24,9 +24,6 @@ class Scorer {
  private:
   static constexpr int kRows = Shape::kRows, kElements = Shape::kElements;
   static constexpr float kLowest = -3e38f;  // a maximum before any key, which can be subtracted
-  // Products of keys as they are stored need nothing more from the warps, so the next tile's can
-  // run beside this tile's softmax.
-  static constexpr bool kScoresAhead = !Shape::kWidensKeys && kRows == 64;
   using Fragment = typename Shape::Fragment;
   using ByRow = float[kElements / 2];  // a thread's rows, each for two elements of a Fragment
 
@@ -39,30 +36,18 @@ class Scorer {
     const uint32_t queries = Shared<Shape>::kQueryStages == 1 ? shared_.queries.tiles
                                                               : uniform(shared_.queries.tile(q_at));
     const float rope_scale = prepare_rows(segment, queries);
-    const auto start_scoring = [&](Fragment& products, typename Shared<Shape>::Keys::At at) {
-      shared_.keys.wait_full(at);
-      fence_async_proxy();
-      KeyProducts<Shape>(queries, uniform(shared_.keys.tile(at)), warp_)
-          .start(products, rope_scale);
-    };
     ByRow sums = {};
-    Fragment products, s;
-    const auto finish_scoring = [&](bool is_last) {
-      wait_products<0>();
-      pin(products);
-      shared_.queries.empty(q_at).arrive(is_last);
-      with_row_values(rows_.unit, [&](int i, float unit) { s[i] = products[i] * unit; });
-    };
-    if constexpr (kScoresAhead) start_scoring(products, in_), finish_scoring(tiles == 1);
 #pragma unroll 1
-    for (int key = uniform(segment.first_key); tiles > 0; --tiles, key += kKeys) {
-      if constexpr (!kScoresAhead) start_scoring(products, in_), finish_scoring(tiles == 1);
+    for (int key = uniform(segment.first_key); tiles > 0; --tiles, key += kKeys, in_.advance()) {
+      Fragment s;
+      shared_.keys.wait_full(in_);
+      fence_async_proxy();
+      KeyProducts<Shape>(queries, uniform(shared_.keys.tile(in_)), warp_).score(s, rope_scale);
+      shared_.queries.empty(q_at).arrive(tiles == 1);
+      with_row_values(rows_.unit, [&](int i, float unit) { s[i] *= unit; });
       mask(segment, key, s);
       if constexpr (Shape::kHoldsValues) shared_.keys.empty(in_).arrive();
-      in_.advance();
-      if (kScoresAhead && tiles > 1) start_scoring(products, in_);
       weigh(s, sums);
-      if constexpr (kScoresAhead) finish_scoring(tiles == 2);
     }
     finish(segment, sums, scratch);
   }
@@ -79,8 +64,7 @@ class Scorer {
     shared_.weights.wait_empty(out_);
     const bool raises =
         any_scoring_thread(fmaxf(fmaxf(tops[0], tops[1]), fmaxf(tops[2], tops[3])) > kHeadroom);
-    if (__builtin_expect(raises, 0)) raise_max(s, sums);
-    if (kScoresAhead || raises) subtract_max();  // scoring ahead leaves no registers to keep them
+    if (__builtin_expect(raises, 0)) raise_max(s, sums), subtract_max();
     store_weights(exponents, sums);
     send(raises ? Step::kShrinkAndAdd : Step::kAdd);
   }

@@ -93,7 +93,8 @@ class TopK(_IndexerWorkload):
         return self.rows * self.keys * 4
 
     def prepare(self) -> Trial:
-        logits = torch.randn(self.rows, self.keys, device=self.device)
+        generator = torch.Generator(self.device).manual_seed(0)  # near ties cost a further pass
+        logits = torch.randn(self.rows, self.keys, generator=generator, device=self.device)
         lengths = logits.new_full((self.rows,), self.keys, dtype=torch.int32)
         indices = lengths.new_empty((self.rows, _TOP_K))
 

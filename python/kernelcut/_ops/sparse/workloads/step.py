@@ -1,7 +1,7 @@
 """One layer's whole decode step of a model with an indexer, over FP8 caches."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, partial
 from typing import TypeVar
 
@@ -81,7 +81,8 @@ class Step:
             wanted = written[pages]
             cache_reference.write(layout, values, wanted, own_slots, None, 0, _INDEX_DIM, True)
             faults += [] if wanted.equal(written[pages]) else ["a new token is not in its cache"]
-        faults += self.scoring.wrong_with_indices(self.indices)
+        scoring = replace(self.scoring, width=int(self.scoring.lengths.max()))
+        faults += scoring.wrong_with_indices(self.indices)
         return faults + [str(each) for each in reference.compare(self.expected(), out)]
 
     def _attend(self, function: Callable[..., _Result]) -> _Result:
