@@ -24,7 +24,6 @@ KC_INLINE void add_product(float (&sums)[kRows][kColumns], const Left (*left)[kL
   constexpr int kStrip = kRows < 4 ? 4 / kRows : 1;
   KC_UNROLL
   for (int first = 0; first < kColumns; first += kStrip) {
-    KC_NO_UNROLL
     for (int i = 0; i < inner; ++i) {
       KC_UNROLL
       for (int c = first; c < first + kStrip && c < kColumns; ++c) {

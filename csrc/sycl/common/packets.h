@@ -29,7 +29,7 @@ struct PackedElements {
   KC_INLINE static PackedElements load(const T* from, bool aligned) {
     if (aligned) return {*reinterpret_cast<const Words*>(from)};
     PackedElements packet;
-    KC_UNROLL
+    KC_NO_UNROLL
     for (int i = 0; i < kPacketWidth; ++i) {
       packet.words[i / kPerWord] |= uint32_t{from[i].bits} << i % kPerWord * kBits;
     }
@@ -44,10 +44,17 @@ struct PackedElements {
 // Calls put(d, element) for each element of one of kParts parts of a row.
 template <int kParts, class T, class Put>
 KC_INLINE void read_part(const T* row, bool aligned, int dims, int part, Put put) {
-  const int packets = dims / kPacketWidth, end = packets * (part + 1) / kParts * kPacketWidth;
+  const int packets = dims / kPacketWidth;
+  const int begin = packets * part / kParts * kPacketWidth;
+  const int end = packets * (part + 1) / kParts * kPacketWidth;
+  if (!aligned) {
+    KC_NO_UNROLL
+    for (int d = begin; d < end; ++d) put(d, row[d]);
+    return;
+  }
   KC_NO_UNROLL
-  for (int d = packets * part / kParts * kPacketWidth; d < end; d += kPacketWidth) {
-    const auto packet = PackedElements<T>::load(row + d, aligned);
+  for (int d = begin; d < end; d += kPacketWidth) {
+    const auto packet = PackedElements<T>::load(row + d, true);
     KC_UNROLL
     for (int i = 0; i < kPacketWidth; ++i) put(d + i, packet[i]);
   }
