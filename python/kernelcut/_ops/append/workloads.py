@@ -25,7 +25,7 @@ class AppendAndAttend(Workload):
     kv_heads: int = 8
     head_dim: int = 128
     bound: Bound = "memory"
-    peers: tuple[str, ...] = ("fa3", "vllm")
+    peers: tuple[str, ...] = ("fa3",)  # vLLM builds its FA3 without appending
 
     @property
     def work(self) -> int:
@@ -74,12 +74,8 @@ class AppendAndAttend(Workload):
         )
 
     def peer(self, name: str) -> Iterator[Contender]:
-        if name == "fa3":
-            library = importlib.import_module("fa3_fwd_interface")
-            yield Contender("fa3", partial(library.flash_attn_with_kvcache, **self.arguments()))
-        else:
-            importlib.import_module("vllm.vllm_flash_attn.flash_attn_interface")
-            yield Contender("vllm fa3", partial(_vllms_fa3, **self.arguments()))
+        library = importlib.import_module("fa3_fwd_interface")
+        yield Contender(name, partial(library.flash_attn_with_kvcache, **self.arguments()))
 
     def prepare(self) -> Trial:
         expected = cache(self.expected)
@@ -91,23 +87,6 @@ class AppendAndAttend(Workload):
             our_fault=lambda out: accuracy.our_fault(expected(), out[:, 0]),
             peer_fault=lambda out: accuracy.peer_fault(expected(), out[:, 0]),
         )
-
-
-def _vllms_fa3(q: Tensor, k_cache: Tensor, v_cache: Tensor, **given: Tensor) -> Tensor:
-    """vLLM has no function that appends, so this calls its op, and pays for no wrapper."""
-    out: Tensor = torch.ops._vllm_fa3_C.fwd(
-        *(q, k_cache, v_cache, given["k"], given["v"]),
-        *(None,) * 6,  # q_v, out, three offsets and seqused_q
-        given["cache_seqlens"],
-        *(None,) * 5,  # the longest lengths, the table, the rows and the left padding
-        *(given["rotary_cos"], given["rotary_sin"]),
-        *(None,) * 4,  # the rotary positions and the descales
-        *(q.shape[-1] ** -0.5, False, -1, -1, 0.0),  # the scale, the masks and the softcap
-        given["rotary_interleaved"],
-        *(None, 0, None, 0),  # the plan, the splits, pack_gqa and sm_margin
-        *(None, 1, 0, None),  # the sinks and context parallelism
-    )[0]
-    return out
 
 
 _E7 = AppendAndAttend(name="E7", title="append, rotary and decode 8 x 1024")
