@@ -53,7 +53,9 @@ def find_nvcc(given: str = "") -> Nvcc | None:
             f"{path} is nvcc {version}, and the oldest that builds the kernels is "
             f"{'.'.join(map(str, OLDEST_NVCC))}: set CUDACXX to {next(newer, 'a newer one')}"
         )
-    listed = re.findall(r"compute_([0-9]+)([0-9])", output_of(path, "--list-gpu-arch"))
+    # nvcc lists none where it cannot write a temporary file, but its help names them too.
+    listing = output_of(path, "--list-gpu-arch") or output_of(path, "--help")
+    listed = re.findall(r"compute_([0-9]+)([0-9])", listing)
     return Nvcc(path, "NVIDIA", version, frozenset(Arch(int(a), int(b)) for a, b in listed))
 
 

@@ -24,6 +24,7 @@ class User:
             **{k: v for k, v in os.environ.items() if not k.startswith("KERNELCUT_")},
             "KERNELCUT_CACHE": str(self.cache),
             "CXX": str(HERE / "logging_compiler"),
+            "MAX_JOBS": "2",
             "TEST_FOLDER": str(folder),
         }
 

@@ -46,6 +46,11 @@ print(*set(ThreadPoolExecutor(4).map(lambda _: call(), range(4))))
     assert user.take_compiles() == BOTH_OPS
 
 
+def test_with_no_idle_core_a_miss_waits_for_its_own_kernel_alone(user):
+    out, _ = lines(user, "print(call())", KERNELCUT_FALLBACK="build", MAX_JOBS="1")
+    assert out == user.take_compiles() == [OTHER_KERNEL]
+
+
 def test_with_no_compiler_or_in_a_capture_the_miss_says_why(user):
     script = """
 print(bool(supported()), call().splitlines()[0])

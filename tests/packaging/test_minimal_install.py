@@ -18,7 +18,7 @@ def test_a_minimal_install_runs_three_models_of_other_shapes(tmp_path):
         install.python,
         ROOT / "tests/packaging/three_models.py",
         "cpu",
-        env={"KERNELCUT_FALLBACK": "build"},
+        env={"KERNELCUT_FALLBACK": "build", "MAX_JOBS": "2"},
     )
     assert log.count("kernelcut: compiling") == 3
     shapes = ("fp16_fp16_fp16_d64", "bf16_bf16_bf16_d96", "bf16_bf16_bf16_d256")

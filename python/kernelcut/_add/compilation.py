@@ -40,10 +40,11 @@ def compile_units(
 ) -> None:
     """Calls ``done`` with each library, so that a failure loses no finished kernel."""
     (scratch / "csrc").symlink_to(sources.CSRC)
+    threads = max(1, jobs // len(units))
     pool = ThreadPoolExecutor(jobs)
     try:
         # The pool starts jobs in order, so a job may wait for any that was submitted before it.
-        first = [pool.submit(_compile_unit, unit, scratch) for unit in units[:jobs]]
+        first = [pool.submit(_compile_unit, unit, scratch, threads) for unit in units[:jobs]]
         shared = {
             backend: [
                 pool.submit(_shared_object, source, recipe, scratch)
@@ -53,7 +54,7 @@ def compile_units(
         }
         libraries = []
         for at, unit in enumerate(units):
-            own = first[at] if at < jobs else pool.submit(_compile_unit, unit, scratch)
+            own = first[at] if at < jobs else pool.submit(_compile_unit, unit, scratch, threads)
             libraries.append(pool.submit(_link, unit, [own, *shared[unit.backend]], scratch))
         for unit, library in zip(units, libraries, strict=True):
             done(unit, library.result())
@@ -61,7 +62,7 @@ def compile_units(
         pool.shutdown(cancel_futures=True)
 
 
-def _compile_unit(unit: Unit, scratch: Path) -> str:
+def _compile_unit(unit: Unit, scratch: Path, threads: int) -> str:
     exporter = unit.source.with_stem(f"{unit.name}_export")
     exporter.write_text(
         f'#include "{unit.source.name}"\n\n'
@@ -70,7 +71,15 @@ def _compile_unit(unit: Unit, scratch: Path) -> str:
     )
     output = f"{unit.name}.o"
     _run(
-        [*unit.recipe.compile_unit, *unit.flags, "-c", exporter.name, "-o", output],
+        [
+            *unit.recipe.compile_unit,
+            *unit.flags,
+            *unit.recipe.threaded(threads),
+            "-c",
+            exporter.name,
+            "-o",
+            output,
+        ],
         scratch,
         unit.name,
     )

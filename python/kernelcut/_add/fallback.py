@@ -7,12 +7,17 @@ from collections.abc import Sequence
 
 from kernelcut._add import adding, cache
 from kernelcut._add.contents import Remedy
+from kernelcut._add.recipes import BUSY_CORES
 from kernelcut.codegen import KernelNotBuiltError, UserError
+from kernelcut.codegen.jobs import job_count
 from kernelcut.codegen.plan import Plan
 
 
-def build_for(miss: KernelNotBuiltError) -> None:
-    """Adds what a miss asks for, or raises it with the reason why that cannot be done."""
+def build_for(miss: KernelNotBuiltError, wider: Exception | None = None) -> None:
+    """Adds what a miss asks for, or raises it with the reason why that cannot be done.
+
+    ``wider`` also asks for what the caller will need next, which is added if that takes no longer.
+    """
     remedy = vars(miss).get("remedy")
     if remedy is None:
         raise miss
@@ -20,7 +25,8 @@ def build_for(miss: KernelNotBuiltError) -> None:
         reason = "a graph is being captured: make the same call once before the capture"
         raise _with_reason(miss, reason)
     try:
-        adding.add(_plan(remedy), _announce)
+        plan = _plan(vars(wider or miss).get("remedy", remedy))
+        adding.add(plan if _compiles_all_at_once(plan) else _plan(remedy), _announce)
     except (UserError, OSError) as error:
         raise _with_reason(miss, str(error)) from None
 
@@ -39,6 +45,11 @@ def obstacle(miss: KernelNotBuiltError) -> KernelNotBuiltError | None:
 
 def _plan(remedy: Remedy) -> Plan:
     return adding.plan_of(remedy.select, backends=remedy.backend, archs=remedy.arch or "")
+
+
+def _compiles_all_at_once(plan: Plan) -> bool:
+    cores = sum(BUSY_CORES.get(kernel.backend.name, 1) for kernel in plan.kernels)
+    return cores <= job_count(plan.estimate.peak_memory_mb)
 
 
 def _is_capturing(backend: str) -> bool:

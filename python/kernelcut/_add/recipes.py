@@ -17,6 +17,9 @@ from kernelcut.codegen.toolchain import Compiler
 
 Command = list[str]
 
+# How many cores one unit keeps busy, where that is more than one.
+BUSY_CORES = {"cuda": 2}
+
 # Commands run in a scratch folder, which has the generated files and a link named csrc.
 _LANGUAGE = ["-std=c++17", "-O3", "-DNDEBUG", "-Icsrc", "-I."]
 _LIBRARY_CODE = ["-fPIC", "-fvisibility=hidden", "-fvisibility-inlines-hidden"]
@@ -33,6 +36,8 @@ class Recipe:
     compile_unit: Command
     compile_shared: Command  # the hand-written sources that every unit of the backend links
     link: Callable[[list[str], str], list[Command]]  # of the objects and the library's name
+    # Flags that let one unit use several threads. They must not change its code.
+    threaded: Callable[[int], Command] = lambda threads: []
 
 
 def recipe_for(backend: str, compiler: Compiler | None) -> Recipe:
@@ -73,6 +78,7 @@ def _cuda(nvcc: Compiler) -> Recipe:
         compiling,
         compiling,
         lambda objects, library: [[*linking, *objects, "-o", library]],
+        lambda threads: [f"--split-compile={threads}"],
     )
 
 

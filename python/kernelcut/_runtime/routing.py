@@ -6,7 +6,7 @@ import sys
 import warnings
 from array import array
 from collections.abc import Mapping, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from functools import cache, lru_cache
@@ -59,6 +59,9 @@ class Router(dict[bytes, int]):
         decision = self.decide(point, features, device)
         if not decision.kernel and required:
             decision = self._decide_again(point, features, device)
+        elif not decision.kernel and self.switches.build:
+            with suppress(KernelNotBuiltError):
+                decision = self._decide_again(point, features, device)
         if decision.kernel:
             device.prepare()
         elif required:
@@ -157,11 +160,13 @@ class Router(dict[bytes, int]):
         refresh()
         decision = self.decide(point, features, device)
         if not decision.kernel and self.switches.build:
-            error = self._error_with_other_ops(point, features, device, decision)
+            error = self.error([point], features, device, decision.passed_over)
             if isinstance(error, KernelNotBuiltError):
                 from kernelcut._add import fallback
 
-                fallback.build_for(error)
+                fallback.build_for(
+                    error, self._error_with_other_ops(point, features, device, decision)
+                )
                 decision = self.decide(point, features, device)
         if decision.kernel:
             self.clear()  # of the calls that did without an optional kernel
