@@ -17,14 +17,22 @@ using Table = AttentionTable;
 // A call with more queries in a sequence needs `prefill`, and any other needs `decode`.
 constexpr int kMaxDecodeQueries = 8;
 
-// The most queries of a sequence that goes to `decode` when both are built. On Hopper, mma.sync
-// keeps up with memory for 32 rows of a KV head, and prefill's wgmma takes more. Under batch
-// invariance only decode splits keys, so it keeps them.
+// On Hopper, prefill splits keys and reads them as fast as decode does, so either kernel can take
+// a short sequence. Under batch invariance only decode splits keys, so it keeps them all.
+bool chooses_by_work(const AttentionParams& p, const Table::Kernel& either) {
+  constexpr int kMaxDims = 256;
+  return either.implementation == Implementation::kSm90 && p.num_splits != 1 &&
+         std::max(p.score_dims(), p.head_dim_v) <= kMaxDims;
+}
+
+// Over all sequences. With so few, a call's fixed costs matter most.
+bool has_few_kv_heads(const AttentionParams& p) { return p.batch * int64_t{p.kv_heads} <= 64; }
+
+// The most queries of a sequence that goes to `decode` when both are built. Its mma.sync keeps up
+// with memory for 32 rows of a KV head, but above 16 it starts and combines more slowly.
 int decode_queries(const AttentionParams& p, const Table::Kernel& either) {
-  constexpr int kMaxRows = 32, kMaxDims = 256;
-  const bool by_rows = either.implementation == Implementation::kSm90 && p.num_splits != 1 &&
-                       std::max(p.score_dims(), p.head_dim_v) <= kMaxDims;
-  return by_rows ? std::min(kMaxDecodeQueries, kMaxRows / p.group()) : kMaxDecodeQueries;
+  if (!chooses_by_work(p, either)) return kMaxDecodeQueries;
+  return std::min(kMaxDecodeQueries, (has_few_kv_heads(p) ? 16 : 32) / p.group());
 }
 
 // Padding rows can hide a short sequence from this count. That costs only speed, except under
@@ -124,6 +132,8 @@ py::object call(py::handle router, py::handle arguments, py::handle before_launc
   const Table::Kernel* prefill = prefills ? kernel : optional(Table::Op::kPrefill);
   if (!prefill) return run(kernel);
   if (!has_short_sequences(p, a.max_seqlen_q, short_queries)) return run(prefill);
+  // Decode beside it would save less than its launches cost.
+  if (chooses_by_work(p, *kernel) && has_few_kv_heads(p)) return run(prefill);
   return run(prefill, prefills ? optional(Table::Op::kDecode) : kernel, short_queries);
 }
 

@@ -16,6 +16,7 @@ from kernelcut import _C, flash_attn_varlen_func
         pytest.param([(32, 9000)], {}, id="one follow-up"),
         pytest.param([(1100, 1100)], {}, id="more parts than the first rows have tiles"),
         pytest.param([(1, 3000), (70, 5000), (1, 20), (9, 1100)], {}, id="mixed"),
+        pytest.param([(70, 5000)] + [(1, 90)] * 70, {}, id="beside decode"),
         pytest.param([(9, 40)] * 40 + [(9, 9000)], {"layout": 1}, id="more than a warp plans"),
         pytest.param([(8, 5000), (2, 3000)], {"heads": (16, 1), "sinks": True}, id="drafts"),
         pytest.param([(40, 6000)], {"window": (2500, 0), "softcap": 5.0}, id="window"),
@@ -56,10 +57,18 @@ def test_a_graph_captured_with_short_queries_is_right_with_long_ones(gpu, heads)
 
 @pytest.mark.parametrize(
     ("queries", "ops"),
-    [([2, 2], ["decode"]), ([3, 3], ["prefill"]), ([3, 1], ["prefill", "decode"])],
+    [
+        ([1, 1], ["decode"]),
+        ([2, 2], ["prefill"]),
+        ([2] * 65, ["decode"]),
+        ([3] * 65, ["prefill"]),
+        ([3, 1], ["prefill"]),
+        ([3] + [1] * 64, ["prefill", "decode"]),
+    ],
 )
 def test_hopper_chooses_its_kernels_by_the_rows_of_a_kv_head(implementation, device, queries, ops):
-    run(random_call(device, [(9, 50), (1, 50)]))  # skips if not built
+    run(random_call(device, [(9, 50)]))  # these skip if not built
+    run(random_call(device, [(1, 50)]))
     run(random_call(device, [(count, 50) for count in queries], heads=(16, 1)))
     wanted = ops if implementation == "sm90" else ["decode"]
     assert [name.partition("_")[0] for name in _C.last_kernels()] == wanted

@@ -89,6 +89,16 @@ KC_DEVICE void load_box(uint32_t target, const CUtensorMap& map, Barrier full, i
       : "memory");
 }
 
+// The same, with one of L2's policies.
+KC_DEVICE void load_box(uint32_t target, const CUtensorMap& map, Barrier full, int dim, int slot,
+                        int head, int page, uint64_t policy) {
+  asm volatile(
+      "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint"
+      " [%0], [%1, {%3, %4, %5, %6}], [%2], %7;" ::"r"(target),
+      "l"(&map), "r"(full.address), "r"(dim), "r"(slot), "r"(head), "r"(page), "l"(policy)
+      : "memory");
+}
+
 KC_DEVICE void prefetch_map(const CUtensorMap& map) {
   asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory");
 }

@@ -19,7 +19,8 @@ class KeyRun {
   // Keys outside `in_use` become zeros.
   template <class Tile, Reuse kReuse>
   KC_DEVICE void copy(const KernelParams& p, const HeadGroup& group, KeyRange in_use,
-                      const TensorView& tensor, int dims, uint32_t target) const {
+                      const TensorView& tensor, int dims, uint32_t target,
+                      uint64_t policy = evict_first()) const {
     using T = typename Tile::Element;
     const auto row = group.stored_row<T>(p, tensor, dims, group.place<Form>(p, lane_key(), entry_));
     if constexpr (kIsNvfp4<T>) {
@@ -29,7 +30,7 @@ class KeyRun {
 #pragma unroll
       for (int first = 0; first < kCount; first += 16) {
         copy_16_rows<Tile, kReuse>(target + first * 128, shuffle_pointer(row, first),
-                                   tensor.token_stride, dims, lane_index());
+                                   tensor.token_stride, dims, lane_index(), policy);
       }
     } else {
       gather_rows<Tile, kCount>(target, in_use.contains(lane_key()) ? row : nullptr, dims,

@@ -110,6 +110,8 @@ class FinishedRows {
     }
   }
 
+  KC_DEVICE float factor(int r) const { return factor_[r]; }
+
   // Follows store() if the accumulator was poisoned.
   template <class Softmax>
   KC_DEVICE void repair(const KernelParams& p, const HeadGroup& group, int first_row,

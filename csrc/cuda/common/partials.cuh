@@ -18,8 +18,8 @@ struct alignas(128) Partial {
 };
 
 template <class Config, class Accumulator, class Softmax, int kDims>
-KC_DEVICE void store_partial(const KernelParams& p, const HeadGroup& group, int first_row,
-                             KeyRange keys, const Accumulator& accumulator, Softmax& softmax,
+KC_DEVICE void write_partial(const KernelParams& p, const HeadGroup& group, int first_row,
+                             const Accumulator& accumulator, Softmax& softmax,
                              Partial<kDims>& partial) {
   const int lane = fresh_lane_index(), first_dim = HeadPart<Config>::first_dim();
   softmax.reduce_sums();
@@ -36,21 +36,71 @@ KC_DEVICE void store_partial(const KernelParams& p, const HeadGroup& group, int 
           accumulator.pair(pair, r);
     }
   }
+}
+
+template <class Config, class Accumulator, class Softmax, int kDims>
+KC_DEVICE void store_partial(const KernelParams& p, const HeadGroup& group, int first_row,
+                             KeyRange keys, const Accumulator& accumulator, Softmax& softmax,
+                             Partial<kDims>& partial) {
+  write_partial<Config>(p, group, first_row, accumulator, softmax, partial);
   if (__builtin_expect(!is_poisoned(accumulator.values), 1)) return;
   repair_rows<Config>(
       p, group, first_row, keys, softmax.max, softmax.sum,
       [&](int row, int dim, float value) { partial.values[row - first_row][dim] = value; });
 }
 
-// Four dims of one row, over some of its keys.
-struct SoftmaxState {
-  float max = -kInfinity, sum = 0.0f;
-  float4 values = {};
+struct NothingInFlight {
+  KC_DEVICE void operator()() const {}
+};
 
-  template <int kDims>
+// store_partial() if there is a `partial`, and else store_output(), with one copy of the long code
+// that repairs. await() ends a product that may still be adding to the accumulator.
+template <class Config, class Accumulator, class Softmax, class Await = NothingInFlight,
+          class Transpose = ShuffleTranspose>
+KC_DEVICE void store_rows(const KernelParams& p, const HeadGroup& group, int first_row,
+                          KeyRange keys, const Accumulator& accumulator, Softmax& softmax,
+                          Partial<Config::kHeadDimV>* partial, Await await = {},
+                          Transpose transpose = {}) {
+  using O = typename Config::O;
+  float factor[2] = {1.0f, 1.0f};
+  if (partial) {
+    await();
+    write_partial<Config>(p, group, first_row, accumulator, softmax, *partial);
+  } else {
+    const FinishedRows<Config> rows(p, group, first_row, softmax);
+    await();
+    rows.store(p, accumulator, transpose);
+    factor[0] = rows.factor(0), factor[1] = rows.factor(1);
+  }
+  if (__builtin_expect(!is_poisoned(accumulator.values), 1)) return;
+  const float gain[2] = {softmax.sum[0] * factor[0], softmax.sum[1] * factor[1]};
+  repair_rows<Config>(p, group, first_row, keys, softmax.max, gain,
+                      [&](int row, int dim, float value) {
+                        if (partial) {
+                          partial->values[row - first_row][dim] = value;
+                        } else {
+                          group.row_of<O>(p, p.out, row)[dim].bits = pack<O>(value, 0.0f);
+                        }
+                      });
+}
+
+// kWidth vectors of one row, over some of its keys. A vector is four dims, and those of one state
+// lie evenly spaced along the row.
+template <int kDims, int kWidth = 1>
+struct SoftmaxState {
+  static constexpr int kDimStep = kDims / kWidth;
+
+  float max = -kInfinity, sum = 0.0f;
+  float4 values[kWidth] = {};
+
   KC_DEVICE static SoftmaxState of(const Partial<kDims>& partial, int row, int dim) {
     const float2 stats = partial.max_and_sum[row];
-    return {stats.x, stats.y, *reinterpret_cast<const float4*>(&partial.values[row][dim])};
+    SoftmaxState state = {stats.x, stats.y};
+#pragma unroll
+    for (int i = 0; i < kWidth; ++i) {
+      state.values[i] = *reinterpret_cast<const float4*>(&partial.values[row][dim + i * kDimStep]);
+    }
+    return state;
   }
 
   // The roundings are spelt out, so that every kernel gets the same bits.
@@ -60,54 +110,83 @@ struct SoftmaxState {
     const auto mix = [a, b](float own, float its) { return fmaf(a, own, __fmul_rn(b, its)); };
     max = top;
     sum = mix(sum, other.sum);
-    values = {mix(values.x, other.values.x), mix(values.y, other.values.y),
-              mix(values.z, other.values.z), mix(values.w, other.values.w)};
+#pragma unroll
+    for (int i = 0; i < kWidth; ++i) {
+      const float4 own = values[i], its = other.values[i];
+      values[i] = {mix(own.x, its.x), mix(own.y, its.y), mix(own.z, its.z), mix(own.w, its.w)};
+    }
   }
 
   // Writes the output, once all keys are merged.
-  template <class Config>
+  template <class O>
   KC_DEVICE void finish(const KernelParams& p, const HeadGroup& group, int row, int dim) const {
-    using O = typename Config::O;
-    if (dim >= p.head_dim_v) return;
     const float factor = finish_row(p, group, row, max, sum, dim == 0);
-    *reinterpret_cast<uint2*>(group.row_of<O>(p, p.out, row) + dim) = {
-        pack<O>(factor * values.x, factor * values.y),
-        pack<O>(factor * values.z, factor * values.w)};
+    O* const out = group.row_of<O>(p, p.out, row);
+#pragma unroll
+    for (int i = 0; i < kWidth; ++i, dim += kDimStep) {
+      const float4 v = values[i];
+      if (dim >= p.head_dim_v) return;
+      *reinterpret_cast<uint2*>(out + dim) = {pack<O>(factor * v.x, factor * v.y),
+                                              pack<O>(factor * v.z, factor * v.w)};
+    }
   }
 
   KC_DEVICE SoftmaxState of_lane_across(int bit) const {
     const auto across = [bit](float x) { return __shfl_xor_sync(kAllLanes, x, bit); };
-    return {across(max),
-            across(sum),
-            {across(values.x), across(values.y), across(values.z), across(values.w)}};
+    SoftmaxState state = {across(max), across(sum)};
+#pragma unroll
+    for (int i = 0; i < kWidth; ++i) {
+      const float4 v = values[i];
+      state.values[i] = {across(v.x), across(v.y), across(v.z), across(v.w)};
+    }
+    return state;
   }
 };
 
-// A warp finishes vectors `begin` to `end` of the rows from first_row on, where a vector is four
-// dims. partial_of(part, row) is the Partial that holds a row, counted from first_row. It waits for
-// the kernel that writes them.
-template <class Config, class PartialOf>
-KC_DEVICE void merge_parts(const KernelParams& p, const HeadGroup& group, int first_row, int begin,
-                           int end, int parts, PartialOf partial_of) {
-  constexpr int kVectors = Config::kHeadDimV / 4, kBatch = 5;
+// Some rows whose keys were split, and which of the warps that merge them this one is.
+struct MergeShare {
+  int first_row, rows, parts;
+  int worker, workers;
+};
+
+KC_DEVICE void touch(const void* address) {
+  asm volatile("prefetch.global.L1 [%0];" ::"l"(address));
+}
+
+// A lane has kWidth vectors of kBatch parts in flight.
+template <class Config, int kWidth, int kBatch, class PartialOf>
+KC_DEVICE void merge_in_batches(const KernelParams& p, const HeadGroup& group, MergeShare share,
+                                PartialOf partial_of) {
+  using State = SoftmaxState<Config::kHeadDimV, kWidth>;
+  constexpr int kRowStates = State::kDimStep / 4;
+  const int states = share.rows * kRowStates, each = ceil_div(states, share.workers);
+  const int begin = share.worker * each, end = min(states, begin + each);
   // 2^width_bits lanes lie along the output, and the others divide the parts. Under num_splits=1
   // they are merged in order.
-  const int width_bits = p.num_splits == 1 ? 5 : min(5, 32 - __clz(end - begin - 1));
+  const int width_bits = p.num_splits == 1 ? 5 : min(5, 32 - __clz(each - 1));
   const int depth = 32 >> width_bits;
 
 #pragma unroll 1
   for (int first = begin; first < end; first += 1 << width_bits) {
     const int wanted = first + (lane_index() & ((1 << width_bits) - 1));
-    const int vector = min(wanted, end - 1), row = vector / kVectors, dim = vector % kVectors * 4;
+    const int index = min(wanted, end - 1), row = index / kRowStates, dim = index % kRowStates * 4;
     wait_previous_kernel();
-    SoftmaxState state;
+    if (kWidth == 1 && p.num_splits == 1) {
+      // Brings the parts into L1 side by side, since they must be merged one after another.
+      const auto& own = partial_of(min(lane_index(), share.parts - 1), first / kRowStates);
 #pragma unroll 1
-    for (int part = lane_index() >> width_bits; part < parts;) {
-      SoftmaxState loaded[kBatch];
+      for (int ahead = first; ahead < min(end, first + 32); ++ahead) {
+        touch(&own.max_and_sum[ahead / kRowStates]);
+        touch(&own.values[ahead / kRowStates][ahead % kRowStates * 4]);
+      }
+    }
+    State state;
+#pragma unroll 1
+    for (int part = lane_index() >> width_bits; part < share.parts;) {
+      State loaded[kBatch];
 #pragma unroll
       for (int i = 0; i < kBatch; ++i, part += depth) {
-        const auto state = SoftmaxState::of(partial_of(min(part, parts - 1), row), row % 16, dim);
-        if (part < parts) loaded[i] = state;
+        if (part < share.parts) loaded[i] = State::of(partial_of(part, row), row % 16, dim);
       }
 #pragma unroll
       for (int i = 0; i < kBatch; ++i) state.merge(loaded[i]);
@@ -116,7 +195,20 @@ KC_DEVICE void merge_parts(const KernelParams& p, const HeadGroup& group, int fi
     for (int bit = 1 << width_bits; bit < 32; bit *= 2) state.merge(state.of_lane_across(bit));
 
     if (lane_index() >> width_bits || wanted >= end) continue;
-    state.finish<Config>(p, group, first_row + row, dim);
+    state.template finish<typename Config::O>(p, group, share.first_row + row, dim);
+  }
+}
+
+// A warp finishes its share of some rows. partial_of(part, row) is the Partial that holds a row,
+// counted from the first. It waits for the kernel that writes them.
+template <class Config, class PartialOf>
+KC_DEVICE void merge_parts(const KernelParams& p, const HeadGroup& group, MergeShare share,
+                           PartialOf partial_of) {
+  // Each round of loads costs the latency of L2, and few parts mean many vectors for each warp.
+  if (share.rows * (Config::kHeadDimV / 4) > 32 * share.workers) {
+    merge_in_batches<Config, 4, 2>(p, group, share, partial_of);
+  } else {
+    merge_in_batches<Config, 1, 5>(p, group, share, partial_of);
   }
 }
 

@@ -93,10 +93,22 @@ KC_DEVICE void copy_async(uint32_t target, const void* source, bool valid) {
   }
 }
 
-// As copy_async<16>, for data that is read once: its lines are the first that L2 gives up.
-KC_DEVICE void stream_async(uint32_t target, const void* source, bool valid) {
+// For data that is read once: its lines are the first that L2 gives up.
+KC_DEVICE uint64_t evict_first() {
   uint64_t policy;
   asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
+  return policy;
+}
+
+KC_DEVICE uint64_t evict_normal() {
+  uint64_t policy;
+  asm("createpolicy.fractional.L2::evict_normal.b64 %0, 1.0;" : "=l"(policy));
+  return policy;
+}
+
+// As copy_async<16>, with one of those policies.
+KC_DEVICE void stream_async(uint32_t target, const void* source, bool valid,
+                            uint64_t policy = evict_first()) {
   asm volatile(
       "cp.async.cg.shared.global.L2::cache_hint.L2::128B [%0], [%1], 16, %2, %3;" ::"r"(target),
       "l"(source), "r"(valid ? 16 : 0), "l"(policy)

@@ -64,6 +64,8 @@ class Softmax {
       scale_rows(s, scale_);
       scale[0] = scale[1] = 1.0f;
     }
+    if constexpr (kWeighsByRuns)
+      return weigh_by_runs(row, key, first_key, scale, s, weights, correction);
     if constexpr (Form::kGeneral) bend_logits(row, first_key, lane, s);
     if (!(Form::kGeneral && p.masks.by_key)) hide_unseen<Form>(p, group, row, key, s);
 
@@ -74,14 +76,7 @@ class Softmax {
 #pragma unroll
       for (int i = 4; i < kCount; ++i) top[i % 4] = fmaxf(top[i % 4], s[i]);
     }
-#pragma unroll
-    for (int r = 0; r < 2; ++r) {
-      const float raised =
-          max_over_lanes<4>(fmaxf(max[r], scale[r] * fmaxf(top[2 * r], top[2 * r + 1])));
-      base[r] = finite_base(raised);
-      correction[r] = exp2_fast(max[r] - base[r]);
-      max[r] = raised;
-    }
+    raise_max(top, scale, base, correction);
     // A hidden key's descale may be NaN.
     const auto stored = [&](int i, float weight) {
       if (!has_token_scales()) return weight;
@@ -124,6 +119,68 @@ class Softmax {
     return x[0] <= limit && x[1] <= limit;
   }
 
+  KC_DEVICE void raise_max(const float (&top)[4], const float (&scale)[2], float (&base)[2],
+                           float (&correction)[2]) {
+#pragma unroll
+    for (int r = 0; r < 2; ++r) {
+      const float raised =
+          max_over_lanes<4>(fmaxf(max[r], scale[r] * fmaxf(top[2 * r], top[2 * r + 1])));
+      base[r] = finite_base(raised);
+      correction[r] = exp2_fast(max[r] - base[r]);
+      max[r] = raised;
+    }
+  }
+
+  // An edge of the mask crosses few of a long tile's runs of keys. The runs that the warp's rows
+  // all see need no mask, and those that none sees need nothing at all.
+  static constexpr int kRunKeys = 32, kRunCount = kRunKeys / 2;
+  static constexpr bool kWeighsByRuns = !Form::kGeneral && kKeys > kRunKeys&& kKeys % kRunKeys == 0;
+
+  KC_DEVICE void weigh_by_runs(int row, int key, int first_key, const float (&scale)[2], Scores& s,
+                               Weights& weights, float (&correction)[2]) {
+    const KeyRange seen[2] = {group_.visible(p_, row, 1), group_.visible(p_, row + 8, 1)};
+    const int first_seen = __shfl_sync(kAllLanes, seen[0].begin, 0) - first_key;
+    const int end_seen = __shfl_sync(kAllLanes, seen[1].end, 31) - first_key;
+    const auto is_seen = [&](int run) { return first_seen < run + kRunKeys && run < end_seen; };
+
+    float top[4] = {-kInfinity, -kInfinity, -kInfinity, -kInfinity}, base[2], added[2] = {};
+#pragma unroll
+    for (int run = 0; run < kKeys; run += kRunKeys) {
+      if (!is_seen(run)) continue;
+      if (!plain_keys_.covers(first_key + run, kRunKeys)) {
+#pragma unroll
+        for (int i = run / 2; i < run / 2 + kRunCount; ++i) {
+          const KeyRange& own = seen[row_of_element(i)];
+          const int column = column_of_element(i);
+          s[i] = column >= own.begin - key && column < own.end - key ? s[i] : -kInfinity;
+        }
+      }
+#pragma unroll
+      for (int i = run / 2; i < run / 2 + kRunCount; ++i) top[i % 4] = fmaxf(top[i % 4], s[i]);
+    }
+    raise_max(top, scale, base, correction);
+#pragma unroll
+    for (int run = 0; run < kKeys; run += kRunKeys) {
+      uint4* const own = weights + run / 16;
+      own[0] = own[1] = {};
+      if (!is_seen(run)) continue;
+      float w[kRunCount];
+#pragma unroll
+      for (int i = 0; i < kRunCount; ++i) {
+        const int r = row_of_element(i);
+        added[r] += w[i] = exp2_fast(fmaf(s[run / 2 + i], scale[r], -base[r]));
+      }
+      own[0] = packed(w), own[1] = packed(w + 8);
+    }
+#pragma unroll
+    for (int r = 0; r < 2; ++r) sum[r] = fmaf(sum[r], correction[r], added[r]);
+  }
+
+  KC_DEVICE static uint4 packed(const float* w) {
+    return {pack<Weight>(w[0], w[1]), pack<Weight>(w[2], w[3]), pack<Weight>(w[4], w[5]),
+            pack<Weight>(w[6], w[7])};
+  }
+
   // stored(i, weight) is what meets V in that weight's place.
   template <class Score, class Stored = Unchanged>
   KC_DEVICE static void exponentiate(Score score, const float (&scale)[2], const float (&base)[2],
@@ -138,8 +195,7 @@ class Softmax {
         added[r] = step == 0 && i == 2 * r ? w[i] : added[r] + w[i];
         w[i] = stored(8 * step + i, w[i]);
       }
-      weights[step] = {pack<Weight>(w[0], w[1]), pack<Weight>(w[2], w[3]), pack<Weight>(w[4], w[5]),
-                       pack<Weight>(w[6], w[7])};
+      weights[step] = packed(w);
     }
   }
 

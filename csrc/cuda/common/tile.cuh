@@ -37,12 +37,13 @@ KC_DEVICE uint32_t pass_offset(int pass, int lane) {
 
 // A lane's part of one row: 16 bytes of each block, which are zeros from `bytes_left` on.
 template <class Tile, Reuse kReuse>
-KC_DEVICE void copy_chunks(uint32_t target, const char* source, int bytes_left) {
+KC_DEVICE void copy_chunks(uint32_t target, const char* source, int bytes_left,
+                           uint64_t policy = evict_first()) {
 #pragma unroll
   for (int block = 0; block < Tile::kBlocks; ++block) {
     const uint32_t to = target + block * Tile::kBlockBytes;
     if constexpr (kReuse == Reuse::kNone) {
-      stream_async(to, source + 128 * block, 128 * block < bytes_left);
+      stream_async(to, source + 128 * block, 128 * block < bytes_left, policy);
     } else {
       copy_async<16>(to, source + 128 * block, 128 * block < bytes_left);
     }
@@ -90,7 +91,8 @@ KC_DEVICE void gather_rows(uint32_t target, const typename Tile::Element* lane_r
 // The same for 16 rows that lie `stride` elements apart from `first_row` on, in far fewer steps.
 template <class Tile, Reuse kReuse>
 KC_DEVICE void copy_16_rows(uint32_t target, const typename Tile::Element* first_row,
-                            int64_t stride, int columns, int lane) {
+                            int64_t stride, int columns, int lane,
+                            uint64_t policy = evict_first()) {
   const int first_byte = lane % 8 * 16, bytes_left = columns * sizeof(*first_row) - first_byte;
   const auto* row = first_row + lane / 8 * stride;
   // Ends in an XOR: ptxas before 13.4 miscompiles a copy with a cache hint whose target is the sum
@@ -99,7 +101,7 @@ KC_DEVICE void copy_16_rows(uint32_t target, const typename Tile::Element* first
 #pragma unroll
   for (int pass = 0; pass < 4; ++pass, row += 4 * stride) {
     copy_chunks<Tile, kReuse>((first ^ pass % 2 * 64) + pass * 4 * 128,
-                              reinterpret_cast<const char*>(row) + first_byte, bytes_left);
+                              reinterpret_cast<const char*>(row) + first_byte, bytes_left, policy);
   }
 }
 

@@ -35,17 +35,18 @@ template <class Config, int kDims>
 KC_DEVICE void fold_part(const KernelParams& p, const HeadGroup& group, int first_row,
                          const Partial<kDims>& part, Partial<kDims>& so_far, bool first,
                          bool last) {
+  using State = SoftmaxState<kDims>;
   const int lane = fresh_lane_index();
 #pragma unroll 1
   for (int row = 0; row < min(16, group.rows(p) - first_row); ++row) {
     __syncwarp();
-    SoftmaxState state;
+    State state;
 #pragma unroll 1
     for (int dim = 4 * lane; dim < kDims; dim += 128) {
-      state = first ? SoftmaxState{} : SoftmaxState::of(so_far, row, dim);
-      state.merge(SoftmaxState::of(part, row, dim));
-      *reinterpret_cast<float4*>(&so_far.values[row][dim]) = state.values;
-      if (last) state.finish<Config>(p, group, first_row + row, dim);
+      state = first ? State{} : State::of(so_far, row, dim);
+      state.merge(State::of(part, row, dim));
+      *reinterpret_cast<float4*>(&so_far.values[row][dim]) = state.values[0];
+      if (last) state.template finish<typename Config::O>(p, group, first_row + row, dim);
     }
     __syncwarp();
     if (lane == 0) so_far.max_and_sum[row] = {state.max, state.sum};

@@ -6,6 +6,7 @@
 #pragma once
 
 #include "cuda/common/key_loads.cuh"
+#include "cuda/common/l2.cuh"
 #include "cuda/common/runtime.h"
 #include "cuda/common/warp_products.cuh"
 #include "cuda/decode/partials.cuh"
@@ -27,6 +28,7 @@ struct DecodeWarp {
 
   int team, member, leader;  // the team's size, this warp's place in it, and its first warp
   char* shared;
+  int purging;  // loads that are yet to come
 
   KC_DEVICE uint32_t buffer(int stage, int of_member) const {
     return shared_address(shared) + (stage * Config::kWarps + leader + of_member) * kStageBytes;
@@ -38,7 +40,7 @@ struct DecodeWarp {
   }
 
   KC_DEVICE void attend(const KernelParams& p, const Segment& segment,
-                        WarpScratch<Config::kHeadDimV>* scratch) const {
+                        WarpScratch<Config::kHeadDimV>* scratch) {
     const HeadGroup& group = segment.group;
     const int first_row = segment.first_row, first_key = segment.first_tile * kKeys;
     const int end_key = first_key + segment.tiles * kKeys;
@@ -51,9 +53,11 @@ struct DecodeWarp {
       if (run.first_key() < end_key) {
         const KeyRun<kKeys, Config> next(p, group, run.first_key() + team * kKeys, keys);
         const uint32_t target = buffer(stage, member);
-        run.template copy<KeyTile, Reuse::kNone>(p, group, keys, p.k, p.head_dim_qk, target);
+        const uint64_t policy = purging-- > 0 ? evict_normal() : evict_first();
+        run.template copy<KeyTile, Reuse::kNone>(p, group, keys, p.k, p.head_dim_qk, target,
+                                                 policy);
         run.template copy<ValueTile, Reuse::kNone>(p, group, keys, p.v, p.head_dim_v,
-                                                   target + KeyTile::kBytes);
+                                                   target + KeyTile::kBytes, policy);
         run = next;
       }
       commit_copies();
@@ -87,19 +91,17 @@ struct DecodeWarp {
     }
 
     if (!has_rows) return;
-    if (segment.tiles_before == 0 && segment.tiles_after == 0) {
-      store_output<Config>(p, group, first_row, output[0], softmax);
-      return;
-    }
-    auto& own = scratch[DecodeWorkers<Config>::index()];
-    auto* partial = segment.tiles_before && segment.parts == 1 ? &own.continued : &own.started;
+    auto* const own = scratch + DecodeWorkers<Config>::index();
+    Partial<Config::kHeadDimV>* partial = nullptr;
     if (segment.is_spread()) {
       partial = fixed_partials(scratch, gridDim.x * Config::kWarps) + segment.first_slot +
                 segment.part * segment.slot_stride;
+    } else if (segment.tiles_before || segment.tiles_after) {
+      partial = segment.tiles_before && segment.parts == 1 ? &own->continued : &own->started;
     }
-    store_partial<Config>(p, group, first_row, keys, output[0], softmax, *partial);
-    if (__builtin_expect(segment.parts > 1 && !segment.is_spread(), 0)) {
-      fold_part<Config>(p, group, first_row, own.started, own.continued, !segment.tiles_before,
+    store_rows<Config>(p, group, first_row, keys, output[0], softmax, partial);
+    if (Config::kGeneral && __builtin_expect(segment.parts > 1 && !segment.is_spread(), 0)) {
+      fold_part<Config>(p, group, first_row, own->started, own->continued, !segment.tiles_before,
                         !segment.tiles_after);
     }
   }
@@ -111,27 +113,33 @@ __global__ void __maxnreg__(Config::kRegisters)
   extern __shared__ __align__(128) char shared[];
   // The prefill kernel of this call has waited for the inputs, and writes other rows.
   const bool beside_prefill = DecodeSchedule<Config>::beside_prefill(p);
+  prefetch_metadata(p);
   if (!beside_prefill) wait_previous_kernel();
   release_next_kernel();
 
-  const DecodeSchedule<Config, true> schedule(p);
+  const DecodeSchedule<Config, Config::kGeneral> schedule(p);
   const int member = schedule.member(), leader = schedule.warp % Config::kWarps - member;
-  const DecodeWarp<Config> worker = {schedule.team, member, leader, shared};
+  const int purging = purging_loads(DecodeWarp<Config>::kStageBytes * Config::kWarps);
+  const bool is_long = schedule.loads() >= 3 * purging;
+  DecodeWarp<Config> worker = {schedule.team, member, leader, shared,
+                               uniform(is_long ? purging : 0)};
   schedule.for_each_segment(p, [&](const Segment& segment) { worker.attend(p, segment, scratch); });
   // Else the combine kernel does it, while it waits.
-  if (!scratch) clear_padding(p, blockIdx.x * blockDim.x + threadIdx.x, gridDim.x * blockDim.x);
+  if (Config::kGeneral && !scratch)
+    clear_padding(p, blockIdx.x * blockDim.x + threadIdx.x, gridDim.x * blockDim.x);
   // Whatever waits for this kernel must find the prefill finished too.
-  if (beside_prefill && schedule.warp == 0) wait_previous_kernel();
+  if (beside_prefill && blockIdx.x == 0) wait_previous_kernel();
 }
 
 template <class Config>
 void decode(const AttentionParams& call, LaunchContext& context) {
   if constexpr (!Config::kGeneral) {
-    if (call.general) return decode<General<Config>>(call, context);
+    // Fixed parts are left to the general form too, which keeps the plain one short.
+    if (call.general || call.num_splits == 1) return decode<General<Config>>(call, context);
   }
   constexpr int kThreads = 32 * Config::kWarps;
   static Kernel attend(decode_kernel<Config>, kThreads, DecodeWarp<Config>::kSharedBytes);
-  static Kernel combine(combine_kernel<Config, true>, kThreads, 0);
+  static Kernel combine(combine_kernel<Config, Config::kGeneral>, kThreads, 0);
 
   const KernelParams p = KernelParams::of<Config>(call);
   const int blocks = attend.resident_blocks(context);

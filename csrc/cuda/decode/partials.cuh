@@ -35,19 +35,20 @@ KC_DEVICE void combine_share(const KernelParams& p, const Schedule& schedule,
     stride = segment.slot_stride, later = 0;
   }
 
-  const int vectors = min(16, segment.group.rows(p) - segment.first_row) * (Config::kHeadDimV / 4);
   using Workers = DecodeWorkers<Config>;
-  const int share = ceil_div(vectors, (parts - 1) * Workers::kCombiners);
-  const int begin = ((own_part - 1) * Workers::kCombiners + Workers::combiner()) * share;
-  merge_parts<Config>(
-      p, segment.group, segment.first_row, begin, min(vectors, begin + share), parts,
-      [&](int part, int) -> auto& { return partials[part * stride + (part ? later : 0)]; });
+  const MergeShare share = {segment.first_row, min(16, segment.group.rows(p) - segment.first_row),
+                            parts, (own_part - 1) * Workers::kCombiners + Workers::combiner(),
+                            (parts - 1) * Workers::kCombiners};
+  merge_parts<Config>(p, segment.group, share, [&](int part, int) -> auto& {
+    return partials[part * stride + (part ? later : 0)];
+  });
 }
 
 // Has decode's grid and works out decode's schedule, on sm90 while decode is still running.
 template <class Config, bool kFixedParts = false>
 __global__ void __maxnreg__(64) combine_kernel(const __grid_constant__ KernelParams p,
                                                const WarpScratch<Config::kHeadDimV>* scratch) {
+  release_next_kernel();
   clear_padding(p, blockIdx.x * blockDim.x + threadIdx.x, gridDim.x * blockDim.x);
   const DecodeSchedule<Config, kFixedParts> schedule(p);
   schedule.for_each_segment(p, [&](const Segment& segment) {

@@ -34,7 +34,12 @@ __device__ __noinline__ KeyAxis axis_of_sequence(const KernelParams& p, Sequence
 // Who takes the ranges, and what is cut into them. A kernel may specialise this.
 template <class Config>
 struct DecodeWorkers {
-  KC_DEVICE static int index() { return blockIdx.x * Config::kWarps + warp_index(); }
+  // Warps four apart share a scheduler. Neighbours are swapped among the later four, so that the
+  // first warps of two teams, which may be the only ones with rows, do not.
+  KC_DEVICE static int index() {
+    const int warp = warp_index();
+    return blockIdx.x * Config::kWarps + (warp ^ warp / 4);
+  }
 
   // The warps of the combine kernel that stand for one worker.
   static constexpr int kCombiners = 1;
@@ -101,6 +106,9 @@ class DecodeSchedule {
   KC_DEVICE static bool beside_prefill(const KernelParams& p) {
     return Config::kHopper && shares_gpu(p);
   }
+
+  // About how many tiles a warp loads.
+  KC_DEVICE int loads() const { return span_ >> (__ffs(team) - 1); }
 
   KC_DEVICE int member() const { return warp & (team - 1); }
 

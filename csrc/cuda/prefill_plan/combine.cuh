@@ -32,14 +32,12 @@ __global__ void __launch_bounds__(32 * kCombineWarps)
     const int part = local - block * entry.parts, kv_head = block / entry.row_blocks;
     const HeadGroup group = {entry.sequence, kv_head};
     const int first_row = (block - kv_head * entry.row_blocks) * entry.block_rows;
-    const int vectors = min(entry.block_rows, group.rows(p) - first_row) * (Shape::kHeadDimV / 4);
-    // Whole sectors of the output.
-    const int share = ceil_div(vectors, entry.parts * kCombineWarps * 4) * 4;
-    const int begin = (part * kCombineWarps + warp_index()) * share;
-    merge_parts<Shape>(p, group, first_row, begin, min(vectors, begin + share), entry.parts,
-                       [&](int of_part, int row) -> auto& {
-                         return plan.partials<Shape>(slot - part + of_part)[row / 16];
-                       });
+    const MergeShare share = {first_row, min(entry.block_rows, group.rows(p) - first_row),
+                              entry.parts, part * kCombineWarps + warp_index(),
+                              entry.parts * kCombineWarps};
+    merge_parts<Shape>(p, group, share, [&](int of_part, int row) -> auto& {
+      return plan.partials<Shape>(slot - part + of_part)[row / 16];
+    });
   }
 }
 

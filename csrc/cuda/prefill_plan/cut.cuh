@@ -21,6 +21,7 @@ struct Plan {
   void* slots;     // for the partial results of the items that have a part of their keys
   int slot_count;  // 0 if keys are not to be split
   int most_items;  // that a cut may make
+  int row_steps;   // of an item, if the host has chosen; then no keys are split
   bool queued;     // a kernel of its own fills the queue; else every block plans for itself
 
   template <class Shape>
@@ -31,11 +32,13 @@ struct Plan {
 
 // The most items, and slots, for each resident block when there is no queue.
 inline constexpr int kDealtRounds = 3;
-inline constexpr int kMinPartKeys = 256;
+inline constexpr int kMinPartKeys = 128;
+inline constexpr float kShortCallBytes = 256 << 20;
 
 struct Cut {
   int row_steps;  // of an item, at most
   float parts_per_cost;
+  bool is_short;  // the call ends before L2 must write out what earlier kernels left in it
 };
 
 // One sequence under a cut. Costs are in the time that a key takes in an item with all its rows.
@@ -62,8 +65,8 @@ struct SequenceCut {
     row_steps = 1;
 #pragma unroll
     for (int i = 1; i < kAllSteps; ++i) row_steps += row_blocks * i < lengths.row_steps;
-    // A third of a key's time does not shrink with the rows.
-    const float key_cost = 1.0f / 3 + row_steps * (2.0f / 3 / kAllSteps);
+    // A quarter of a key's time does not shrink with the rows.
+    const float key_cost = 0.25f + row_steps * (0.75f / kAllSteps);
     first_cost = key_cost * lengths.first_keys;
     last_cost = key_cost * lengths.last_keys;
     const int most =
@@ -122,8 +125,9 @@ template <class Shape>
 KC_DEVICE Cut choose_cut(const KernelParams& p, const Plan& plan, int blocks, CutSums& sums) {
   using OneCut = SequenceCut<Shape>;
   constexpr int kWarps = CutSums::kWarps, kFinenesses = 10;
+  constexpr float kKeyBytes = (Shape::kHeadDimQK + Shape::kHeadDimV) * sizeof(typename Shape::KV);
   constexpr Cut kWhole = {OneCut::kAllSteps, 0.0f};
-  if (p.num_splits == 1) return kWhole;
+  if (plan.row_steps) return {plan.row_steps, 0.0f};
 
   const int warp = warp_index(), lane = lane_index();
   const auto for_each_lane_sequence = [&](auto visit) {
@@ -172,7 +176,7 @@ KC_DEVICE Cut choose_cut(const KernelParams& p, const Plan& plan, int blocks, Cu
   const uint32_t rank = fits || lane == 0 ? __float_as_uint(time) & ~31u : ~31u;
   int best = __reduce_min_sync(kAllLanes, rank | lane) % 32;
   return {__shfl_sync(kAllLanes, cut.row_steps, best),
-          __shfl_sync(kAllLanes, cut.parts_per_cost, best)};
+          __shfl_sync(kAllLanes, cut.parts_per_cost, best), cost * kKeyBytes < kShortCallBytes};
 }
 
 }  // namespace kernelcut::cuda

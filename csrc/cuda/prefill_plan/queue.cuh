@@ -15,6 +15,7 @@ struct QueuedSequence {
   int first_item, end_item;
   int first_slot, end_slot;  // none if it has one part
   int heads_at_a_time, row_blocks, block_rows, parts;
+  bool in_short_call;
 
   // Numbered from 0, until place() is called.
   template <class Shape>
@@ -36,7 +37,8 @@ struct QueuedSequence {
             max(1, int(__fdividef(p.kv_heads + rounds - 0.5f, rounds))),
             own.row_blocks,
             own.row_steps * Shape::kRowStep,
-            own.parts};
+            own.parts,
+            cut.is_short};
   }
 
   KC_DEVICE void place(int items_before, int slots_before) {
@@ -69,6 +71,16 @@ struct Item {
 };
 
 template <class Shape>
+KC_DEVICE Item whole_item(const KernelParams& p, HeadGroup group, int first_row, int most_rows) {
+  constexpr int kKeys = Shape::kBlockKeys;
+  const int rows = min(most_rows, group.rows(p) - first_row);
+  group.cut_axis<Shape>(p, first_row, rows);
+  const KeyRange keys = group.visible<Shape>(p, first_row, rows);
+  const int tiles = key_tiles<kKeys>(keys);
+  return {group, first_row, rows, (keys.begin / kKeys + tiles - 1) * kKeys, tiles, -1};
+}
+
+template <class Shape>
 KC_DEVICE Item item_of(const KernelParams& p, const QueuedSequence& entry, int number) {
   constexpr int kKeys = Shape::kBlockKeys;
   const uint32_t parts = entry.parts, per_head = entry.row_blocks * parts;
@@ -79,22 +91,16 @@ KC_DEVICE Item item_of(const KernelParams& p, const QueuedSequence& entry, int n
   const uint32_t piece = per_head - 1 - index / heads;
   const uint32_t row_block = parts == 1 ? piece : piece / parts;
 
-  Item item = {{entry.sequence, first_head + int(index % heads)},
-               int(row_block) * entry.block_rows};
-  item.rows = min(entry.block_rows, item.group.rows(p) - item.first_row);
-  item.group.cut_axis<Shape>(p, item.first_row, item.rows);
-  const KeyRange keys = item.group.visible<Shape>(p, item.first_row, item.rows);
-  int begin = keys.begin / kKeys, end = begin + key_tiles<kKeys>(keys);
-  item.slot = -1;
-  if (parts > 1) {
-    const uint32_t part = piece - row_block * parts, tiles = end - begin;
-    const uint32_t each = tiles / parts, longer = tiles - each * parts;
-    // A part that is left no tile takes the one after the last, of which its rows see nothing.
-    begin += part * each + min(part, longer);
-    end = begin + max(1, each + (part < longer));
-    item.slot = entry.first_slot + item.group.kv_head * per_head + piece;
-  }
-  item.last_key_tile = (end - 1) * kKeys, item.tiles = end - begin;
+  Item item = whole_item<Shape>(p, {entry.sequence, first_head + int(index % heads)},
+                                row_block * entry.block_rows, entry.block_rows);
+  if (parts == 1) return item;
+  const uint32_t part = piece - row_block * parts;
+  const uint32_t each = item.tiles / parts, longer = item.tiles - each * parts;
+  // A part that is left no tile takes the one after the last, of which its rows see nothing.
+  const int first_key = item.keys(kKeys).begin + (part * each + min(part, longer)) * kKeys;
+  item.tiles = max(1, each + (part < longer));
+  item.last_key_tile = first_key + (item.tiles - 1) * kKeys;
+  item.slot = entry.first_slot + item.group.kv_head * per_head + piece;
   return item;
 }
 
@@ -199,11 +205,10 @@ __global__ void __launch_bounds__(kQueueThreads)
 
 // How many items a call has at most, before any cut. It needs no lengths.
 template <class Shape>
-int64_t most_whole_items(const AttentionParams& p) {
+int64_t most_whole_items(const AttentionParams& p, int rows = Shape::kRows) {
   const int64_t sequences =
       p.total_q / p.min_queries < p.batch ? p.total_q / p.min_queries : p.batch;
-  return (int64_t{p.total_q} * p.group() + sequences * (Shape::kRows - 1)) / Shape::kRows *
-         p.kv_heads;
+  return (int64_t{p.total_q} * p.group() + sequences * (rows - 1)) / rows * p.kv_heads;
 }
 
 // How many parts a call may leave.
@@ -213,9 +218,21 @@ int slots_for(const AttentionParams& p, int blocks) {
   const int64_t window = int64_t{p.window_left} + p.window_right + 1;
   const int64_t parts = (room < window ? room : window) / kMinPartKeys;
   // Fewer parts save less than the combine kernel costs.
-  if (p.num_splits == 1 || parts < 4) return 0;
+  if (p.num_splits == 1 || parts <= 4) return 0;
   const int64_t whole = most_whole_items<Shape>(p), most = kDealtRounds * blocks;
   return whole < most && whole * parts < most ? whole * parts : most;
+}
+
+// The rows of an item where the choice is plain, which spares the device a microsecond; else 0.
+template <class Shape>
+int evident_row_steps(const AttentionParams& p, int blocks, bool may_split) {
+  constexpr int kAllSteps = Shape::kRows / Shape::kRowStep;
+  if (p.num_splits == 1) return kAllSteps;
+  if (may_split) return 0;
+  for (int steps = 1; steps < kAllSteps; ++steps) {
+    if (most_whole_items<Shape>(p, steps * Shape::kRowStep) <= blocks) return steps;
+  }
+  return kAllSteps == 1 || most_whole_items<Shape>(p) > 4 * kDealtRounds * blocks ? kAllSteps : 0;
 }
 
 // Takes the call's scratch, and fills the queue if it is to be `queued`.
@@ -223,10 +240,14 @@ template <class Shape>
 Plan start_plan(const KernelParams& p, LaunchContext& context, int blocks, int most_items,
                 bool queued) {
   constexpr size_t kSlotBytes = sizeof(Partial<Shape::kHeadDimV>) * (Shape::kRows / 16);
-  Plan plan = {nullptr, nullptr, slots_for<Shape>(p, blocks), most_items, queued};
+  const int slots = slots_for<Shape>(p, blocks);
+  Plan plan = {nullptr, nullptr, slots, most_items, evident_row_steps<Shape>(p, blocks, slots),
+               queued};
   if (!queued && !plan.slot_count) return plan;
 
-  plan.slots = context.scratch(plan.slot_count * kSlotBytes + Queue::bytes(p.batch));
+  // One size for all calls that split, so that the allocator hands the same block back.
+  const size_t slot_bytes = slots ? kDealtRounds * blocks * kSlotBytes : 0;
+  plan.slots = context.scratch(slot_bytes + Queue::bytes(p.batch));
   plan.queue = reinterpret_cast<Queue*>(plan.partials<Shape>(plan.slot_count));
   static Kernel fill(fill_queue<Shape>, kQueueThreads, 0);
   if (queued)

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "cuda/common/key_loads.cuh"
+#include "cuda/common/row_blocks.cuh"
 #include "cuda/common/runtime.h"
 #include "cuda/common/warp_products.cuh"
 #include "cuda/prefill_plan/combine.cuh"
@@ -91,14 +92,12 @@ KC_DEVICE void prefill_block(const KernelParams& p, const Plan& plan, const Item
      ...);
     Products::accumulate(output, weights, v_tile);
   }
-  if (item.slot < 0) {
-    (store_output<Config>(p, group, first_row + 16 * kTile, output[kTile], softmax[kTile]), ...);
-  } else {
-    auto* partials = plan.partials<Shape>(item.slot) + kRowTiles * warp;
-    (store_partial<Config>(p, group, first_row + 16 * kTile, own_keys, output[kTile],
-                           softmax[kTile], partials[kTile]),
-     ...);
-  }
+  const auto partial = [&](int tile) {
+    return item.slot < 0 ? nullptr : plan.partials<Shape>(item.slot) + kRowTiles * warp + tile;
+  };
+  (store_rows<Config>(p, group, first_row + 16 * kTile, own_keys, output[kTile], softmax[kTile],
+                      partial(kTile)),
+   ...);
 }
 
 // Finds the item of this block's number, which has no tiles if the call has fewer.
@@ -107,6 +106,13 @@ KC_DEVICE void find_item(const KernelParams& p, const Plan& plan, int resident, 
   extern __shared__ __align__(128) uint4 tiles[];
   const int number = blockIdx.x;
   if (threadIdx.x == 0) item.tiles = 0;
+  if (!plan.slot_count) {
+    if (threadIdx.x >= 32) return;
+    RowBlocks<Shape::kRows>::visit_own(p, [&](const HeadGroup& group, int first_row) {
+      if (threadIdx.x == 0) item = whole_item<Shape>(p, group, first_row, Shape::kRows);
+    });
+    return;
+  }
   Cut cut = {};
   if (!plan.queued) cut = choose_cut<Shape>(p, plan, resident, *reinterpret_cast<CutSums*>(tiles));
   if (threadIdx.x >= 32) return;
@@ -139,10 +145,15 @@ void prefill(const AttentionParams& call, LaunchContext& context) {
   const KernelParams p = KernelParams::of<Config>(call);
   const int resident = kernel.resident_blocks(context);
   const int64_t whole = most_whole_items<Shape>(p);
-  const int64_t blocks = whole + slots_for<Shape>(p, resident);
-  if (blocks == 0) return;
-  const bool queued = !fits_warp(p) || whole > kDealtRounds * resident;
-  const Plan plan = start_plan<Shape>(p, context, resident, kUnbounded, queued);
+  const int slots = slots_for<Shape>(p, resident);
+  const bool fills_gpu = whole > kDealtRounds * resident;
+  // A large batch with no cache has no long keys behind few queries, and is not worth a plan.
+  if (slots == 0 || (fills_gpu && p.cu_seqlens_k)) {
+    return kernel.launch(context, RowBlocks<Shape::kRows>::grid(p), Start::kInOrder, p, Plan{},
+                         resident);
+  }
+  const int64_t blocks = whole + slots;
+  const Plan plan = start_plan<Shape>(p, context, resident, kUnbounded, fills_gpu || !fits_warp(p));
   kernel.launch(context, blocks, Start::kInOrder, p, plan, resident);
   finish_plan<Shape>(p, context, resident, plan);
 }

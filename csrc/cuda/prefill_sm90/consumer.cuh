@@ -107,22 +107,19 @@ class Consumer {
 
     shared_.values.wait_full(v_at_);
     start_values(output, weights);
-    if (__builtin_expect(uniform(work.slot) >= 0, 0)) {
-      finish_values<0>(output);
-      store_partial<Config>(p_, group, first_row, work.keys(kKeys), output, softmax,
-                            plan_.partials<Shape<Config>>(work.slot)[warp_]);
-      return;
-    }
-    const FinishedRows<Config> rows(p_, group, first_row, softmax);
-    finish_values<0>(output);
-    const bool poisoned = is_poisoned(output.values);
+    const int slot = uniform(work.slot);
+    auto* const partial = slot < 0 ? nullptr : plan_.partials<Shape<Config>>(slot) + warp_;
+    store_rows<Config>(
+        p_, group, first_row, work.keys(kKeys), output, softmax, partial,
+        [&] { finish_values<0>(output); }, transposer());
+  }
+
+  KC_DEVICE auto transposer() const {
     if constexpr (Shared::kHasTransposers) {
-      rows.store(p_, output,
-                 MatrixTranspose{shared_.transposers + warp_ * Shared::kTransposerBytes});
+      return MatrixTranspose{shared_.transposers + warp_ * Shared::kTransposerBytes};
     } else {
-      rows.store(p_, output);
+      return ShuffleTranspose{};
     }
-    if (__builtin_expect(poisoned, 0)) rows.repair(p_, group, first_row, softmax);
   }
 
   // For an item that has no rows for this warpgroup: passes on its turns and its tiles.

@@ -24,12 +24,11 @@ struct Warpgroups {
 
 // Gives this block all its items, with no queue. The plan is made where the tiles will lie.
 template <class Config>
-KC_DEVICE void deal_work(const KernelParams& p, const Plan& plan, bool has_tma,
+KC_DEVICE void deal_work(const KernelParams& p, const Plan& plan, bool loads_whole_tiles,
                          const SharedMemory<Config>& shared, char* tiles) {
   static_assert(kDealtRounds < SharedMemory<Config>::kWorkSlots);
   const Cut cut = choose_cut<Shape<Config>>(p, plan, gridDim.x, *reinterpret_cast<CutSums*>(tiles));
-  fence_async_proxy();
-  __syncthreads();
+  if (!plan.row_steps) fence_async_proxy(), __syncthreads();
   const int round = warp_index();
   if (round > kDealtRounds) return;
   // Back and forth, so that those with the costliest items get the cheapest next.
@@ -38,7 +37,7 @@ KC_DEVICE void deal_work(const KernelParams& p, const Plan& plan, bool has_tma,
   const bool holds_item = own.first_item <= item && item < own.end_item;
   if (lane_index() == 0) shared.work(round).tiles = 0;
   __syncwarp();
-  if (holds_item) shared.work(round) = work_of<Config>(p, own, item, has_tma);
+  if (holds_item) shared.work(round) = work_of<Config>(p, own, item, loads_whole_tiles);
   shared.work_ready(round).arrive();
 }
 
@@ -49,7 +48,9 @@ __global__ void __launch_bounds__(Warpgroups<Config>::kThreads, 1)
   using Groups = Warpgroups<Config>;
   extern __shared__ __align__(1024) char memory[];
   const SharedMemory<Config> shared(memory);
-  if (threadIdx.x == 0) shared.init(Groups::kThreads / 32);
+  prefetch_metadata(p);
+  if (threadIdx.x == 32) shared.init(Groups::kThreads / 32);
+  if (threadIdx.x == 64 && maps.box_keys) prefetch_map(maps.k), prefetch_map(maps.v);
   __syncthreads();
   wait_previous_kernel();
   release_next_kernel();
@@ -59,7 +60,7 @@ __global__ void __launch_bounds__(Warpgroups<Config>::kThreads, 1)
     clear_padding(p, blockIdx.x * kConsumers + threadIdx.x - helpers, gridDim.x * kConsumers);
   }
   if (!plan.queued) {
-    deal_work(p, plan, maps.box_keys, shared, memory);
+    deal_work(p, plan, maps.loads_whole_tiles(), shared, memory);
   } else if (blockIdx.x >= plan.queue->blocks) {
     return;
   }
@@ -86,7 +87,12 @@ TensorMaps tensor_maps(const KernelParams& p) {
   if (keys && !p.narrow_kv && encode_tensor_map(maps.k, p, p.k, kBytes, p.head_dim_qk, keys) &&
       encode_tensor_map(maps.v, p, p.v, kBytes, p.head_dim_v, keys)) {
     maps.box_keys = keys;
+    maps.tiles_per_lookup = 32 * keys / Config::kBlockKeys;
+  } else {
+    maps.near_k = NearRows::of(p.k, kBytes, p.head_dim_qk, p.pages, p.page_size, p.kv_heads);
+    maps.near_v = NearRows::of(p.v, kBytes, p.head_dim_v, p.pages, p.page_size, p.kv_heads);
   }
+  maps.near_q = NearRows::of(p.q, sizeof(typename Config::Q), p.head_dim_qk, 1, p.total_q, p.heads);
   return maps;
 }
 

@@ -39,7 +39,7 @@ class Producer {
     uint32_t item = 0;
     int rank = 0;
     const auto publish = [&](int number) {
-      const Work work = find_work<Config>(p_, plan.queue, number, maps_.box_keys, rank);
+      const Work work = find_work<Config>(p_, plan.queue, number, maps_.loads_whole_tiles(), rank);
       shared_.work_done(item).wait(item / Shared::kWorkSlots % 2 ^ 1);
       if (fresh_lane_index() == 0) shared_.work(item) = work;
       shared_.work_ready(item).arrive();
@@ -61,14 +61,23 @@ class Producer {
       const int rows = (uniform(work.rows) + 63) & ~63;
 #pragma unroll 1
       for (int row = 32 * warp; row < rows; row += 32 * Shared::kQueryWarps) {
-        const int lane = fresh_lane_index();
-        const auto* q =
-            work.group.row_of<const typename Config::Q>(p_, p_.q, work.first_row + row + lane);
-        gather_rows<typename Shared::Queries::Tile, 32>(shared_.queries.tile(at) + row * 128, q,
-                                                        p_.head_dim_qk, p_.narrow_q, lane);
+        load_queries(work, row, shared_.queries.tile(at) + row * 128);
       }
       announce_copies(shared_.queries.full(at));
       shared_.work_done(item).arrive();
+    }
+  }
+
+  KC_DEVICE void load_queries(const Work& work, int first, uint32_t target) const {
+    using Tile = typename Shared::Queries::Tile;
+    const HeadGroup& group = work.group;
+    const int lane = fresh_lane_index(), row = work.first_row + min(first + lane, work.rows - 1);
+    if (const NearRows& near = maps_.near_q; __builtin_expect(near.data != nullptr, 1)) {
+      const uint32_t offset = near.offset(0, group.token(p_, row), group.head(p_, row));
+      near.gather<Tile, 32>(target, offset, p_.head_dim_qk, lane);
+    } else {
+      const auto* q = group.row_of<const typename Config::Q>(p_, p_.q, row);
+      gather_rows<Tile, 32>(target, q, p_.head_dim_qk, p_.narrow_q, lane);
     }
   }
 

@@ -1,6 +1,7 @@
 // The work items of the persistent prefill kernel, as its warps are told of them.
 #pragma once
 
+#include "cuda/common/l2.cuh"
 #include "cuda/prefill_plan/queue.cuh"
 
 namespace kernelcut::sm90 {
@@ -16,25 +17,35 @@ struct Shape : Config {
 using TileRange = KeyRange;
 
 struct Work : Item {
-  TileRange boxed;  // the tiles, in the order taken, that come by TMA
+  TileRange whole;  // the tiles, in the order taken, that are loaded with no care for unused keys
+  int first_streamed;  // from this tile on, L2 is told that the keys are read once
 };
 
 template <class Config>
 KC_DEVICE Work work_of(const KernelParams& p, const QueuedSequence& entry, int number,
-                       bool has_tma) {
+                       bool loads_whole_tiles) {
   constexpr int kKeys = Config::kBlockKeys;
   const Item item = item_of<Shape<Config>>(p, entry, number);
-  // TMA fetches whole boxes, so a tile that reaches past the keys in use is gathered by rows.
+  // A tile that reaches past the keys in use gets zeros there, row by row.
   const KeyRange in_use = item.group.used_keys<Config>(p);
+  // Only a block's first item can be among the loads that purge L2.
+  constexpr int kTileBytes =
+      kKeys * (Config::kHeadDimQK + Config::kHeadDimV) * sizeof(typename Config::KV);
+  const bool purges = number < gridDim.x && !entry.in_short_call;
+  const int first_streamed = entry.row_blocks > 1 ? kUnbounded
+                             : purges             ? purging_loads(kTileBytes)
+                                                  : 0;
   return {item,
           {!in_use.covers(item.last_key_tile, kKeys),
-           has_tma ? item.tiles - !in_use.covers(item.keys(kKeys).begin, kKeys) : 0}};
+           loads_whole_tiles ? item.tiles - !in_use.covers(item.keys(kKeys).begin, kKeys) : 0},
+          first_streamed};
 }
 
 // Looks an item up, searching on from `rank`, where the last one was found. Called by a whole warp.
 // Past the last item, it has no tiles.
 template <class Config>
-KC_DEVICE Work find_work(const KernelParams& p, Queue* queue, int number, bool has_tma, int& rank) {
+KC_DEVICE Work find_work(const KernelParams& p, Queue* queue, int number, bool loads_whole_tiles,
+                         int& rank) {
   const QueuedSequence* entries = queue->entries();
   const int sequences = queue->sequences;
   for (int skipped = 32; skipped == 32; rank += skipped) {
@@ -43,7 +54,7 @@ KC_DEVICE Work find_work(const KernelParams& p, Queue* queue, int number, bool h
         __popc(__ballot_sync(kAllLanes, probe < sequences && entries[probe].end_item <= number));
   }
   if (rank >= sequences) return {};
-  return work_of<Config>(p, entries[rank], number, has_tma);
+  return work_of<Config>(p, entries[rank], number, loads_whole_tiles);
 }
 
 }  // namespace kernelcut::sm90

@@ -1,6 +1,7 @@
 // The warp that fills the ring of K, or of V: by TMA where it can, and else row by row.
 #pragma once
 
+#include "cuda/common/near_rows.cuh"
 #include "cuda/prefill_sm90/shared_memory.cuh"
 
 namespace kernelcut::sm90 {
@@ -8,6 +9,10 @@ namespace kernelcut::sm90 {
 struct TensorMaps {
   CUtensorMap k, v;
   int box_keys;  // 0 if TMA cannot fetch this call's keys
+  int tiles_per_lookup;
+  NearRows near_q, near_k, near_v;
+
+  KC_DEVICE bool loads_whole_tiles() const { return box_keys || (near_k.data && near_v.data); }
 };
 
 // Completes this warp's arrival at `full` once its copies have landed, and does not wait for that.
@@ -25,21 +30,36 @@ class TileLoader {
       : p_(p), maps_(maps), ring_(ring) {}
 
   KC_DEVICE void run(const SharedMemory<Config>& shared) {
-    if (maps_.box_keys) prefetch_map(map());
     shared.for_each_work([&](const Work& work, int tiles) {
-      const TileRange boxed = {uniform(work.boxed.begin), uniform(work.boxed.end)};
+      const TileRange whole = {uniform(work.whole.begin), uniform(work.whole.end)};
       int key = uniform(work.last_key_tile);
       uint32_t entry = 0;
 #pragma unroll 1
-      for (int tile = 0; tile < tiles; ++tile, key -= kKeys, at_.advance()) {
-        // Soon enough to hide the next item's start, and late enough to keep the blocks even.
-        if (kIsKeys && tile == max(0, tiles - kLookAhead)) shared.work_wanted().arrive();
-        if (boxed.contains(tile)) {
-          if (tile == boxed.begin) entry = work.group.table_entry<Config>(p_, box_key(key));
-          load_boxes(work.group, key, entry, tile + 1 < boxed.end);
-        } else {
-          if (tile == 0 || tile == boxed.end) entry = first_entry(work.group, key);
+      for (int tile = 0; tile < tiles;) {
+        const auto next_tile = [&] {
+          ++tile, key -= kKeys, at_.advance();
+          // Soon enough to hide the next item's start, and late enough to keep the blocks even.
+          if (kIsKeys && tile == tiles - kLookAhead) shared.work_wanted().arrive();
+        };
+        if (kIsKeys && tile == 0 && tiles <= kLookAhead) shared.work_wanted().arrive();
+        if (!whole.contains(tile)) {
+          if (tile == 0 || tile == whole.end) entry = first_entry(work.group, key);
           gather(work.group, key, entry);
+          next_tile();
+        } else if (maps_.box_keys) {
+          // One look at the block table serves as many tiles as the lanes have boxes for.
+          const int last = min(whole.end, tile + maps_.tiles_per_lookup);
+          const KeyPlace places = box_places(work.group, key, last - tile);
+          const bool streams = tile >= uniform(work.first_streamed);
+          const int head = uniform(work.group.kv_head);
+#pragma unroll 1
+          for (int lane = 0; tile < last; next_tile()) load_boxes(places, lane, head, streams);
+        } else {
+          uint32_t entries[kRounds];  // of the block table, read a tile ahead
+          read_entries(work.group, key, entries);
+#pragma unroll 1
+          for (; tile < whole.end; next_tile())
+            gather_near(work.group, key, entries, tile + 1 < whole.end);
         }
       }
     });
@@ -49,36 +69,74 @@ class TileLoader {
   using KV = typename Config::KV;
   using Tile = typename Ring::Tile;
   static constexpr int kKeys = Config::kBlockKeys, kRound = kKeys % 32 ? 16 : 32, kLookAhead = 2;
+  static constexpr int kRounds = ceil_div(kKeys, 32);
 
   KC_DEVICE const CUtensorMap& map() const { return kIsKeys ? maps_.k : maps_.v; }
 
-  // The first key of the box that this lane looks up.
-  KC_DEVICE int box_key(int first_key) const {
-    return first_key + min(fresh_lane_index() * maps_.box_keys, kKeys - maps_.box_keys);
+  // Lane i gets the i-th box of `tiles` tiles, counted backwards from the end of the first.
+  KC_DEVICE KeyPlace box_places(const HeadGroup& group, int first_key, int tiles) const {
+    const int key =
+        first_key + kKeys - min((fresh_lane_index() + 1) * maps_.box_keys, tiles * kKeys);
+    return group.place<Config>(p_, key, group.table_entry<Config>(p_, key));
   }
 
-  // Reads the next tile's `entry` ahead, if `more` come by TMA.
-  KC_DEVICE void load_boxes(const HeadGroup& group, int first_key, uint32_t& entry,
-                            bool more) const {
-    const int box = maps_.box_keys, head = uniform(group.kv_head);
-    const int key = box_key(first_key);
-    const KeyPlace place = group.place<Config>(p_, key, entry);
-    if (more) entry = group.table_entry<Config>(p_, key - kKeys);
+  // Takes the places from `lane` on.
+  KC_DEVICE void load_boxes(KeyPlace place, int& lane, int head, bool streams) const {
+    const int box = maps_.box_keys;
     ring_.wait_empty(at_);
     if (elect_one()) ring_.full(at_).expect_bytes(Tile::kBytes);
 #pragma unroll 1
-    for (int row = 0, lane = 0; row < kKeys; row += box, ++lane) {
+    for (int row = kKeys - box; row >= 0; row -= box, ++lane) {
       const int page = __shfl_sync(kAllLanes, place.page, lane);
       const int slot = __shfl_sync(kAllLanes, place.slot, lane);
       if (elect_one()) {
 #pragma unroll
         for (int block = 0; block < Tile::kBlocks; ++block) {
-          load_box(ring_.tile(at_) + block * Tile::kBlockBytes + row * 128, map(), ring_.full(at_),
-                   block * 128 / sizeof(KV), slot, head, page);
+          const uint32_t target = ring_.tile(at_) + block * Tile::kBlockBytes + row * 128;
+          const int dim = block * 128 / sizeof(KV);
+          if (streams) {
+            load_box(target, map(), ring_.full(at_), dim, slot, head, page, evict_first());
+          } else {
+            load_box(target, map(), ring_.full(at_), dim, slot, head, page);
+          }
         }
       }
     }
     ring_.full(at_).arrive();
+  }
+
+  KC_DEVICE static int lane_key(int first_key, int round) {
+    return first_key + min(32 * round + fresh_lane_index(), kKeys - 1);
+  }
+
+  KC_DEVICE void read_entries(const HeadGroup& group, int first_key,
+                              uint32_t (&entries)[kRounds]) const {
+#pragma unroll
+    for (int round = 0; round < kRounds; ++round) {
+      entries[round] = group.table_entry<Config>(p_, lane_key(first_key, round));
+    }
+  }
+
+  KC_DEVICE void gather_near(const HeadGroup& group, int first_key, uint32_t (&entries)[kRounds],
+                             bool more) const {
+    const NearRows& near = kIsKeys ? maps_.near_k : maps_.near_v;
+    const int dims = kIsKeys ? p_.head_dim_qk : p_.head_dim_v;
+    uint32_t offsets[kRounds];
+#pragma unroll
+    for (int round = 0; round < kRounds; ++round) {
+      const KeyPlace place = group.place<Config>(p_, lane_key(first_key, round), entries[round]);
+      offsets[round] = near.offset(place.page, place.slot, group.kv_head);
+    }
+    if (more) read_entries(group, first_key - kKeys, entries);
+    ring_.wait_empty(at_);
+    const int lane = fresh_lane_index();
+#pragma unroll
+    for (int round = 0; round < kKeys / 32; ++round) {
+      near.gather<Tile, 32>(ring_.tile(at_) + round * 32 * 128, offsets[round], dims, lane);
+    }
+    near.gather<Tile, kKeys % 32>(ring_.tile(at_) + kKeys / 32 * 32 * 128, offsets[kRounds - 1],
+                                  dims, lane);
+    announce_copies(ring_.full(at_));
   }
 
   KC_DEVICE uint32_t first_entry(const HeadGroup& group, int first_key) const {

@@ -118,6 +118,20 @@ _PREFILL = (
         gpu_only=True,
     ),
     Trial(
+        "split keys",
+        Dims.FULL,
+        Scenario(
+            ((32, 9000), (700, 700), (9, 30)), heads=(4, 1), layout=1, causal=True, sinks=True
+        ),
+        gpu_only=True,
+    ),
+    Trial(
+        "split keys beside decode",
+        Dims.FULL,
+        Scenario(((20, 6000), *ragged(40, 8, 600)), heads=(8, 2), layout=16, causal=True),
+        gpu_only=True,
+    ),
+    Trial(
         "many paged tiles",
         Dims.FULL,
         Scenario(ragged(8, 600, 1500), heads=(16, 2), layout=16, causal=True),
@@ -182,6 +196,12 @@ _DECODE = (
         "poison",
         Dims.FULL,
         Scenario(((8, 130), (5, 513)), heads=(2, 1), layout=16, causal=True, poison=True),
+    ),
+    Trial(
+        "fixed parts",
+        Dims.FULL,
+        Scenario(((2, 9000), *ragged(60, 2, 2500)), heads=(16, 8), layout=16, num_splits=1),
+        gpu_only=True,
     ),
     Trial(
         "many sequences",
