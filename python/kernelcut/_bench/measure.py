@@ -6,7 +6,14 @@ from dataclasses import replace
 from functools import partial
 
 from kernelcut._bench.report import CEILINGS, Result, Timing
-from kernelcut._bench.timing import Flush, GraphTimer, Timer, median_times, timer_factory
+from kernelcut._bench.timing import (
+    Flush,
+    GraphTimer,
+    Timer,
+    median_times,
+    release_graph_memory,
+    timer_factory,
+)
 from kernelcut._bench.workload import Contender, Workload
 
 
@@ -96,6 +103,8 @@ def measure(workload: Workload, peers: list[str], replays: int) -> Result:
     if missing := workload.not_built():
         result.status, result.reason, result.select = "not built", missing.reason, missing.select
         return result
+    if workload.device == "cuda":
+        release_graph_memory()
     try:
         _time_and_check(workload, peers, replays, result)
     except RuntimeError as error:  # such as too little memory: the other results still count

@@ -65,6 +65,12 @@ def _capture_stream(device: int) -> torch.cuda.Stream:
     return torch.cuda.Stream(device)  # type: ignore[no-untyped-call]
 
 
+def release_graph_memory() -> None:
+    """The memory of dead graphs is never used again. Releasing it is slow, so it may pile up."""
+    if torch.cuda.memory_reserved() > torch.cuda.mem_get_info()[1] // 4:
+        torch.cuda.empty_cache()
+
+
 class GraphTimer(Timer):
     """Times replays of a CUDA graph, each from a cold L2."""
 
