@@ -37,20 +37,34 @@ class Cache:
         """One page that holds ``rows``, and its scale."""
         tokens, heads, dim = rows.shape
         is_nvfp4 = self.dtype == torch.uint8
-        page = rows.new_empty((1, tokens, heads, dim * 9 // 16 if is_nvfp4 else dim), dtype=self.dtype)
-        scale = rows.new_empty((1, tokens, heads)) if self.by_token else rows.abs().max() / self.largest
+        page = rows.new_empty(
+            (1, tokens, heads, dim * 9 // 16 if is_nvfp4 else dim), dtype=self.dtype
+        )
+        scale = (
+            rows.new_empty((1, tokens, heads)) if self.by_token else rows.abs().max() / self.largest
+        )
         slots = torch.arange(tokens, device=rows.device)
         kind = "nvfp4" if is_nvfp4 else "auto"
         kernelcut.reshape_and_cache(rows, None, page, None, slots, kind, scale)
         return page, scale
 
-    def attend(self, _: Any, q: Tensor, k: Tensor, v: Tensor, *__: Any, **___: Any) -> tuple[Tensor, None]:
+    def attend(
+        self, _: Any, q: Tensor, k: Tensor, v: Tensor, *__: Any, **___: Any
+    ) -> tuple[Tensor, None]:
         q, k, v = (each[0].transpose(0, 1) for each in (q, k, v))
         (k, k_descale), (v, v_descale) = self.written(k), self.written(v)
         offsets = torch.tensor([0, len(q)], dtype=torch.int32, device=q.device)
         out = kernelcut.flash_attn_varlen_func(
-            q.bfloat16(), k, v, len(q), offsets, len(q), seqused_k=offsets[1:], causal=True,
-            k_descale=k_descale, v_descale=v_descale,
+            q.bfloat16(),
+            k,
+            v,
+            len(q),
+            offsets,
+            len(q),
+            seqused_k=offsets[1:],
+            causal=True,
+            k_descale=k_descale,
+            v_descale=v_descale,
         )
         return out.float()[None], None
 

@@ -41,16 +41,11 @@ struct TokenScalars {
   HeadScalars of_page;  // its batch is the tokens
   int64_t page_stride;
 
-  // In two steps, so that a kernel need not wait for the load.
-  KC_INLINE uint32_t stored(int page, int token, int head) const {
-    if (!of_page.data) return bits_of(1.0f);
-    const int64_t index =
-        page * page_stride + token * of_page.batch_stride + head * of_page.head_stride;
-    return of_page.format == HeadScalars::Format::kFP32
-               ? bits_of(static_cast<const float*>(of_page.data)[index])
-               : static_cast<const uint16_t*>(of_page.data)[index];
+  KC_INLINE int64_t index(int page, int token, int head) const {
+    return page * page_stride + token * of_page.batch_stride + head * of_page.head_stride;
   }
 
+  // Of the bits that are stored.
   KC_INLINE float value(uint32_t stored) const {
     if (of_page.format == HeadScalars::Format::kFP32) return float_from_bits(stored);
     const uint16_t bits = static_cast<uint16_t>(stored);
@@ -59,7 +54,11 @@ struct TokenScalars {
   }
 
   KC_INLINE float at(int page, int token, int head) const {
-    return value(stored(page, token, head));
+    if (!of_page.data) return 1.0f;
+    const int64_t i = index(page, token, head);
+    if (of_page.format == HeadScalars::Format::kFP32)
+      return static_cast<const float*>(of_page.data)[i];
+    return value(static_cast<const uint16_t*>(of_page.data)[i]);
   }
 };
 

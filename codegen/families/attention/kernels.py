@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import replace
 
 from ...cost import Cost
 from ..dims import LATENT_DIMS
@@ -38,9 +37,10 @@ def _tiles(implementation: str) -> Callable[[Point], Tile]:
     def tile(point: Point) -> Tile:
         q_bits, kv_bits = DTYPES[point.q].bits, DTYPES[point.kv].bits
         usual = tile_for(implementation, _step(point), q_bits, max(kv_bits, 8), point.head_dim)
-        # A stage of 4-bit rows is half as large, and as many bytes must be in flight.
-        deeper = kv_bits == 4 and isinstance(usual, DecodeTile)
-        return replace(usual, stages=usual.stages + 1) if deeper else usual
+        if kv_bits == 4 and implementation == "sm90" and max(point.head_dim) <= 128:
+            # Widening is bound by latency, so three blocks share a processor.
+            return DecodeTile(warps=4, block_keys=32, stages=2, registers=168)
+        return usual
 
     return tile
 

@@ -27,12 +27,12 @@ KC_DEVICE float soft_cap(const KernelParams& p, float logit) {
 // unit to the exponents, and few scores come so near their cap.
 inline constexpr float kSmallTanhLimit = 0.625f;
 
-KC_DEVICE float small_tanh(float x) {
-  const float u = x * x;
-  float series = fmaf(u, 0.0152268902f, -0.0519716097f);
-  series = fmaf(u, series, 0.133087137f);
-  series = fmaf(u, series, -0.333323761f);
-  return x * fmaf(u, series, 1.0f);
+// factor * tanh(x) / x, from the square of x.
+KC_DEVICE float tanh_ratio(float square, float factor) {
+  float series = fmaf(square, 0.0152268902f * factor, -0.0519716097f * factor);
+  series = fmaf(square, series, 0.133087137f * factor);
+  series = fmaf(square, series, -0.333323761f * factor);
+  return fmaf(square, series, factor);
 }
 
 // Only -inf hides a key: the lowest finite bias, which masks often use, stays finite in base 2.
@@ -107,32 +107,31 @@ KC_DEVICE void hide_outside_ranges(const KernelParams& p, const HeadGroup& group
   }
 }
 
-// For any masks. The biases move through one short loop, which keeps this rare path small.
+// For any masks. The scores move through one short loop, which keeps this rare path small.
 template <int kCount>
-KC_DEVICE void read_row_masks(const KernelParams& p, const HeadGroup& group, int row, int key,
-                              float (&bias)[kCount]) {
-  float by_row[kCount] = {};
+KC_DEVICE void add_row_masks(const KernelParams& p, const HeadGroup& group, int row, int key,
+                             float (&s)[kCount]) {
+  const auto element = [](int n) {
+    return n % (kCount / 2) / 2 * 4 + n / (kCount / 2) * 2 + n % 2;
+  };
 #pragma unroll 1
   for (int r = 0; r < 2; ++r) {
     const RowMask mask = row_mask(p, group, row + 8 * r);
 #pragma unroll 1
     for (int column = 0; column < 2 * kCount; column += 8) {
+      const float done[2] = {biased(s[0], mask.bias(key + column)),
+                             biased(s[1], mask.bias(key + column + 1))};
 #pragma unroll
-      for (int i = 0; i < kCount; ++i) {
-        by_row[i] = i + 2 < kCount ? by_row[i + 2] : mask.bias(key + column + i % 2);
-      }
+      for (int n = 0; n < kCount; ++n)
+        s[element(n)] = n + 2 < kCount ? s[element(n + 2)] : done[n % 2];
     }
-  }
-#pragma unroll
-  for (int i = 0; i < kCount; ++i) {
-    bias[i] = by_row[row_of_element(i) * kCount / 2 + i / 4 * 2 + i % 2];
   }
 }
 
 // The same for a tile that lies within the dense mask. `column` is that of the first element.
 template <int kCount>
-KC_DEVICE void read_dense_mask(const KernelParams& p, const HeadGroup& group, int row, int column,
-                               float (&bias)[kCount]) {
+KC_DEVICE void add_dense_mask(const KernelParams& p, const HeadGroup& group, int row, int column,
+                              float (&s)[kCount]) {
   using Format = DenseMask::Format;
   const DenseMask& dense = p.masks.dense;
   const int bytes = dense.element_bytes();
@@ -149,18 +148,26 @@ KC_DEVICE void read_dense_mask(const KernelParams& p, const HeadGroup& group, in
     return __ldg(reinterpret_cast<const decltype(type)*>(rows[row_of_element(i)]) +
                  column_of_element(i) / per_load);
   };
+  const auto starts = reinterpret_cast<uintptr_t>(rows[0]) | reinterpret_cast<uintptr_t>(rows[1]);
+  const bool in_pairs = __all_sync(kAllLanes, (starts & (2 * bytes - 1)) == 0);
+  if (dense.format == Format::kBool && in_pairs) {
+#pragma unroll
+    for (int i = 0; i < kCount; ++i)
+      s[i] = load(uint16_t{}, i, 2) & 0xff << i % 2 * 8 ? s[i] : -kInfinity;
+    return;
+  }
   if (dense.format == Format::kBool) {
 #pragma unroll
-    for (int i = 0; i < kCount; ++i) bias[i] = load(char{}, i) ? 0.0f : -kInfinity;
+    for (int i = 0; i < kCount; ++i) s[i] = load(char{}, i) ? s[i] : -kInfinity;
     return;
   }
   if (dense.format == Format::kFP32) {
 #pragma unroll
-    for (int i = 0; i < kCount; ++i) bias[i] = load(float{}, i);
+    for (int i = 0; i < kCount; ++i) s[i] = biased(s[i], load(float{}, i));
     return;
   }
   uint32_t pairs[kCount / 2];
-  if ((reinterpret_cast<uintptr_t>(rows[0]) | reinterpret_cast<uintptr_t>(rows[1])) & 2) {
+  if (!in_pairs) {
 #pragma unroll
     for (int i = 0; i < kCount; i += 2)
       pairs[i / 2] = load(uint16_t{}, i) | load(uint16_t{}, i + 1) << 16;
@@ -168,11 +175,14 @@ KC_DEVICE void read_dense_mask(const KernelParams& p, const HeadGroup& group, in
 #pragma unroll
     for (int i = 0; i < kCount; i += 2) pairs[i / 2] = load(uint32_t{}, i, 2);
   }
+  const auto add = [&](auto type) {
 #pragma unroll
-  for (int i = 0; i < kCount; ++i) {
-    const uint16_t bits = pairs[i / 2] >> i % 2 * 16;
-    bias[i] = dense.format == Format::kBF16 ? to_float(BF16{bits}) : to_float(FP16{bits});
-  }
+    for (int i = 0; i < kCount; ++i) {
+      s[i] =
+          biased(s[i], to_float(decltype(type){static_cast<uint16_t>(pairs[i / 2] >> i % 2 * 16)}));
+    }
+  };
+  dense.format == Format::kBF16 ? add(BF16{}) : add(FP16{});
 }
 
 }  // namespace kernelcut::cuda

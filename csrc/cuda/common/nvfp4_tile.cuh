@@ -63,10 +63,13 @@ KC_DEVICE uint32_t widen_scales(uint32_t two) {
 }
 
 // Values j and j + 4 of eight. Their bits go to an FP16's sign and the low end of its exponent,
-// which makes them 2^-14 of themselves, subnormals included.
+// which makes them 2^-14 of themselves, subnormals included. Values j and j + 2 share that step.
 KC_DEVICE uint32_t widen_nvfp4(uint32_t eight, int j, uint32_t scales) {
-  const uint32_t signs = eight << (12 - 4 * j), rest = j < 3 ? eight << (9 - 4 * j) : eight >> 3;
-  return multiply_pairs((signs & 0x80008000u) | (rest & 0x0e000e00u), scales);
+  const uint32_t signs = j % 2 ? eight : eight << 4, rest = j % 2 ? eight >> 3 : eight << 1;
+  // The bits between a sign and its exponent are cleared with the neighbouring byte.
+  uint32_t bytes;
+  asm("lop3.b32 %0, %1, %2, 0x80808080, 0xe4;" : "=r"(bytes) : "r"(signs), "r"(rest));
+  return multiply_pairs((j < 2 ? bytes << 8 : bytes) & 0x8e008e00u, scales);
 }
 
 }  // namespace kernelcut::cuda

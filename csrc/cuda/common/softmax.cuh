@@ -45,7 +45,7 @@ class Softmax {
     } else if (Form::kGeneral && p_.softcap != 0.0f) {
       fits = weigh_capped(s, weights, added);
     } else {
-      exponentiate([&](int i) { return s[i]; }, scale_, max, weights, added);
+      exponentiate([&](int i) { return s[i]; }, by_row(scale_), max, weights, added);
       fits = are_small(added);
     }
     if (__builtin_expect(!__all_sync(kAllLanes, fits), 0)) return false;
@@ -83,7 +83,7 @@ class Softmax {
       const float descale = tokens_.of_v(i);
       return s[i] == -kInfinity ? 0.0f : weight * descale;
     };
-    exponentiate([&](int i) { return s[i]; }, scale, base, weights, added, stored);
+    exponentiate([&](int i) { return s[i]; }, by_row(scale), base, weights, added, stored);
 #pragma unroll
     for (int r = 0; r < 2; ++r) sum[r] = fmaf(sum[r], correction[r], added[r]);
   }
@@ -134,7 +134,7 @@ class Softmax {
   // An edge of the mask crosses few of a long tile's runs of keys. The runs that the warp's rows
   // all see need no mask, and those that none sees need nothing at all.
   static constexpr int kRunKeys = 32, kRunCount = kRunKeys / 2;
-  static constexpr bool kWeighsByRuns = !Form::kGeneral && kKeys > kRunKeys&& kKeys % kRunKeys == 0;
+  static constexpr bool kWeighsByRuns = !Form::kGeneral && kKeys % kRunKeys == 0 && kKeys > kRunKeys;
 
   KC_DEVICE void weigh_by_runs(int row, int key, int first_key, const float (&scale)[2], Scores& s,
                                Weights& weights, float (&correction)[2]) {
@@ -181,9 +181,13 @@ class Softmax {
             pack<Weight>(w[6], w[7])};
   }
 
-  // stored(i, weight) is what meets V in that weight's place.
-  template <class Score, class Stored = Unchanged>
-  KC_DEVICE static void exponentiate(Score score, const float (&scale)[2], const float (&base)[2],
+  KC_DEVICE static auto by_row(const float (&values)[2]) {
+    return [&values](int i) { return values[row_of_element(i)]; };
+  }
+
+  // A logit is score(i) * scale(i), and stored(i, weight) is what meets V in that weight's place.
+  template <class Score, class Scale, class Stored = Unchanged>
+  KC_DEVICE static void exponentiate(Score score, Scale scale, const float (&base)[2],
                                      Weights& weights, float (&added)[2], Stored stored = {}) {
 #pragma unroll
     for (int step = 0; step < kKeys / 16; ++step) {
@@ -191,7 +195,7 @@ class Softmax {
 #pragma unroll
       for (int i = 0; i < 8; ++i) {
         const int r = row_of_element(i);
-        w[i] = exp2_fast(fmaf(score(8 * step + i), scale[r], -base[r]));
+        w[i] = exp2_fast(fmaf(score(8 * step + i), scale(8 * step + i), -base[r]));
         added[r] = step == 0 && i == 2 * r ? w[i] : added[r] + w[i];
         w[i] = stored(8 * step + i, w[i]);
       }
@@ -200,16 +204,18 @@ class Softmax {
   }
 
   KC_DEVICE bool weigh_capped(const Scores& s, Weights& weights, float (&added)[2]) const {
-    const float cap = kLog2E * p_.softcap, inverse = reciprocal_fast(cap);
+    const float inverse = reciprocal_fast(kLog2E * p_.softcap);
     const float to_ratio[2] = {scale_[0] * inverse, scale_[1] * inverse};
-    float largest[2] = {};
-    const auto capped = [&](int i) {
-      const float ratio = s[i] * to_ratio[row_of_element(i)];
-      largest[i % 2] = fmaxf(largest[i % 2], fabsf(ratio));
-      return small_tanh(ratio);
+    // Squares compare as their bits do, and Hopper takes the largest of three integers at once.
+    uint32_t largest = 0, previous = 0;
+    const auto bent_scale = [&](int i) {
+      const float ratio = s[i] * to_ratio[row_of_element(i)], square = ratio * ratio;
+      if (i % 2) largest = __vimax3_u32(largest, previous, __float_as_uint(square));
+      previous = __float_as_uint(square);
+      return tanh_ratio(square, scale_[row_of_element(i)]);
     };
-    exponentiate(capped, {cap, cap}, max, weights, added);
-    return are_small(added) && are_small(largest, kSmallTanhLimit);
+    exponentiate([&](int i) { return s[i]; }, bent_scale, max, weights, added);
+    return are_small(added) && largest <= __float_as_uint(kSmallTanhLimit * kSmallTanhLimit);
   }
 
   KC_DEVICE bool weigh_by_token(int first_key, const Scores& s, Weights& weights,
@@ -225,7 +231,7 @@ class Softmax {
       sizes[i % 2] += fabsf(weight *= of_v[i % 2]);
       return weight;
     };
-    exponentiate(descaled, scale_, max, weights, added, stored);
+    exponentiate(descaled, by_row(scale_), max, weights, added, stored);
     return are_small(sizes) && are_small(added, kLargestWeight / kSmallestDescale);
   }
 
@@ -253,19 +259,16 @@ class Softmax {
     }
     if (p_.alibi_slopes.data) add_alibi(p_, group_, row, first_key + 2 * (lane % 4), s);
     if (!p_.masks.by_key) return;
-    const int key = group_.axis.stored(first_key);
-    const int column = key - (group_.sequence.whole_length(p_) - p_.masks.dense.width);
+    const int key = uniform(group_.axis.stored(first_key));
+    const int column = key - uniform(group_.sequence.whole_length(p_) - p_.masks.dense.width);
     const Masks& masks = p_.masks;
     const bool adjacent = masks.world == 1 && !masks.slopes.data;
     if (masks.slopes.data || (masks.dense.width && (!adjacent || column + kKeys > 0))) {
-      Scores bias;
       if (adjacent && column >= 0 && column + kKeys <= masks.dense.width) {
-        read_dense_mask(p_, group_, row, column + 2 * (lane % 4), bias);
+        add_dense_mask(p_, group_, row, column + 2 * (lane % 4), s);
       } else {
-        read_row_masks(p_, group_, row, key + 2 * (lane % 4), bias);
+        add_row_masks(p_, group_, row, key + 2 * (lane % 4), s);
       }
-#pragma unroll
-      for (int i = 0; i < kCount; ++i) s[i] = biased(s[i], bias[i]);
     }
     if (!open_keys_.covers(first_key, kKeys))
       hide_outside_ranges(p_, group_, row, key + 2 * (lane % 4), s);

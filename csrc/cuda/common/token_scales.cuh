@@ -9,27 +9,27 @@ namespace kernelcut::cuda {
 template <int kKeys, class Form>
 class TileScales {
  public:
-  // Keys that are not in use get 1.
+  // Keys that are not in use get any scale, since their scores are hidden.
   KC_DEVICE void load(const KernelParams& p, const HeadGroup& group, int first_key) {
     if (first_key == first_key_) return;
     if constexpr (kLooksAhead) {
       const int key = first_key + lane_index() % kKeys;
       // Decode is bound by memory, so its scales and its pages are asked for a tile ahead each.
-      if (first_key != first_key_ + kKeys) {
+      if (__builtin_expect(first_key != first_key_ + kKeys, 0)) {
         in_use_ = group.used_keys<Form>(p);
-        next_ = fetch(p, group, key, group.table_entry<Form>(p, key, in_use_), in_use_);
-        entry_ = group.table_entry<Form>(p, key + kKeys, in_use_);
+        fetch(p, group, key, entry(p, group, key), next_);
+        entry_ = entry(p, group, key + kKeys);
       }
-      keep(p, 0, next_, in_use_.contains(key));
-      next_ = fetch(p, group, key + kKeys, entry_, in_use_);
-      entry_ = group.table_entry<Form>(p, key + 2 * kKeys, in_use_);
+      k_[0] = p.k_scales.value(next_.x), v_[0] = p.v_scales.value(next_.y);
+      fetch(p, group, key + kKeys, entry_, next_);
+      entry_ = entry(p, group, key + 2 * kKeys);
     } else {
       in_use_ = group.used_keys<Form>(p);
 #pragma unroll
       for (int i = 0; i < kRounds; ++i) {
         const int key = first_key + 32 * i + lane_index();
-        keep(p, i, fetch(p, group, key, group.table_entry<Form>(p, key, in_use_), in_use_),
-             in_use_.contains(key));
+        fetch(p, group, key, entry(p, group, key), next_);
+        k_[i] = p.k_scales.value(next_.x), v_[i] = p.v_scales.value(next_.y);
       }
     }
     first_key_ = first_key;
@@ -43,17 +43,41 @@ class TileScales {
   static constexpr int kRounds = ceil_div(kKeys, 32);
   static constexpr bool kLooksAhead = kKeys <= 32;
 
-  KC_DEVICE static uint2 fetch(const KernelParams& p, const HeadGroup& group, int key,
-                               uint32_t entry, KeyRange in_use) {
-    if (!in_use.contains(key)) return {};
-    const KeyPlace at = group.place<Form>(p, key, entry);
-    return {p.k_scales.stored(at.page, at.slot, group.kv_head),
-            p.v_scales.stored(at.page, at.slot, group.kv_head)};
+  // With no branch around a load, nothing has to wait for it.
+  template <class T>
+  KC_DEVICE static void load_if(bool wanted, const T* address, uint32_t& value) {
+    if constexpr (sizeof(T) == 4) {
+      asm("{.reg .pred p; setp.ne.b32 p, %2, 0; @p ld.global.nc.b32 %0, [%1];}"
+          : "+r"(value)
+          : "l"(address), "r"(int{wanted}));
+    } else {
+      asm("{.reg .pred p; setp.ne.b32 p, %2, 0; @p ld.global.nc.u16 %0, [%1];}"
+          : "+r"(value)
+          : "l"(address), "r"(int{wanted}));
+    }
   }
 
-  KC_DEVICE void keep(const KernelParams& p, int round, uint2 stored, bool in_use) {
-    k_[round] = in_use ? p.k_scales.value(stored.x) : 1.0f;
-    v_[round] = in_use ? p.v_scales.value(stored.y) : 1.0f;
+  KC_DEVICE uint32_t entry(const KernelParams& p, const HeadGroup& group, int key) const {
+    uint32_t page = own_page(p, group.sequence);
+    const int32_t* row = p.block_table + group.sequence.index * p.table_stride;
+    load_if(p.block_table && in_use_.contains(key),
+            row + p.by_page_size.quotient(group.stored<Form>(key)), page);
+    return page;
+  }
+
+  KC_DEVICE void fetch(const KernelParams& p, const HeadGroup& group, int key, uint32_t entry,
+                       uint2& stored) const {
+    const KeyPlace at = group.place<Form>(p, key, entry);
+    const auto one = [&](const TokenScalars& scales, uint32_t& value) {
+      const void* data = scales.of_page.data;
+      const int64_t index = scales.index(at.page, at.slot, group.kv_head);
+      const bool wanted = data && in_use_.contains(key);
+      const bool wide = scales.of_page.format == HeadScalars::Format::kFP32;
+      value = __float_as_uint(1.0f);
+      load_if(wanted && wide, static_cast<const float*>(data) + index, value);
+      load_if(wanted && !wide, static_cast<const uint16_t*>(data) + index, value);
+    };
+    one(p.k_scales, stored.x), one(p.v_scales, stored.y);
   }
 
   KC_DEVICE static float of(const float (&scales)[kRounds], int element) {
