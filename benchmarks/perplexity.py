@@ -1,6 +1,7 @@
 """SmolLM2-135M's perplexity over each dtype of cache.
 
-    pip install ".[transformers]" -Ckernelcut.select="q=bf16 kv=bf16,e4m3,e5m2,int8,nvfp4 head_dim=64"
+    pip install ".[transformers]" \\
+        -Ckernelcut.select="q=bf16 kv=bf16,e4m3,e5m2,int8,nvfp4 head_dim=64"
     python benchmarks/perplexity.py
 
 Every layer writes its keys and values with reshape_and_cache, and attends to what was stored. The

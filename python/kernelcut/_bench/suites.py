@@ -4,7 +4,7 @@ from functools import cache
 
 from kernelcut._bench.workload import Workload
 from kernelcut._ops.append import workloads as append
-from kernelcut._ops.attention.workloads import dense, sycl, wide
+from kernelcut._ops.attention.workloads import caches, dense, masks, sycl, wide
 from kernelcut._ops.cache import workloads as cache_writes
 from kernelcut._ops.indexer import workloads as indexer
 from kernelcut._ops.merge import workloads as merge
@@ -14,7 +14,7 @@ from kernelcut._ops.sparse.workloads import rows as latent
 @cache
 def workloads() -> dict[str, Workload]:
     found: dict[str, Workload] = {}
-    for module in (dense, append, cache_writes, indexer, merge, latent, sycl, wide):
+    for module in (dense, masks, caches, append, cache_writes, indexer, merge, latent, sycl, wide):
         for workload in module.WORKLOADS:
             if found.setdefault(workload.name, workload) is not workload:
                 raise RuntimeError(f"{module.__name__} takes the id {workload.name} a second time")
