@@ -39,7 +39,8 @@ kernelcut_use_settings(_C kernelcut)
 # pybind11 costs seconds in each compile that includes it.
 set_target_properties(_C PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0
                       UNITY_BUILD_RELOCATABLE ON)
-target_compile_options(_C PRIVATE -O2)
+# It only checks arguments, and -O2 would cost every build a few seconds more.
+target_compile_options(_C PRIVATE -O1)
 target_include_directories(_C SYSTEM PRIVATE "${dlpack_include}")
 target_link_libraries(_C PRIVATE kernelcut_kernels ${CMAKE_DL_LIBS})
 

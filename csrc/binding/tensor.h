@@ -57,8 +57,9 @@ struct Tensor {
 std::ostream& operator<<(std::ostream& stream, const Tensor& tensor);
 
 template <class Error = ValueError, class... Parts>
-[[noreturn]] void reject(const Tensor& tensor, const Parts&... wanted) {
-  fail<Error>(tensor.name, " must ", wanted..., "; got ", tensor);
+[[noreturn]] __attribute__((always_inline)) inline void reject(const Tensor& tensor,
+                                                               const Parts&... wanted) {
+  fail_with<Error>({tensor.name, " must ", wanted..., "; got ", tensor});
 }
 
 inline void require_given(const Tensor& tensor) {
