@@ -17,19 +17,19 @@ class TileScales {
       // Decode is bound by memory, so its scales and its pages are asked for a tile ahead each.
       if (__builtin_expect(first_key != first_key_ + kKeys, 0)) {
         in_use_ = group.used_keys<Form>(p);
-        fetch(p, group, key, entry(p, group, key), next_);
+        fetch(p, group, key, entry(p, group, key));
         entry_ = entry(p, group, key + kKeys);
       }
-      k_[0] = p.k_scales.value(next_.x), v_[0] = p.v_scales.value(next_.y);
-      fetch(p, group, key + kKeys, entry_, next_);
+      keep(p, 0);
+      fetch(p, group, key + kKeys, entry_);
       entry_ = entry(p, group, key + 2 * kKeys);
     } else {
       in_use_ = group.used_keys<Form>(p);
 #pragma unroll
       for (int i = 0; i < kRounds; ++i) {
         const int key = first_key + 32 * i + lane_index();
-        fetch(p, group, key, entry(p, group, key), next_);
-        k_[i] = p.k_scales.value(next_.x), v_[i] = p.v_scales.value(next_.y);
+        fetch(p, group, key, entry(p, group, key));
+        keep(p, i);
       }
     }
     first_key_ = first_key;
@@ -42,6 +42,11 @@ class TileScales {
  private:
   static constexpr int kRounds = ceil_div(kKeys, 32);
   static constexpr bool kLooksAhead = kKeys <= 32;
+
+  // A load waits for an earlier one into its register, even when it is switched off.
+  struct Stored {
+    uint32_t wide, narrow;
+  };
 
   // With no branch around a load, nothing has to wait for it.
   template <class T>
@@ -65,19 +70,23 @@ class TileScales {
     return page;
   }
 
-  KC_DEVICE void fetch(const KernelParams& p, const HeadGroup& group, int key, uint32_t entry,
-                       uint2& stored) const {
+  KC_DEVICE void fetch(const KernelParams& p, const HeadGroup& group, int key, uint32_t entry) {
     const KeyPlace at = group.place<Form>(p, key, entry);
-    const auto one = [&](const TokenScalars& scales, uint32_t& value) {
+    const auto one = [&](const TokenScalars& scales, Stored& stored) {
       const void* data = scales.of_page.data;
       const int64_t index = scales.index(at.page, at.slot, group.kv_head);
       const bool wanted = data && in_use_.contains(key);
       const bool wide = scales.of_page.format == HeadScalars::Format::kFP32;
-      value = __float_as_uint(1.0f);
-      load_if(wanted && wide, static_cast<const float*>(data) + index, value);
-      load_if(wanted && !wide, static_cast<const uint16_t*>(data) + index, value);
+      stored = {data ? 0 : __float_as_uint(1.0f), 0};
+      load_if(wanted && wide, static_cast<const float*>(data) + index, stored.wide);
+      load_if(wanted && !wide, static_cast<const uint16_t*>(data) + index, stored.narrow);
     };
-    one(p.k_scales, stored.x), one(p.v_scales, stored.y);
+    one(p.k_scales, next_k_), one(p.v_scales, next_v_);
+  }
+
+  KC_DEVICE void keep(const KernelParams& p, int round) {
+    k_[round] = p.k_scales.value(next_k_.wide | next_k_.narrow);
+    v_[round] = p.v_scales.value(next_v_.wide | next_v_.narrow);
   }
 
   KC_DEVICE static float of(const float (&scales)[kRounds], int element) {
@@ -88,7 +97,7 @@ class TileScales {
   float k_[kRounds], v_[kRounds];
   int first_key_ = -kUnbounded;
   KeyRange in_use_;
-  uint2 next_;
+  Stored next_k_, next_v_;
   uint32_t entry_;
 };
 
