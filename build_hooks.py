@@ -1,6 +1,6 @@
 """The build backend: that of scikit-build-core, with what depends on the build's options.
 
-The version's local part, the run-time dependencies and the need for PyPI's nvcc all follow them.
+The version's local part and the requirements, of the build and at run time, all follow them.
 """
 
 from __future__ import annotations
@@ -21,6 +21,8 @@ from scikit_build_core import build
 from codegen import UserError, config, report
 from codegen.backends import BACKENDS, cuda_toolkit
 from codegen.families import LIBRARY
+from codegen.given import Given
+from codegen.models import hub_id_of
 from codegen.options import load_file, options_of, resolve
 from codegen.plan import make_plan
 
@@ -50,12 +52,12 @@ def __getattr__(name: str) -> Callable[..., Any]:
 
 def get_requires_for_build_wheel(config_settings: Any = None) -> list[str]:
     _note(config_settings)
-    return [*build.get_requires_for_build_wheel(config_settings), *_missing_compilers()]
+    return [*build.get_requires_for_build_wheel(config_settings), *_requirements()]
 
 
 def get_requires_for_build_editable(config_settings: Any = None) -> list[str]:
     _note(config_settings)
-    return [*build.get_requires_for_build_editable(config_settings), *_missing_compilers()]
+    return [*build.get_requires_for_build_editable(config_settings), *_requirements()]
 
 
 def build_state(state: str) -> None:
@@ -93,6 +95,19 @@ def _note(config_settings: Mapping[str, object] | None) -> None:
         _flags[name.removeprefix("kernelcut.").removeprefix("cmake.define.kernelcut_")] = str(value)
 
 
+def _requirements() -> list[str]:
+    return [*_missing_compilers(), *_model_fetchers()]
+
+
+def _model_fetchers() -> list[str]:
+    """huggingface_hub takes seconds to install, so only a model given by its id asks for it."""
+    with suppress(UserError, OSError), redirect_stderr(StringIO()):  # the build reports all
+        lists = (Given(_own_text("model")), *_file_items("model"))
+        if any(hub_id_of(model) for each in lists for model in each.split(",")):
+            return ["huggingface_hub"]
+    return []
+
+
 def _missing_compilers() -> list[str]:
     """PyPI's nvcc, for a build that needs one, finds none, and could run what that one compiles."""
     with suppress(UserError, OSError), redirect_stderr(StringIO()):  # the build reports all
@@ -109,11 +124,19 @@ def _missing_compilers() -> list[str]:
 
 def _setting(name: str) -> str:
     """An option's text, which is needed before the options can be resolved."""
-    texts = {option.name: option.text(_flags, LIBRARY.name) for option in options_of(LIBRARY)}
-    if texts[name] or texts["config"].lower() in ("", "none"):
-        return texts[name]
-    file = load_file(config.find(texts["config"], LIBRARY.presets), LIBRARY)
-    return ",".join(given.text for given in file.items(name))
+    return _own_text(name) or ",".join(given.text for given in _file_items(name))
+
+
+def _own_text(name: str) -> str:
+    (option,) = (option for option in options_of(LIBRARY) if option.name == name)
+    return option.text(_flags, LIBRARY.name)
+
+
+def _file_items(name: str) -> tuple[Given, ...]:
+    file = _own_text("config")
+    if file.lower() in ("", "none"):
+        return ()
+    return load_file(config.find(file, LIBRARY.presets), LIBRARY).items(name)
 
 
 @contextmanager

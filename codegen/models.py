@@ -15,11 +15,15 @@ _MAX_CONFIG_MIB = 32  # anything larger is the weights, named by mistake
 _HUB_ID = re.compile(r"(?P<name>(\w[\w.-]*/)?\w[\w.-]*)(?<!\.json)(@(?P<revision>\w[\w./-]*))?")
 
 
+def hub_id_of(model: Given) -> re.Match[str] | None:
+    return None if os.path.exists(model.path) else _HUB_ID.fullmatch(model.text)
+
+
 def load_config(model: Given) -> dict[str, Any]:
     path = model.path
     if os.path.isdir(path):
         path /= "config.json"
-    elif not os.path.exists(path) and (hub_id := _HUB_ID.fullmatch(model.text)):
+    elif hub_id := hub_id_of(model):
         path = _download(model, hub_id["name"], hub_id["revision"])
     data = read_bytes(path, _MAX_CONFIG_MIB)
     try:

@@ -106,6 +106,27 @@ def test_a_build_that_finds_nvcc_asks_for_none(hooks):
     assert hooks.get_requires_for_build_wheel({"kernelcut.backends": "cuda"}) == []
 
 
+@pytest.mark.parametrize(
+    ("settings", "asks"),
+    [
+        ({"model": "local"}, False),
+        ({"model": "org/name"}, True),
+        ({"model": "local, org/name@main"}, True),
+        ({"model": "local", "config": "kernels.toml"}, True),
+    ],
+    ids=str,
+)
+def test_only_a_model_given_by_its_id_asks_for_the_hub(
+    hooks, monkeypatch, tmp_path, settings, asks
+):
+    (tmp_path / "local").mkdir()
+    (tmp_path / "kernels.toml").write_text('schema = 1\nmodel = ["org/name"]\n')
+    monkeypatch.chdir(tmp_path)
+    flags = {f"kernelcut.{name}": value for name, value in settings.items()}
+    asked = hooks.get_requires_for_build_wheel({"kernelcut.backends": "cpu", **flags})
+    assert asked == ["huggingface_hub"] * asks
+
+
 def test_the_versions_local_part_tells_selections_apart(hooks):
     def version(**options):
         hooks._flags.clear()
