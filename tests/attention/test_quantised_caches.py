@@ -100,3 +100,18 @@ def test_an_nvfp4_page_has_no_gaps(device):
     call = random_call(device, dtypes=("bf16", "nvfp4", "bf16"), layout=16)
     with pytest.raises(ValueError, match="k must have pages with no gaps"):
         run(call | {name: call[name][:, :, :1] for name in "kv"})
+
+
+@pytest.mark.parametrize(
+    "asked",
+    [
+        {"kv": "nvfp4", "token_scales": True},
+        {"kv": "nvfp4", "q_v": True},
+        {"kv": "e4m3", "token_scales": True, "q_v": True},
+    ],
+    ids=str,
+)
+def test_supports_refuses_what_a_call_refuses(device, asked):
+    answer = kernelcut.supports(q="bf16", head_dim=128, page=16, device=device, **asked)
+    assert not answer
+    assert "one-kind-of-scale" in str(answer)

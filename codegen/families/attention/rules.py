@@ -7,7 +7,7 @@ from dataclasses import replace
 from ...family import Fold, Limit, Unsupported
 from ..dims import HEAD_DIM_STEP, ROPE_DIMS
 from ..dtypes import CACHE_ONLY, FP8, HALVES
-from ..implementations import SM80, SM90
+from ..implementations import CPU, SM80, SM90, SYCL, XMX
 from .axes import WIDE_TILE, HeadDim, Point, format_head_dim
 
 # Smallest first.
@@ -100,6 +100,12 @@ LIMITS: tuple[Limit[Point], ...] = (
         f"a CUDA kernel takes q_v only if it and q have over {TILE_DIMS[-2][0]} dims together",
         (SM80.name, SM90.name),
         lambda p, features: "q_v" in features and not is_wide(p),
+    ),
+    Limit(
+        "one-kind-of-scale",
+        "no two of q_v, scales by token and an nvfp4 cache go together",
+        tuple(each.name for each in (CPU, SM80, SM90, SYCL, XMX)),
+        lambda p, features: len(features & {"q_v", "token_scales"}) + (p.kv == "nvfp4") > 1,
     ),
 )
 
