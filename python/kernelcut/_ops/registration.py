@@ -28,8 +28,8 @@ def is_traced() -> bool:
         or _is_tracing()
         or (
             _is_torch_function_mode_enabled()
-            and torch._ops._len_torch_dispatch_stack_pre_dispatch()
-        )  # type: ignore[no-untyped-call]
+            and torch._ops._len_torch_dispatch_stack_pre_dispatch()  # type: ignore[no-untyped-call]
+        )
     )
 
 

@@ -13,6 +13,7 @@ from kernelcut._runtime.routing import current_router, why_not
 from kernelcut.codegen import Family
 from kernelcut.codegen.families import LIBRARY
 from kernelcut.codegen.families.attention import FAMILY as ATTENTION
+from kernelcut.codegen.families.records import RecordedFamily
 
 if TYPE_CHECKING:
     import torch
@@ -103,6 +104,7 @@ def _with_q_v(point: Any) -> Any:
 
 
 def _used_features(family: Family[Any], given: Mapping[str, object]) -> frozenset[str]:
+    assert isinstance(family, RecordedFamily)
     declared = {feature.name: feature for feature in family.accepted_features}
     for name in given.keys() - declared.keys():
         choices = ", ".join(declared) or "none"

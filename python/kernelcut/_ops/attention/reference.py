@@ -246,8 +246,8 @@ def _is_by_token(descale: Tensor | None) -> bool:
 def _cached(cache: Tensor, descale: Tensor | None, index: tuple[Tensor, ...]) -> Tensor:
     """Rows of K or V, times the scales that are theirs alone."""
     if nvfp4.is_cache(cache):
-        values, scales = nvfp4.split(cache)
-        return nvfp4.unpack(values[index], scales[index]).double()
+        values, block_scales = nvfp4.split(cache)
+        return nvfp4.unpack(values[index], block_scales[index]).double()
     rows = _gather(cache, index)
     scales = _token_scales(cache, descale, index)
     return rows if scales is None else rows * scales[..., None]
