@@ -50,8 +50,9 @@ def test_supports_takes_torch_values(device):
             arguments = {"op": point.op, "head_dim": point.head_dim, "page": point.page}
             assert kernelcut.supports(q=torch.bfloat16, device=torch.device(device), **arguments)
     assert "multiples of 8" in kernelcut.supports(q=torch.bfloat16, head_dim=100).reason
-    with pytest.raises(ValueError, match="int8"):
-        kernelcut.supports(q=torch.int8, head_dim=64)
+    assert "cache-only-dtype" in kernelcut.supports(q=torch.int8, head_dim=64).reason
+    with pytest.raises(ValueError, match="int16"):
+        kernelcut.supports(q=torch.int16, head_dim=64)
     with pytest.raises(ValueError, match="device must be one of cpu, cuda, xpu; got 'mps'"):
         kernelcut.supports(q="bf16", head_dim=64, device="mps")
 

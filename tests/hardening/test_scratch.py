@@ -51,7 +51,6 @@ def indexer(tokens, on_cpu):
 
 JOBS = {
     "prefill": prefill,
-    "chunk of 64 queries": lambda tokens, on_cpu: attention(64, tokens, (1, 1)),
     "decode": lambda tokens, on_cpu: attention(1, tokens, (32, 8)),
     "latent decode": lambda tokens, on_cpu: attention(1, tokens, (16, 1), (576, 512)),
     "sparse": sparse,
@@ -77,3 +76,15 @@ def test_ten_times_the_tokens_take_the_same_scratch(implementation, device, job)
     print(f"\n{implementation} {job}: {short} bytes at {SHORT} tokens, and {long} at {LONG}")
     assert long == pytest.approx(short, rel=0.001)
     assert long > 0 or may_need_none(implementation, job)
+
+
+def test_a_split_prefills_scratch_stops_growing_once_the_device_is_full(implementation, device):
+    def scratch(keys):
+        with torch.device(device):
+            attention(64, keys, (1, 1))
+        return _C.last_scratch_bytes()
+
+    short, long, longer = scratch(SHORT), scratch(LONG), scratch(3 * LONG)
+    assert long <= 10 * short
+    assert longer <= 1.25 * long  # rounding may add a part
+    assert long > 0 or may_need_none(implementation, "split prefill")
