@@ -4,13 +4,15 @@ from planting import Bug
 
 SELECT = (
     "q=bf16 kv=bf16,e4m3 head_dim=64; op=decode q=e4m3 head_dim=64; op=indexer head_dim=128; "
-    "op=decode q=bf16 kv=bf16 head_dim=576/512; op=sparse q=bf16 kv=bf16,e4m3"
+    "op=decode q=bf16 kv=bf16 head_dim=576/512; op=sparse q=bf16 kv=bf16; "
+    "op=decode q=bf16 kv=int8,nvfp4 head_dim=64"
 )
 PREFILL, DECODE = (f"{op}_cpu_bf16_bf16_bf16_d64" for op in ("prefill", "decode"))
 FP8_PREFILL, FP8_DECODE = (f"{op}_cpu_bf16_e4m3_bf16_d64" for op in ("prefill", "decode"))
+INT8, NVFP4 = (f"decode_cpu_bf16_{kv}_bf16_d64" for kv in ("int8", "nvfp4"))
 FP8_QUERY = "decode_cpu_e4m3_e4m3_bf16_d64"
 MLA = "decode_cpu_bf16_bf16_bf16_d576v512"
-SPARSE, FP8_SPARSE = (f"sparse_cpu_bf16_{kv}_bf16_d576v512" for kv in ("bf16", "e4m3"))
+SPARSE = "sparse_cpu_bf16_bf16_bf16_d576v512"
 INDEXER, CACHE, MERGE = "indexer_cpu_e4m3_e4m3_fp32_d128", "cache_cpu", "merge_cpu"
 
 
@@ -181,23 +183,66 @@ MASKS = [
     *in_file(
         "common/mask_params.h",
         ("a masked score is only very low", PREFILL, "0.0f : «-kInfinity»", "-1e30f"),
+        (
+            "the offsets of a mask's rows are cut to 32 bits",
+            PREFILL,
+            "«token * token_stride»",
+            "token * token_stride & 0xffffffff",
+        ),
         ("an fp16 bias is read as bf16", DECODE, "«format == Format::kFP16»", "false"),
     ),
     *in_file(
         "common/mask.h",
-        ("a mask's first column is ignored", PREFILL, "«column(key) < 0»", "column(key) <= 0"),
+        ("a mask's first column is ignored", PREFILL, "«column < 0»", "column <= 0"),
         (
             "a range holds its end",
             DECODE,
-            "«m.key_from(range[1])»",
-            "m.key_from(range[1]) + (range[1] < 999)",
+            "«range[1]»",
+            "range[1] + (range[1] < 999)",
+        ),
+    ),
+]
+
+CACHES = [
+    *at(
+        "binding/attention.cpp",
+        "p.max_queries = kUnbounded;",
+        (
+            "V's scales by token are ignored if K has none",
+            INT8,
+            "if (!p.k_scales.of_page.data) p.v_scales = {}",
         ),
         (
-            "the offsets of a mask's rows are cut to 32 bits",
-            PREFILL,
-            "«(s.q_start + query) * m_.dense.token_stride»",
-            "(s.q_start + query) * m_.dense.token_stride & 0xffffffff",
+            "a head's scales are taken to be neighbours",
+            FP8_DECODE,
+            "if (p.k_scales.of_page.head_stride == 2) p.k_scales.of_page.head_stride = 1",
         ),
+        ("all pages get the first's scales", FP8_PREFILL, "p.v_scales.page_stride = 0"),
+        ("NVFP4's own descale is ignored", NVFP4, "if (p.nvfp4) p.v_descale = {}"),
+        (
+            "NVFP4 pages are taken to follow each other",
+            NVFP4,
+            "if (p.nvfp4) p.k.page_stride = p.page_size * p.kv_heads * (p.head_dim_qk / 16 * 9)",
+        ),
+    ),
+    *in_file(
+        "cpu/attention/tile.h",
+        ("an even dim of NVFP4 loses its sign", NVFP4, "bits & «15»", "7"),
+    ),
+    *in_file(
+        "common/rounding.h",
+        ("int8 is not saturated", CACHE, "«value > 127»", "false"),
+    ),
+    *in_file(
+        "common/quantise_token.h",
+        ("a row of zeros gets a scale of 0", CACHE, "«0x1p-126f»", "0.0f"),
+        (
+            "a scale is found for the wrong head",
+            CACHE,
+            "row<float>(to.page, to.token, «to.head»)",
+            "0",
+        ),
+        ("a tie goes to the odd E2M1 code", CACHE, "«size > 2.5f * unit»", "size >= 2.5f * unit"),
     ),
 ]
 
@@ -246,7 +291,7 @@ WRITES = [
         (
             "the offsets of written pages are cut to 32 bits",
             CACHE,
-            "«page * page_stride»",
+            "(data) + «page * page_stride»",
             "page * page_stride & 0xffffffff",
         ),
         ("an fp16 scale is read as bf16", CACHE, "«format == Format::kFP16»", "false"),
@@ -271,4 +316,4 @@ MERGES = in_file(
     ),
 )
 
-BUGS = [*ARGUMENTS, *ATTENTION, *MASKS, *INDEXING, *WRITES, *MERGES]
+BUGS = [*ARGUMENTS, *ATTENTION, *MASKS, *CACHES, *INDEXING, *WRITES, *MERGES]
