@@ -41,6 +41,13 @@ class LogitsBlock {
   static constexpr int kHeads = Shape::kHeads, kThreads = 32 * Shape::kWarps;
   static constexpr int kPassRows = kPassColumns / kHeads;
 
+  static constexpr int kStepKeys = Schedule<Shape::kWarps>::kStepKeys;
+
+  // This lane's, for one pass.
+  struct Weights {
+    float4 fours[kPassColumns / 16];
+  };
+
   struct alignas(16) Output {
     float* logits;
     Interval range;
@@ -57,62 +64,82 @@ class LogitsBlock {
     Products::publish_queries();
     __syncthreads();
 
-    if constexpr (!Shape::kPaged) {
-      stream_keys<4 / kPassRows>(stream, keys, row_count);
-    } else if (row_count <= kPassRows) {
-      stream_keys<1>(stream, keys, row_count);
-    } else {
-      stream_keys<2>(stream, keys, row_count);
+    if constexpr (Shape::kPaged) {
+      if (row_count <= kPassRows) return score_few_rows<1>(stream, keys);
+      if (2 * kPassRows == Shape::kRows || row_count <= 2 * kPassRows) {
+        return score_few_rows<2>(stream, keys);
+      }
+    }
+    score_many_rows(stream, keys, row_count);
+  }
+
+  KC_DEVICE static int own_key(int first) {
+    return first + warp_index() * kWarpKeys + lane_index() / 4;
+  }
+
+  // Their weights stay in registers, and a warp fetches keys while it would wait for a product.
+  template <int kPasses>
+  KC_DEVICE void score_few_rows(KeyStream<Shape>& stream, Interval keys) const {
+    Weights weights[kPasses];
+#pragma unroll
+    for (int i = 0; i < kPasses; ++i) weights[i] = weights_of(i * kPassRows);
+    constexpr int kSums = 2 * kPasses * kPassRows;
+    const Output output = outputs_[first_sum<kSums>() / 2];
+    int key = own_key(keys.start);
+    for (int first = keys.start; first < keys.end; first += kStepKeys, key += kStepKeys) {
+      const auto fragments = stream.take();
+      const Products products(fragments);
+      float sums[kSums] = {};
+#pragma unroll
+      for (int i = 0; i < kPasses; ++i) {
+        Dots dots;
+        products.start(dots, shared_address(queries_), i * kPassColumns);
+        if (i == 0) stream.refill();
+        products.finish(dots);
+        add_heads(sums + 2 * i * kPassRows, dots, weights[i]);
+      }
+      store_logits(sums, output, key, fragments.scales);
     }
   }
 
-  // Takes the rows through each step's keys in rounds of kPasses products.
-  template <int kPasses>
-  KC_DEVICE void stream_keys(KeyStream<Shape>& stream, Interval keys, int row_count) const {
-    constexpr int kRoundRows = kPasses * kPassRows;
-    const int own_key = warp_index() * kWarpKeys + lane_index() / 4;
-    for (int first = keys.start; first < keys.end; first += Schedule<Shape::kWarps>::kStepKeys) {
+  KC_DEVICE void score_many_rows(KeyStream<Shape>& stream, Interval keys, int row_count) const {
+    int key = own_key(keys.start);
+    for (int first = keys.start; first < keys.end; first += kStepKeys, key += kStepKeys) {
       const auto fragments = stream.take();
-      if constexpr (!Shape::kPaged) stream.refill();
+      stream.refill();
       const Products products(fragments);
 #pragma unroll 1
-      for (int row = 0; row < row_count; row += kRoundRows) {
-        float sums[2 * kRoundRows] = {};
-        if constexpr (Shape::kPaged) {
-          // With so few rows, a warp would wait for its products. It fetches keys meanwhile.
-          Dots dots[kPasses];
+      for (int row = 0; row < row_count; row += 4) {
+        float sums[2 * 4] = {};
 #pragma unroll
-          for (int i = 0; i < kPasses; ++i) start(dots[i], products, row + i * kPassRows);
-          if (row == 0) stream.refill();
-#pragma unroll
-          for (int i = 0; i < kPasses; ++i) {
-            add_heads(sums + 2 * i * kPassRows, dots[i], products, row + i * kPassRows);
-          }
-        } else {
-#pragma unroll
-          for (int i = 0; i < kRoundRows; i += kPassRows) {
-            if (i > 0 && row + i >= row_count) continue;
-            Dots dots;
-            start(dots, products, row + i);
-            add_heads(sums + 2 * i, dots, products, row + i);
-          }
+        for (int i = 0; i < 4; i += kPassRows) {
+          if (i > 0 && row + i >= row_count) continue;
+          Dots dots;
+          products.start(dots, shared_address(queries_), (row + i) * kHeads);
+          const Weights weights = weights_of(row + i);
+          products.finish(dots);
+          add_heads(sums + 2 * i, dots, weights);
         }
-        store_logits(sums, row, first + own_key, fragments.scales);
+        store_logits(sums, outputs_[row + lane_index() % 4], key, fragments.scales);
       }
     }
   }
 
-  // sums[2 * i + half] is this lane's share of row `row + i` and key `key + 8 * half`.
+  // The first of kCount sums that falls to this lane once its four lanes have added them up.
   template <int kCount>
-  KC_DEVICE void store_logits(float (&sums)[kCount], int row, int key,
+  KC_DEVICE static int first_sum() {
+    return lane_index() % 4 * kCount / 4;
+  }
+
+  // sums[2 * i + half] is this lane's share of row i and key `key + 8 * half`.
+  template <int kCount>
+  KC_DEVICE void store_logits(float (&sums)[kCount], Output output, int key,
                               const float (&scales)[2]) const {
     fold_lanes<2, kCount / 2>(sums);
     fold_lanes<1, kCount / 4>(sums);
-    const int first = lane_index() % 4 * kCount / 4;  // of the sums that this lane now has
-    const Output output = outputs_[row + first / 2];
 #pragma unroll
     for (int i = 0; i < (kCount + 3) / 4; ++i) {
-      const int half = (first + i) % 2, own = key + 8 * half;
+      const int half = (first_sum<kCount>() + i) % 2, own = key + 8 * half;
       const float logit = sums[i] * (half ? scales[1] : scales[0]);
       __builtin_assume(__isGlobal(output.logits));
       if (output.range.holds(own)) output.logits[own] = logit;
@@ -145,22 +172,21 @@ class LogitsBlock {
     }
   }
 
-  KC_DEVICE void start(Dots& dots, const Products& products, int row) const {
-    products.start(dots, shared_address(queries_), row * kHeads);
-  }
-
-  // Adds this lane's heads of the pass that starts at `row` to the sums of its rows and keys.
-  KC_DEVICE void add_heads(float* sums, Dots& dots, const Products& products, int row) const {
-    const int column = row * kHeads;
-    float4 weights[kPassColumns / 16];
+  KC_DEVICE Weights weights_of(int row) const {
+    Weights weights;
 #pragma unroll
     for (int i = 0; i < kPassColumns / 16; ++i) {
-      weights[i] = reinterpret_cast<const float4*>(weights_ + column)[4 * i + lane_index() % 4];
+      weights.fours[i] =
+          reinterpret_cast<const float4*>(weights_ + row * kHeads)[4 * i + lane_index() % 4];
     }
-    products.finish(dots);
+    return weights;
+  }
+
+  // Adds this lane's heads of one pass to the sums of its rows and keys.
+  KC_DEVICE static void add_heads(float* sums, const Dots& dots, const Weights& weights) {
 #pragma unroll
     for (int i = 0; i < kPassColumns / 2; ++i) {
-      const float4& four = weights[i / 8];
+      const float4& four = weights.fours[i / 8];
       const float weight = i % 8 < 4 ? (i % 2 ? four.y : four.x) : (i % 2 ? four.w : four.z);
       // Twice the ReLU. Unlike a maximum, this runs at full rate and keeps a NaN.
       sums[2 * i / kHeads * 2 + i / 2 % 2] += weight * (dots[i] + fabsf(dots[i]));

@@ -24,10 +24,6 @@ class Producer {
       } while (Shape::kRows < kRows && segment.first_row % kRows &&
                segment.first_row < segment.group.rows(p_));
     });
-    if constexpr (Shape::kHoldsValues) {  // the summers wait for a tile before they learn the end
-      shared_.keys.wait_empty(at_);
-      shared_.keys.full(at_).arrive();
-    }
     end_segments(shared_, q_at_);
   }
 

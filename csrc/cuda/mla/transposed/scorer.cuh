@@ -17,6 +17,8 @@ class Scorer {
     for_each_segment(shared_, [&](const Segment& segment, int tiles, auto q_at) {
       attend(segment, tiles, q_at, scratch);
     });
+    // Such summers wait for a tile before they read a message.
+    if constexpr (Shape::kHoldsValues) shared_.scored(in_).arrive();
     shared_.weights.wait_empty(out_);
     send(Step::kStop);
   }
@@ -41,12 +43,13 @@ class Scorer {
     for (int key = uniform(segment.first_key); tiles > 0; --tiles, key += kKeys, in_.advance()) {
       Fragment s;
       shared_.keys.wait_full(in_);
+      const uint32_t present = Shape::kSparse ? shared_.control.present[in_.stage][warp_] : 0;
       fence_async_proxy();
       KeyProducts<Shape>(queries, uniform(shared_.keys.tile(in_)), warp_).score(s, rope_scale);
-      shared_.queries.empty(q_at).arrive(tiles == 1);
+      if constexpr (Shape::kHoldsValues) shared_.scored(in_).arrive();
+      if (tiles == 1) shared_.queries.empty(q_at).arrive();
       with_row_values(rows_.unit, [&](int i, float unit) { s[i] *= unit; });
-      mask(segment, key, s);
-      if constexpr (Shape::kHoldsValues) shared_.keys.empty(in_).arrive();
+      mask(segment, key, present, s);
       weigh(s, sums);
     }
     finish(segment, sums, scratch);
@@ -86,9 +89,8 @@ class Scorer {
     return scales.rope;
   }
 
-  KC_DEVICE void mask(const Segment& segment, int first_key, Fragment& s) const {
+  KC_DEVICE void mask(const Segment& segment, int first_key, uint32_t present, Fragment& s) const {
     if constexpr (Shape::kSparse) {
-      const uint32_t present = shared_.control.present[in_.stage][warp_];
       if (__builtin_expect(present == 0xffff, 1)) return;
       const uint32_t own = present >> fresh_lane_index() / 4;
 #pragma unroll
@@ -146,9 +148,10 @@ class Scorer {
     });
   }
 
+  // The proxy fence is left to the summers, which have time to spare.
   KC_DEVICE void store_weights(const Fragment& exponents, ByRow& sums) const {
     using Tile = typename Shared<Shape>::Weights::Tile;
-    const int lane = fresh_lane_index();
+    const int lane = kRows < 64 ? lane_index() : fresh_lane_index();
     const uint32_t own = shared_.weights.tile(out_) +
                          Tile::offset(lane / 16 * 8 + lane % 8, 2 * warp_ + lane / 8 % 2);
 #pragma unroll
@@ -165,7 +168,6 @@ class Scorer {
                    "r"(pairs[0]), "r"(pairs[1]), "r"(pairs[2]), "r"(pairs[3])
                    : "memory");
     }
-    fence_async_proxy();
   }
 
   KC_DEVICE void finish(const Segment& segment, ByRow& sums, BlockScratch* scratch) {

@@ -17,7 +17,7 @@ struct Shape {
   static constexpr bool kScaled = kRowFormat == RowFormat::kScaled;
   static constexpr bool kExponents = kRowFormat == RowFormat::kExponents;
   static constexpr bool kWidensKeys = sizeof(Q) != sizeof(KV);
-  // Only two tiles of 16-bit keys fit, so the summers take V into registers while it is scored.
+  // Only two tiles of 16-bit keys fit, so the summers take V into registers during its softmax.
   static constexpr bool kHoldsValues = !kIsFp8<KV>;
   static constexpr int kMainDims = kExponents ? ExponentRow::kFp8Dims : kLatentDims;
   using Rope = std::conditional_t<kScaled || kExponents, BF16, KV>;
@@ -80,6 +80,7 @@ struct Shared {
     Message messages[2];
     RowStates rows;
     uint64_t barriers[(Queries::kBarrierBytes + Weights::kBarrierBytes + Keys::kBarrierBytes) / 8];
+    uint64_t scored[kStages];
     uint16_t present[kStages][kKeys / kWarpRows];  // a bit for each key that was named
     Segment segments[2 * kQueryStages];  // announced with their queries; no tiles ends the work
   };
@@ -100,10 +101,16 @@ struct Shared {
     keys = {weights.tiles + Weights::kTileBytes, weights.barriers + Weights::kBarrierBytes};
   }
 
+  // Summers that hold values read them after this. Sooner, they would slow the scorer's products.
+  KC_DEVICE Barrier scored(typename Keys::At at) const {
+    return {shared_address(&control.scored[at.stage])};
+  }
+
   KC_DEVICE void init() const {
     queries.init(4, 4);
     weights.init(4, 8);
-    keys.init(4, Shape::kHoldsValues ? 12 : 8);
+    keys.init(4, 8);
+    for (uint32_t stage = 0; stage < kStages; ++stage) scored({stage}).init(4);
   }
 };
 

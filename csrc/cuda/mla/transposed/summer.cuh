@@ -73,7 +73,7 @@ class Summer {
 
   KC_DEVICE void hold_values() {
     if constexpr (Shape::kHoldsValues) {
-      shared_.keys.wait_full(keys_at_);
+      shared_.scored(keys_at_).wait(keys_at_.parity);
       const uint32_t block = shared_.keys.tile(keys_at_) + warp_ * Latent::kBlockBytes;
 #pragma unroll
       for (int n = 0; n < kProducts; ++n) held_[n] = load_part(block, n);
@@ -90,6 +90,7 @@ class Summer {
     const uint32_t keys = shared_.keys.tile(keys_at_);
     const Operand<typename Shared<Shape>::Weights::Tile> weights(
         uniform(shared_.weights.tile(in_)));
+    fence_async_proxy();  // for the scorer's weights
     const uint32_t descales = descales_of_pair(keys);
     uint32_t stored[4];
     if constexpr (kIsFp8<KV>) load_two_parts(stored, keys, 0);
