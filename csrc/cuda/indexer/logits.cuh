@@ -31,8 +31,12 @@ template <class Shape>
 class LogitsBlock {
  public:
   KC_DEVICE void run(const LogitsParams& p) {
-    schedule_.for_each_piece(p, p.groups,
-                             [&](Interval rows, Interval keys) { score(p, rows, keys); });
+    schedule_.for_each_piece(p, p.groups, [&](Interval rows, Interval keys) {
+      if constexpr (Shape::kPaged) {
+        if (__builtin_expect(p.whole_runs, 1)) return score<RunStream<Shape>>(p, rows, keys);
+      }
+      score<KeyStream<Shape>>(p, rows, keys);
+    });
   }
 
  private:
@@ -53,18 +57,19 @@ class LogitsBlock {
     Interval range;
   };
 
+  template <class Stream>
   KC_DEVICE void score(const LogitsParams& p, Interval rows, Interval keys) {
     const int warp = warp_index(), row_count = uniform(rows.size());
     __syncthreads();  // the last piece is done with its queries
     stage_queries(p, rows);
     commit_copies();
-    KeyStream<Shape> stream(p, rows.start, {keys.start + warp * kWarpKeys, keys.end}, rings_[warp]);
+    Stream stream(p, rows.start, {keys.start + warp * kWarpKeys, keys.end}, rings_[warp]);
     stage_weights_and_outputs(p, rows);
     wait_copies<Shape::kStages>();
     Products::publish_queries();
     __syncthreads();
 
-    if constexpr (Shape::kPaged) {
+    if constexpr (std::is_same_v<Stream, RunStream<Shape>>) {
       if (row_count <= kPassRows) return score_few_rows<1>(stream, keys);
       if (2 * kPassRows == Shape::kRows || row_count <= 2 * kPassRows) {
         return score_few_rows<2>(stream, keys);
@@ -79,7 +84,7 @@ class LogitsBlock {
 
   // Their weights stay in registers, and a warp fetches keys while it would wait for a product.
   template <int kPasses>
-  KC_DEVICE void score_few_rows(KeyStream<Shape>& stream, Interval keys) const {
+  KC_DEVICE void score_few_rows(RunStream<Shape>& stream, Interval keys) const {
     Weights weights[kPasses];
 #pragma unroll
     for (int i = 0; i < kPasses; ++i) weights[i] = weights_of(i * kPassRows);
@@ -102,7 +107,8 @@ class LogitsBlock {
     }
   }
 
-  KC_DEVICE void score_many_rows(KeyStream<Shape>& stream, Interval keys, int row_count) const {
+  template <class Stream>
+  KC_DEVICE void score_many_rows(Stream& stream, Interval keys, int row_count) const {
     int key = own_key(keys.start);
     for (int first = keys.start; first < keys.end; first += kStepKeys, key += kStepKeys) {
       const auto fragments = stream.take();
@@ -206,7 +212,7 @@ class LogitsBlock {
   }
 
   char queries_[Products::Queries::kBytes];  // first, for the alignment that its swizzle needs
-  typename KeyStream<Shape>::Ring rings_[Shape::kWarps];
+  typename KeyRing<Shape>::Memory rings_[Shape::kWarps];
   alignas(16) float weights_[Shape::kRows * kHeads];
   Output outputs_[Shape::kRows];
   Schedule<Shape::kWarps> schedule_;

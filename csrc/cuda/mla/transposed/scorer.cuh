@@ -31,6 +31,7 @@ class Scorer {
 
   KC_DEVICE static constexpr int own_row(int element) { return element / 4 * 2 + element % 2; }
   KC_DEVICE int thread() const { return 32 * warp_ + fresh_lane_index(); }
+  KC_DEVICE uint32_t present_keys() const { return shared_.control.present[in_.stage][warp_]; }
   KC_DEVICE auto& message() const { return shared_.control.messages[out_.stage]; }
 
   KC_DEVICE void attend(const Segment& segment, int tiles, typename Shared<Shape>::Queries::At q_at,
@@ -43,13 +44,14 @@ class Scorer {
     for (int key = uniform(segment.first_key); tiles > 0; --tiles, key += kKeys, in_.advance()) {
       Fragment s;
       shared_.keys.wait_full(in_);
-      const uint32_t present = Shape::kSparse ? shared_.control.present[in_.stage][warp_] : 0;
+      // Summers that hold values free the stage sooner than the others.
+      const uint32_t early = Shape::kHoldsValues ? present_keys() : 0;
       fence_async_proxy();
       KeyProducts<Shape>(queries, uniform(shared_.keys.tile(in_)), warp_).score(s, rope_scale);
       if constexpr (Shape::kHoldsValues) shared_.scored(in_).arrive();
       if (tiles == 1) shared_.queries.empty(q_at).arrive();
       with_row_values(rows_.unit, [&](int i, float unit) { s[i] *= unit; });
-      mask(segment, key, present, s);
+      mask(segment, key, Shape::kHoldsValues || !Shape::kSparse ? early : present_keys(), s);
       weigh(s, sums);
     }
     finish(segment, sums, scratch);
