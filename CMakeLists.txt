@@ -7,7 +7,6 @@ endif()
 project(kernelcut LANGUAGES CXX)
 
 find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
-find_package(pybind11 CONFIG REQUIRED)
 
 # Both apache-tvm-ffi and torch ship dlpack.h. Neither is imported.
 execute_process(
@@ -34,9 +33,9 @@ endif()
 kernelcut_add_kernels(kernelcut SOURCE_DIR "${sources}")
 
 file(GLOB binding_sources CONFIGURE_DEPENDS "${sources}/binding/*.cpp")
-pybind11_add_module(_C MODULE NO_EXTRAS ${binding_sources})
+Python_add_library(_C MODULE WITH_SOABI ${binding_sources})
 kernelcut_use_settings(_C kernelcut)
-# pybind11 costs seconds in each compile that includes it.
+# Python's headers and the tables' would be most of each file's compile.
 set_target_properties(_C PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0
                       UNITY_BUILD_RELOCATABLE ON)
 # It only checks arguments, and -O2 would cost every build a few seconds more.

@@ -4,8 +4,6 @@
 #include "cache_append_call.h"
 #include "common/append_params.h"
 
-namespace py = pybind11;
-
 namespace kernelcut::append {
 namespace {
 
@@ -121,7 +119,7 @@ class Reader {
   }
 };
 
-py::object call(py::handle router, py::handle arguments) {
+py::Object call(py::Handle router, py::Handle arguments) {
   const CacheAppendArguments a(arguments);
   if (!a.k_cache && !a.v_cache) fail("k_cache or v_cache must be a tensor; got None for both");
   Reader reader(a.cache_seqlens);
@@ -150,7 +148,7 @@ py::object call(py::handle router, py::handle arguments) {
   return py::none();
 }
 
-const Registration registration([](py::module_& module) { module.def("cache_append", call); });
+const Export exported = Export::of<call>("cache_append");
 
 }  // namespace
 }  // namespace kernelcut::append

@@ -5,8 +5,6 @@
 #include "binding/slot_mapping.h"
 #include "reshape_and_cache_call.h"
 
-namespace py = pybind11;
-
 namespace kernelcut::cache {
 namespace {
 
@@ -73,7 +71,7 @@ CacheWrite check_side(const Side& side, const Side& keys, CacheParams& p) {
   return write;
 }
 
-py::object write(py::handle router, py::handle arguments) {
+py::Object write(py::Handle router, py::Handle arguments) {
   const ReshapeAndCacheArguments a(arguments);
   const Side keys{a.key, a.key_cache, a.k_scale, a.k_scale_cache},
       values{a.value, a.value_cache, a.v_scale, a.v_scale_cache};
@@ -117,7 +115,7 @@ py::object write(py::handle router, py::handle arguments) {
   return py::none();
 }
 
-const Registration registration([](py::module_& module) { module.def("cache_write", write); });
+const Export exported = Export::of<write>("cache_write");
 
 }  // namespace
 }  // namespace kernelcut::cache

@@ -4,20 +4,19 @@
 
 #include <cstdlib>
 
-namespace py = pybind11;
-
 namespace kernelcut {
 namespace {
 
 // DLPack gives no stream for an XPU, so this goes through Python.
-TorchLaunchContext xpu_context(py::handle leader) {
-  const py::module_ torch = py::module_::import("torch");
-  const py::object stream = torch.attr("xpu").attr("current_stream")(leader.attr("device"));
-  const auto lend = [torch, leader, held = py::list()](size_t bytes) mutable {
-    const py::gil_scoped_acquire locked;
-    const py::object block =
-        leader.attr("new_empty")(bytes, py::arg("dtype") = torch.attr("uint8"));
-    held.append(block);
+TorchLaunchContext xpu_context(py::Handle leader) {
+  const py::Object torch = py::imported("torch");
+  const py::Object stream = torch.attr("xpu").attr("current_stream")(leader.attr("device"));
+  const auto lend = [torch, leader, held = py::list()](size_t bytes) {
+    const py::WithGil locked;
+    const py::Object block =
+        leader.attr("new_empty")
+            .call_with(py::tuple(py::text("dtype")), py::integer(bytes), torch.attr("uint8"));
+    held.attr("append")(block);
     return PyLong_AsVoidPtr(block.attr("data_ptr")().ptr());
   };
   return {PyLong_AsVoidPtr(stream.attr("sycl_queue").ptr()), lend};
@@ -33,18 +32,14 @@ TorchLaunchContext context_for(const Tensor& leader) {
 
 }  // namespace
 
-std::vector<Registration::Bind*>& Registration::all() {
-  static std::vector<Bind*> registered;
-  return registered;
-}
-
 Trace& Trace::last() {
   thread_local Trace trace;
   return trace;
 }
 
-const void* routed_kernel(py::handle router, const void* key, size_t bytes) {
-  const py::object address = router[py::bytes(static_cast<const char*>(key), bytes)];
+const void* routed_kernel(py::Handle router, const void* key, size_t bytes) {
+  const py::Object address =
+      router[py::Object::of(PyBytes_FromStringAndSize(static_cast<const char*>(key), bytes))];
   return PyLong_AsVoidPtr(address.ptr());
 }
 
@@ -62,12 +57,12 @@ bool checks_metadata(const Tensor& leader) {
     if (strcasecmp(setting, off) == 0) return false;
   }
   return leader.view.device.device_type != kDLCUDA ||
-         !py::module_::import("torch.cuda").attr("is_current_stream_capturing")().cast<bool>();
+         py::imported("torch.cuda").attr("is_current_stream_capturing")().ptr() != Py_True;
 }
 
 Tensor HostCopies::operator()(const Tensor& tensor) {
   if (!tensor || tensor.on_cpu()) return tensor;
-  const py::handle object(static_cast<PyObject*>(tensor.object));
+  const py::Handle object(static_cast<PyObject*>(tensor.object));
   return Torch::get().borrow(tensor.name, held_.emplace_back(object.attr("cpu")()));
 }
 

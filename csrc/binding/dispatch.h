@@ -1,24 +1,15 @@
 // What every op does once its arguments are checked: find its kernel, and launch it.
 #pragma once
 
-#include <pybind11/pybind11.h>
-
 #include <type_traits>
 #include <vector>
 
 #include "binding/launch_context.h"
+#include "binding/module.h"
 #include "binding/torch_bridge.h"
 #include "kernelcut_tables.h"
 
 namespace kernelcut {
-
-// A static one of these adds a file's functions to kernelcut._C.
-struct Registration {
-  using Bind = void(pybind11::module_&);
-
-  explicit Registration(Bind* bind) { all().push_back(bind); }
-  static std::vector<Bind*>& all();
-};
 
 // What this thread's last call did, for verify and the tests.
 struct Trace {
@@ -33,12 +24,12 @@ enum class Need : int { kOptional, kRequired };
 
 // `router` is a Router of _runtime/routing.py. It decides once for each key, and raises on a miss.
 // It gives the address of a Table::Kernel, or null.
-const void* routed_kernel(pybind11::handle router, const void* key, size_t bytes);
+const void* routed_kernel(py::Handle router, const void* key, size_t bytes);
 
 // The kernel for a call on the device of `leader`, where `features` are bits of Table::Feature.
 // Null when the reference is to serve it, which the op tells Python with use_reference().
 template <class Table>
-const typename Table::Kernel* route(pybind11::handle router, const Tensor& leader,
+const typename Table::Kernel* route(py::Handle router, const Tensor& leader,
                                     const typename Table::Point& point, unsigned features = 0,
                                     Need need = Need::kRequired) {
   const struct {
@@ -53,9 +44,9 @@ const typename Table::Kernel* route(pybind11::handle router, const Tensor& leade
   return static_cast<const typename Table::Kernel*>(routed_kernel(router, &key, sizeof(key)));
 }
 
-inline pybind11::object use_reference() {
+inline py::Object use_reference() {
   Trace::last() = {};
-  return pybind11::reinterpret_borrow<pybind11::object>(Py_NotImplemented);
+  return py::Object(Py_NotImplemented);
 }
 
 // The launches of one call, on the device of `leader` and without the GIL.
@@ -74,7 +65,7 @@ class Launches {
 
  private:
   TorchLaunchContext context_;
-  pybind11::gil_scoped_release unlocked_;
+  py::WithoutGil unlocked_;
 };
 
 // Whether a call reads its lengths and indices to check them. The CPU always does. A GPU must wait
@@ -87,7 +78,7 @@ class HostCopies {
   Tensor operator()(const Tensor& tensor);
 
  private:
-  std::vector<pybind11::object> held_;
+  std::vector<py::Object> held_;
 };
 
 }  // namespace kernelcut

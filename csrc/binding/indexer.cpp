@@ -9,8 +9,6 @@
 #include "indexer_paged_call.h"
 #include "indexer_top_k_call.h"
 
-namespace py = pybind11;
-
 namespace kernelcut::indexer {
 namespace {
 
@@ -27,7 +25,7 @@ IndexerRows rows_of(int count, int per_sequence, int keys) {
   return rows;
 }
 
-const IndexerTable::Kernel* kernel_for(py::handle router, const Tensor& leader, int dim, int page) {
+const IndexerTable::Kernel* kernel_for(py::Handle router, const Tensor& leader, int dim, int page) {
   return route<IndexerTable>(
       router, leader,
       {IndexerTable::Op::kIndexer, DType::kE4M3, DType::kE4M3, DType::kFP32, {dim, dim}, page});
@@ -40,7 +38,7 @@ void launch(const Tensor& leader, const IndexerTable::Kernel& kernel, const Inde
 }
 
 // Allocates the result of a call that takes queries, and fills it.
-py::object score(py::handle router, const Tensor& q, IndexerParams& p,
+py::Object score(py::Handle router, const Tensor& q, IndexerParams& p,
                  std::optional<int64_t> topk) {
   p.task = topk ? Task::kBoth : Task::kLogits;
   if (topk) p.index_stride = p.top_k = size_of("topk", *topk);
@@ -49,12 +47,13 @@ py::object score(py::handle router, const Tensor& q, IndexerParams& p,
 
   const Torch& torch = Torch::get();
   const int rows = p.rows.served.size();
-  const py::object result =
-      p.task == Task::kLogits
-          ? torch.new_empty(q, {rows, p.logits.columns}, DType::kFP32)
-          : py::handle(static_cast<PyObject*>(q.object))
-                .attr("new_empty")(py::make_tuple(rows, p.top_k),
-                                   py::arg("dtype") = py::module_::import("torch").attr("int32"));
+  const py::Object result = p.task == Task::kLogits
+                                ? torch.new_empty(q, {rows, p.logits.columns}, DType::kFP32)
+                                : py::Handle(static_cast<PyObject*>(q.object))
+                                      .attr("new_empty")
+                                      .call_with(py::tuple(py::text("dtype")),
+                                                 py::tuple(py::integer(rows), py::integer(p.top_k)),
+                                                 py::imported("torch").attr("int32"));
   const Tensor out = torch.borrow("out", result);
   if (p.task == Task::kLogits) {
     p.logits.data = static_cast<float*>(out.data());
@@ -66,7 +65,7 @@ py::object score(py::handle router, const Tensor& q, IndexerParams& p,
   return result;
 }
 
-py::object contiguous(py::handle router, py::handle arguments) {
+py::Object contiguous(py::Handle router, py::Handle arguments) {
   IndexerContiguousArguments a(arguments);
   a.k.name = "kv[0]", a.scale.name = "kv[1]";
   IndexerParams p{};
@@ -93,7 +92,7 @@ py::object contiguous(py::handle router, py::handle arguments) {
   return score(router, a.q, p, a.topk);
 }
 
-py::object paged(py::handle router, py::handle arguments) {
+py::Object paged(py::Handle router, py::Handle arguments) {
   IndexerPagedArguments a(arguments);
   if (a.topk) a.kv_cache.name = "kv";
   IndexerParams p{};
@@ -111,7 +110,8 @@ py::object paged(py::handle router, py::handle arguments) {
 }
 
 // The kernel of any `head_dim` will do.
-py::object top_k(py::handle router, int head_dim, py::handle arguments) {
+py::Object top_k(py::Handle router, py::Handle dims, py::Handle arguments) {
+  const int head_dim = static_cast<int>(count_of("head_dim", dims));
   IndexerTopKArguments a(arguments);
   const int rows = size_of("numRows", a.numRows);
   IndexerParams p{Task::kTopK};
@@ -135,11 +135,11 @@ py::object top_k(py::handle router, int head_dim, py::handle arguments) {
   return py::none();
 }
 
-const Registration registration([](py::module_& module) {
-  module.def("indexer_contiguous", contiguous);
-  module.def("indexer_paged", paged);
-  module.def("indexer_top_k", top_k);
-});
+[[maybe_unused]] const Export exports[] = {
+    Export::of<contiguous>("indexer_contiguous"),
+    Export::of<paged>("indexer_paged"),
+    Export::of<top_k>("indexer_top_k"),
+};
 
 }  // namespace
 }  // namespace kernelcut::indexer

@@ -5,8 +5,6 @@
 #include "merge_attn_states_call.h"
 #include "merge_states_call.h"
 
-namespace py = pybind11;
-
 namespace kernelcut::merge {
 namespace {
 
@@ -75,13 +73,13 @@ class Call {
     p.rest.lse.data = stack.lse.row<float>(1, 0, 0);
   }
 
-  py::object new_lse() {
-    const py::object lse = Torch::get().new_empty(leader_, {p.tokens, p.heads}, DType::kFP32);
+  py::Object new_lse() {
+    const py::Object lse = Torch::get().new_empty(leader_, {p.tokens, p.heads}, DType::kFP32);
     p.merged.lse = lses(Torch::get().borrow("lse", lse), kTokenMajor);
     return lse;
   }
 
-  py::object run(py::handle router, py::object result, unsigned features = 0) const {
+  py::Object run(py::Handle router, py::Object result, unsigned features = 0) const {
     const auto* kernel = route<MergeTable>(router, leader_, {MergeTable::Op::kMerge}, features);
     if (!kernel) return use_reference();
     {
@@ -120,7 +118,7 @@ const float* output_scale_of(const Tensor& scale, const Tensor& output, const Te
   return static_cast<const float*>(scale.data());
 }
 
-py::object pair(py::handle router, py::handle arguments) {
+py::Object pair(py::Handle router, py::Handle arguments) {
   const MergeAttnStatesArguments a(arguments);
   const Tensor& output = a.output;
   const Tensor outs[] = {a.prefix_output, a.suffix_output}, lses[] = {a.prefix_lse, a.suffix_lse};
@@ -147,7 +145,7 @@ py::object pair(py::handle router, py::handle arguments) {
   return call.run(router, py::none(), a.features<MergeTable>());
 }
 
-py::object stack(py::handle router, py::handle arguments) {
+py::Object stack(py::Handle router, py::Handle arguments) {
   const Torch& torch = Torch::get();
   const MergeStatesArguments a(arguments);
   const Tensor& outs = a.v;
@@ -156,13 +154,13 @@ py::object stack(py::handle router, py::handle arguments) {
   MergeParams& p = call.p;
   p.states = checked_size(outs, 1);
   call.set_stack({call.outputs(outs), call.lses(a.s, kStacked)});
-  const py::object out =
+  const py::Object out =
       torch.new_empty(outs, {p.tokens, p.heads, p.head_dim}, torch.dtype_of(outs));
   p.merged.out = call.outputs(torch.borrow("out", out));
-  return call.run(router, py::make_tuple(out, call.new_lse()));
+  return call.run(router, py::tuple(out, call.new_lse()));
 }
 
-py::object term(py::handle router, py::handle arguments) {
+py::Object term(py::Handle router, py::Handle arguments) {
   const CorrectAttnOutArguments a(arguments);
   const Tensor &out = a.out, &lses = a.lses;
   if (out.dims() != 3) reject(out, "have shape [tokens, heads, head dim]");
@@ -179,11 +177,11 @@ py::object term(py::handle router, py::handle arguments) {
   return call.run(router, call.new_lse());
 }
 
-const Registration registration([](py::module_& module) {
-  module.def("merge_attn_states", pair);
-  module.def("merge_states", stack);
-  module.def("correct_attn_out", term);
-});
+[[maybe_unused]] const Export exports[] = {
+    Export::of<pair>("merge_attn_states"),
+    Export::of<stack>("merge_states"),
+    Export::of<term>("correct_attn_out"),
+};
 
 }  // namespace
 }  // namespace kernelcut::merge

@@ -8,8 +8,6 @@
 #include "scaled_cache_gather_call.h"
 #include "scaled_cache_write_call.h"
 
-namespace py = pybind11;
-
 namespace kernelcut::scaled_cache {
 namespace {
 
@@ -120,7 +118,7 @@ TensorView source_rows(const Tensor& rows, const Tensor& values, int dims) {
   return {rows.data(), 0, rows.stride(0), 0};
 }
 
-py::object run(py::handle router, const Tensor& cache, CacheParams request,
+py::Object run(py::Handle router, const Tensor& cache, CacheParams request,
                const ScaledCacheParams& p) {
   const auto* kernel = route<CacheTable>(router, cache, {CacheTable::Op::kCache});
   if (!kernel) return use_reference();
@@ -132,7 +130,7 @@ py::object run(py::handle router, const Tensor& cache, CacheParams request,
   return py::none();
 }
 
-py::object write(py::handle router, py::handle arguments) {
+py::Object write(py::Handle router, py::Handle arguments) {
   ScaledCacheWriteArguments a(arguments);
   a.values.name = a.rope ? "kv_c" : names_of(a.layout).values, a.rope.name = "k_pe";
   a.cache.name = a.rope ? "kv_cache" : names_of(a.layout).written_cache;
@@ -251,7 +249,7 @@ void read_indexer_results(const ScaledCacheGatherArguments& a, ScaledCacheParams
   p.gather.descales = {scales.data(), 0, scales.stride(0) * bytes, 0};
 }
 
-py::object gather(py::handle router, py::handle arguments) {
+py::Object gather(py::Handle router, py::Handle arguments) {
   ScaledCacheGatherArguments a(arguments);
   const Names& names = names_of(a.layout);
   a.cache.name = names.read_cache, a.out.name = names.out;
@@ -298,10 +296,10 @@ py::object gather(py::handle router, py::handle arguments) {
   return run(router, a.cache, {}, p);
 }
 
-const Registration registration([](py::module_& module) {
-  module.def("scaled_cache_write", write);
-  module.def("scaled_cache_gather", gather);
-});
+[[maybe_unused]] const Export exports[] = {
+    Export::of<write>("scaled_cache_write"),
+    Export::of<gather>("scaled_cache_gather"),
+};
 
 }  // namespace
 }  // namespace kernelcut::scaled_cache

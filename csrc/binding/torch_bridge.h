@@ -1,11 +1,10 @@
 // torch's tensors, through DLPack's C exchange API and no torch header.
 #pragma once
 
-#include <pybind11/pybind11.h>
-
 #include <array>
 #include <initializer_list>
 
+#include "binding/python.h"
 #include "binding/tensor.h"
 #include "kernelcut_tables.h"
 
@@ -18,8 +17,8 @@ class Torch {
   static const Torch& get();
 
   // Refuses a tensor that needs a gradient while grad mode is on.
-  Tensor borrow(const char* name, pybind11::handle object) const;
-  Tensor borrow_optional(const char* name, pybind11::handle object) const {
+  Tensor borrow(const char* name, py::Handle object) const;
+  Tensor borrow_optional(const char* name, py::Handle object) const {
     return object.is_none() ? Tensor{name} : borrow(name, object);
   }
 
@@ -28,8 +27,7 @@ class Torch {
 
   DType dtype_of(const Tensor& tensor) const;
 
-  pybind11::object new_empty(const Tensor& like, std::initializer_list<int64_t> shape,
-                             DType dtype) const;
+  py::Object new_empty(const Tensor& like, std::initializer_list<int64_t> shape, DType dtype) const;
 
   int threads() const;
   void* current_stream(DLDevice device) const;
@@ -38,10 +36,9 @@ class Torch {
   Torch();
 
   const DLPackExchangeAPI* api_;
-  pybind11::object tensor_type_, empty_like_, is_grad_enabled_, get_num_threads_,
-      increment_version_;
-  pybind11::object requires_grad_name_, new_empty_name_, dtype_keyword_;
-  std::array<pybind11::object, kDTypeCount> torch_dtypes_;
+  py::Object tensor_type_, empty_like_, is_grad_enabled_, get_num_threads_, increment_version_;
+  py::Object requires_grad_name_, new_empty_name_, dtype_keyword_;
+  std::array<py::Object, kDTypeCount> torch_dtypes_;
   std::array<DLDataType, kDTypeCount> dlpack_dtypes_;
 };
 
