@@ -79,7 +79,7 @@ def test_a_gpu_skips_a_slot_outside_the_cache(gpu, call, slot):
 def test_the_op_passes_opcheck(call):
     e4m3 = 1  # the place of "fp8" among the names
     keys = call["key"], None, call["key_cache"], None
-    arguments = (*keys, call["slot_mapping"], e4m3, call["k_scale"], None)
+    arguments = (*keys, call["slot_mapping"], e4m3, call["k_scale"], None, None, None)
     report = torch.library.opcheck(torch.ops.kernelcut.reshape_and_cache, arguments)
     assert set(report.values()) == {"SUCCESS"}
 
