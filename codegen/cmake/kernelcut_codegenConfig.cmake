@@ -62,8 +62,11 @@ function(kernelcut_use_settings target name)
     _kernelcut_default(${target} ${language}_VISIBILITY_PRESET hidden)
     if(cache)
       # pip builds in a new folder each time, whose name must stay out of the cache key.
-      _kernelcut_default(${target} ${language}_COMPILER_LAUNCHER env
-                         "CCACHE_BASEDIR=${PROJECT_BINARY_DIR}" "${cache}")
+      set(variables "CCACHE_BASEDIR=${PROJECT_BINARY_DIR}")
+      if(language STREQUAL "CUDA")
+        list(APPEND variables CCACHE_NOHASHDIR=1)  # ccache 4.7 takes -gencode for a debug flag
+      endif()
+      _kernelcut_default(${target} ${language}_COMPILER_LAUNCHER env ${variables} "${cache}")
     endif()
     get_property(launcher TARGET ${target} PROPERTY ${language}_COMPILER_LAUNCHER)
     set_property(TARGET ${target} PROPERTY ${language}_COMPILER_LAUNCHER

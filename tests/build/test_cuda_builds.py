@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 
 import pytest
 from installs import needs
@@ -82,6 +83,17 @@ def test_a_cuda_build_imports_without_a_driver_and_keeps_its_symbols_to_itself(i
     exported = install.run("nm", "--dynamic", "--defined-only", install.extension)
     assert "PyInit__C" in exported
     assert not re.search("cuda|kernelcut", exported)
+
+
+@needs(shutil.which("ccache"), "ccache")
+def test_the_compiler_cache_serves_a_cuda_unit_at_another_path(install, new_install):
+    options = {"select": "op=indexer head_dim=32", "backends": "cuda", "archs": "9.0"}
+    install.build(**options)
+    elsewhere = new_install()
+    outcomes = elsewhere.folder / "outcomes"
+    variables = {"CCACHE_STATSLOG": str(outcomes), "CUDAFLAGS": install.environment["CUDAFLAGS"]}
+    elsewhere.build(**options, env=variables)
+    assert ".cu\n" in outcomes.read_text() and "cache_miss" not in outcomes.read_text()
 
 
 @needs(OLDEST_NVCC, "KERNELCUT_TEST_OLDEST_NVCC, the path of an nvcc 12.4")
