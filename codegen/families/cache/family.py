@@ -11,7 +11,7 @@ from .arguments import WRITE
 from .scaled import SCALED_GATHER, SCALED_WRITE
 
 _RECORDS: tuple[Record[Any], ...] = (
-    Record(CPU, "cpu/cache/kernel.h", "cpu::cache", Cost(1.2, 90, 0.02)),
+    Record(CPU, "cpu/cache/kernel.h", "cpu::cache", Cost(1.9, 90, 0.03)),
     Record(SM80, "cuda/cache/kernel.cuh", "cuda::cache", Cost(2.0, 190, 0.05)),
     Record(SM90, "cuda/cache/kernel.cuh", "cuda::cache", Cost(2.0, 190, 0.05)),
     Record(SYCL, "sycl/cache/kernel.h", "xpu::cache", Cost(4.0, 215, 0.08)),
