@@ -134,7 +134,8 @@ class Softmax {
   // An edge of the mask crosses few of a long tile's runs of keys. The runs that the warp's rows
   // all see need no mask, and those that none sees need nothing at all.
   static constexpr int kRunKeys = 32, kRunCount = kRunKeys / 2;
-  static constexpr bool kWeighsByRuns = !Form::kGeneral && kKeys % kRunKeys == 0 && kKeys > kRunKeys;
+  static constexpr bool kWeighsByRuns =
+      !Form::kGeneral && kKeys % kRunKeys == 0 && kKeys > kRunKeys;
 
   KC_DEVICE void weigh_by_runs(int row, int key, int first_key, const float (&scale)[2], Scores& s,
                                Weights& weights, float (&correction)[2]) {
