@@ -86,7 +86,9 @@ def test_a_call_agrees_with_float64_and_writes_only_its_rows(implementation, dev
 def test_strides_change_no_bit(implementation, device, seed):
     call, description = random_call(1000 + seed, implementation, device)
     rng = random.Random(seed)
-    moved = {name: stored_otherwise(call[name], rng) for name in ("q", "k", "v", "out")}
+    # An NVFP4 page is one run of values and then scales, which has no other strides.
+    names = ("q", "out") if call["k"].dtype == torch.uint8 else ("q", "k", "v", "out")
+    moved = {name: stored_otherwise(call[name], rng) for name in names}
     torch.testing.assert_close(
         results(call | moved), results(call), rtol=0, atol=0, msg=description
     )
