@@ -26,6 +26,12 @@ bool chooses_by_work(const AttentionParams& p, const Table::Kernel& either) {
 // Over all sequences. With so few, a call's fixed costs matter most.
 bool has_few_kv_heads(const AttentionParams& p) { return p.batch * int64_t{p.kv_heads} <= 64; }
 
+// Whether decode beside prefill would save less than its launches cost.
+bool is_too_small_to_share(const AttentionParams& p, int64_t max_seqlen_k) {
+  const bool few_keys = std::min<int64_t>(max_seqlen_k, p.window_left) <= 1024;
+  return has_few_kv_heads(p) || (few_keys && p.batch * int64_t{p.kv_heads} <= 128);
+}
+
 // The most queries of a sequence that goes to `decode` when both are built. Its mma.sync keeps up
 // with memory for 32 rows of a KV head, but above 16 it starts and combines more slowly.
 int decode_queries(const AttentionParams& p, const Table::Kernel& either) {
@@ -130,8 +136,7 @@ py::Object call(py::Handle router, py::Handle arguments, py::Handle before_launc
   const Table::Kernel* prefill = prefills ? kernel : optional(Table::Op::kPrefill);
   if (!prefill) return run(kernel);
   if (!has_short_sequences(p, a.max_seqlen_q, short_queries)) return run(prefill);
-  // Decode beside it would save less than its launches cost.
-  if (chooses_by_work(p, *kernel) && has_few_kv_heads(p)) return run(prefill);
+  if (chooses_by_work(p, *kernel) && is_too_small_to_share(p, a.max_seqlen_k)) return run(prefill);
   return run(prefill, prefills ? optional(Table::Op::kDecode) : kernel, short_queries);
 }
 

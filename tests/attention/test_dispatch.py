@@ -71,7 +71,7 @@ def test_supports_takes_torch_values(device):
 def test_query_counts_pick_the_ops(implementation, device, queries, splits, ops):
     for op in ops:
         run(random_call(device, [(1 if op == "decode" else 9, 50)]))  # skips if not built
-    run(random_call(device, [(count, 50) for count in queries], heads=(32, 32), num_splits=splits))
+    run(random_call(device, [(count, 50) for count in queries], heads=(48, 48), num_splits=splits))
     assert _C.last_kernels() == [f"{op}_{implementation}_bf16_bf16_bf16_d128" for op in ops]
 
 

@@ -63,7 +63,7 @@ def test_a_graph_captured_with_short_queries_is_right_with_long_ones(gpu, heads)
         ([2] * 65, ["decode"]),
         ([3] * 65, ["prefill"]),
         ([3, 1], ["prefill"]),
-        ([3] + [1] * 64, ["prefill", "decode"]),
+        ([3] + [1] * 128, ["prefill", "decode"]),
     ],
 )
 def test_hopper_chooses_its_kernels_by_the_rows_of_a_kv_head(implementation, device, queries, ops):

@@ -117,11 +117,11 @@ struct SoftmaxState {
     }
   }
 
-  // Writes the output, once all keys are merged.
+  // Writes to its row of the output, once all keys are merged.
   template <class O>
-  KC_DEVICE void finish(const KernelParams& p, const HeadGroup& group, int row, int dim) const {
+  KC_DEVICE void finish(const KernelParams& p, const HeadGroup& group, int row, int dim,
+                        O* out) const {
     const float factor = finish_row(p, group, row, max, sum, dim == 0);
-    O* const out = group.row_of<O>(p, p.out, row);
 #pragma unroll
     for (int i = 0; i < kWidth; ++i, dim += kDimStep) {
       const float4 v = values[i];
@@ -170,6 +170,7 @@ KC_DEVICE void merge_in_batches(const KernelParams& p, const HeadGroup& group, M
   for (int first = begin; first < end; first += 1 << width_bits) {
     const int wanted = first + (lane_index() & ((1 << width_bits) - 1));
     const int index = min(wanted, end - 1), row = index / kRowStates, dim = index % kRowStates * 4;
+    auto* const out = group.row_of<typename Config::O>(p, p.out, share.first_row + row);
     wait_previous_kernel();
     if (kWidth == 1 && p.num_splits == 1) {
       // Brings the parts into L1 side by side, since they must be merged one after another.
@@ -186,7 +187,9 @@ KC_DEVICE void merge_in_batches(const KernelParams& p, const HeadGroup& group, M
       State loaded[kBatch];
 #pragma unroll
       for (int i = 0; i < kBatch; ++i, part += depth) {
-        if (part < share.parts) loaded[i] = State::of(partial_of(part, row), row % 16, dim);
+        // Loaded in any case, so that no branch stands between the loads.
+        const State own = State::of(partial_of(min(part, share.parts - 1), row), row % 16, dim);
+        if (part < share.parts) loaded[i] = own;
       }
 #pragma unroll
       for (int i = 0; i < kBatch; ++i) state.merge(loaded[i]);
@@ -195,7 +198,7 @@ KC_DEVICE void merge_in_batches(const KernelParams& p, const HeadGroup& group, M
     for (int bit = 1 << width_bits; bit < 32; bit *= 2) state.merge(state.of_lane_across(bit));
 
     if (lane_index() >> width_bits || wanted >= end) continue;
-    state.template finish<typename Config::O>(p, group, share.first_row + row, dim);
+    state.finish(p, group, share.first_row + row, dim, out);
   }
 }
 

@@ -10,7 +10,7 @@
 
 namespace kernelcut::cuda {
 
-inline constexpr int kMostFixedParts = 32, kMinFixedPartKeys = 512;
+inline constexpr int kMostFixedParts = 48, kMinFixedPartKeys = 512;
 
 // A sequence is spread if it holds over this many warps' shares of the batch. A quarter of the
 // warps can keep the memory busy, and this bounds the partial results.
@@ -40,13 +40,14 @@ KC_DEVICE void fold_part(const KernelParams& p, const HeadGroup& group, int firs
 #pragma unroll 1
   for (int row = 0; row < min(16, group.rows(p) - first_row); ++row) {
     __syncwarp();
+    auto* const out = group.row_of<typename Config::O>(p, p.out, first_row + row);
     State state;
 #pragma unroll 1
     for (int dim = 4 * lane; dim < kDims; dim += 128) {
       state = first ? State{} : State::of(so_far, row, dim);
       state.merge(State::of(part, row, dim));
       *reinterpret_cast<float4*>(&so_far.values[row][dim]) = state.values[0];
-      if (last) state.template finish<typename Config::O>(p, group, first_row + row, dim);
+      if (last) state.finish(p, group, first_row + row, dim, out);
     }
     __syncwarp();
     if (lane == 0) so_far.max_and_sum[row] = {state.max, state.sum};

@@ -20,7 +20,7 @@ KC_DEVICE const QueuedSequence& entry_of_slot(Queue* queue, int slot) {
 
 // The slots of a row block's parts divide its output among them, and a block stands for a slot.
 template <class Shape>
-__global__ void __launch_bounds__(32 * kCombineWarps)
+__global__ void __launch_bounds__(32 * kCombineWarps, 1)
     combine_parts(const __grid_constant__ KernelParams p, const __grid_constant__ Plan plan) {
   // A queue was filled before the kernel that this one follows began. Whatever comes next on the
   // stream must find that kernel finished, even if nothing was split.

@@ -65,8 +65,8 @@ struct SequenceCut {
     row_steps = 1;
 #pragma unroll
     for (int i = 1; i < kAllSteps; ++i) row_steps += row_blocks * i < lengths.row_steps;
-    // A quarter of a key's time does not shrink with the rows.
-    const float key_cost = 0.25f + row_steps * (0.75f / kAllSteps);
+    // A third of a key's time does not shrink with the rows.
+    const float key_cost = 1.0f / 3 + row_steps * (2.0f / 3 / kAllSteps);
     first_cost = key_cost * lengths.first_keys;
     last_cost = key_cost * lengths.last_keys;
     const int most =

@@ -1,6 +1,7 @@
 // Prefill on Hopper: a persistent kernel whose warpgroups produce, widen and consume tiles.
 #pragma once
 
+#include "cuda/common/l2.cuh"
 #include "cuda/common/runtime.h"
 #include "cuda/common/tensor_map.h"
 #include "cuda/prefill_plan/combine.cuh"

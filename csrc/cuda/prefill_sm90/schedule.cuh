@@ -1,7 +1,6 @@
 // The work items of the persistent prefill kernel, as its warps are told of them.
 #pragma once
 
-#include "cuda/common/l2.cuh"
 #include "cuda/prefill_plan/queue.cuh"
 
 namespace kernelcut::sm90 {
@@ -18,7 +17,7 @@ using TileRange = KeyRange;
 
 struct Work : Item {
   TileRange whole;  // the tiles, in the order taken, that are loaded with no care for unused keys
-  int first_streamed;  // from this tile on, L2 is told that the keys are read once
+  bool streams;     // tells L2 that the keys are read once
 };
 
 template <class Config>
@@ -28,17 +27,10 @@ KC_DEVICE Work work_of(const KernelParams& p, const QueuedSequence& entry, int n
   const Item item = item_of<Shape<Config>>(p, entry, number);
   // A tile that reaches past the keys in use gets zeros there, row by row.
   const KeyRange in_use = item.group.used_keys<Config>(p);
-  // Only a block's first item can be among the loads that purge L2.
-  constexpr int kTileBytes =
-      kKeys * (Config::kHeadDimQK + Config::kHeadDimV) * sizeof(typename Config::KV);
-  const bool purges = number < gridDim.x && !entry.in_short_call;
-  const int first_streamed = entry.row_blocks > 1 ? kUnbounded
-                             : purges             ? purging_loads(kTileBytes)
-                                                  : 0;
   return {item,
           {!in_use.covers(item.last_key_tile, kKeys),
            loads_whole_tiles ? item.tiles - !in_use.covers(item.keys(kKeys).begin, kKeys) : 0},
-          first_streamed};
+          entry.in_short_call && entry.row_blocks == 1};
 }
 
 // Looks an item up, searching on from `rank`, where the last one was found. Called by a whole warp.

@@ -50,10 +50,17 @@ class TileLoader {
           // One look at the block table serves as many tiles as the lanes have boxes for.
           const int last = min(whole.end, tile + maps_.tiles_per_lookup);
           const KeyPlace places = box_places(work.group, key, last - tile);
-          const bool streams = tile >= uniform(work.first_streamed);
           const int head = uniform(work.group.kv_head);
+          // Two loops, since every instruction in them is one that a consumer cannot issue.
+          if (uniform(work.streams)) {
 #pragma unroll 1
-          for (int lane = 0; tile < last; next_tile()) load_boxes(places, lane, head, streams);
+            for (int lane = 0; tile < last; next_tile())
+              load_boxes<Reuse::kNone>(places, lane, head);
+          } else {
+#pragma unroll 1
+            for (int lane = 0; tile < last; next_tile())
+              load_boxes<Reuse::kLikely>(places, lane, head);
+          }
         } else {
           uint32_t entries[kRounds];  // of the block table, read a tile ahead
           read_entries(work.group, key, entries);
@@ -81,7 +88,8 @@ class TileLoader {
   }
 
   // Takes the places from `lane` on.
-  KC_DEVICE void load_boxes(KeyPlace place, int& lane, int head, bool streams) const {
+  template <Reuse kReuse>
+  KC_DEVICE void load_boxes(KeyPlace place, int& lane, int head) const {
     const int box = maps_.box_keys;
     ring_.wait_empty(at_);
     if (elect_one()) ring_.full(at_).expect_bytes(Tile::kBytes);
@@ -94,7 +102,7 @@ class TileLoader {
         for (int block = 0; block < Tile::kBlocks; ++block) {
           const uint32_t target = ring_.tile(at_) + block * Tile::kBlockBytes + row * 128;
           const int dim = block * 128 / sizeof(KV);
-          if (streams) {
+          if constexpr (kReuse == Reuse::kNone) {
             load_box(target, map(), ring_.full(at_), dim, slot, head, page, evict_first());
           } else {
             load_box(target, map(), ring_.full(at_), dim, slot, head, page);
