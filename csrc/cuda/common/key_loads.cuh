@@ -15,6 +15,10 @@ class KeyRun {
       : first_key_(first_key), entry_(group.table_entry<Form>(p, lane_key(), in_use)) {}
 
   KC_DEVICE int first_key() const { return first_key_; }
+  KC_DEVICE int lane_key() const { return first_key_ + lane_index() % kCount; }
+  KC_DEVICE KeyPlace lane_place(const KernelParams& p, const HeadGroup& group) const {
+    return group.place<Form>(p, lane_key(), entry_);
+  }
 
   // Keys outside `in_use` become zeros.
   template <class Tile, Reuse kReuse>
@@ -22,7 +26,7 @@ class KeyRun {
                       const TensorView& tensor, int dims, uint32_t target,
                       uint64_t policy = evict_first()) const {
     using T = typename Tile::Element;
-    const auto row = group.stored_row<T>(p, tensor, dims, group.place<Form>(p, lane_key(), entry_));
+    const auto row = group.stored_row<T>(p, tensor, dims, lane_place(p, group));
     if constexpr (kIsNvfp4<T>) {
       gather_nvfp4_rows<Tile, kCount>(target, row, in_use.contains(lane_key()), dims, p.narrow_kv);
     } else if (kCount % 16 == 0 &&
@@ -39,8 +43,6 @@ class KeyRun {
   }
 
  private:
-  KC_DEVICE int lane_key() const { return first_key_ + lane_index() % kCount; }
-
   int first_key_;
   uint32_t entry_;
 };

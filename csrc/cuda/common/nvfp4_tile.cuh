@@ -35,7 +35,8 @@ KC_DEVICE void gather_nvfp4_rows(uint32_t target, Nvfp4Row row, bool used, int c
       for (int byte = 0; byte < 16; byte += 4)
         copy_async<4>(to + byte, source + 16 * chunk + byte, valid);
     } else {
-      copy_async<16>(to, source + 16 * chunk, valid);
+      // The rest of the line may belong to other heads, which are read much later.
+      copy_first_bytes<16>(to, source + 16 * chunk, valid ? 16 : 0);
     }
   }
   if (lane >= kCount) return;

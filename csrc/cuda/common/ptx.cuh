@@ -78,7 +78,21 @@ KC_DEVICE void barrier_sync(int id, int threads) {
   asm volatile("bar.sync %0, %1;" ::"r"(id), "r"(threads) : "memory");
 }
 
-// Writes zeros and reads nothing when `valid` is false.
+// Reads `bytes` and no more, and writes zeros for the rest of kBytes.
+template <int kBytes>
+KC_DEVICE void copy_first_bytes(uint32_t target, const void* source, int bytes) {
+  if constexpr (kBytes == 16) {
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(target), "l"(source),
+                 "r"(bytes)
+                 : "memory");
+  } else {
+    asm volatile("cp.async.ca.shared.global [%0], [%1], %2, %3;" ::"r"(target), "l"(source),
+                 "n"(kBytes), "r"(bytes)
+                 : "memory");
+  }
+}
+
+// Writes zeros and reads nothing when `valid` is false. 16 bytes bring their whole line to L2.
 template <int kBytes>
 KC_DEVICE void copy_async(uint32_t target, const void* source, bool valid) {
   const int bytes = valid ? kBytes : 0;
@@ -87,9 +101,7 @@ KC_DEVICE void copy_async(uint32_t target, const void* source, bool valid) {
                  "l"(source), "r"(bytes)
                  : "memory");
   } else {
-    asm volatile("cp.async.ca.shared.global [%0], [%1], %2, %3;" ::"r"(target), "l"(source),
-                 "n"(kBytes), "r"(bytes)
-                 : "memory");
+    copy_first_bytes<kBytes>(target, source, bytes);
   }
 }
 
@@ -143,6 +155,10 @@ KC_DEVICE Words load_shared(uint32_t address) {
                  : "memory");
   }
   return w;
+}
+
+KC_DEVICE void store_shared(uint32_t address, uint32_t word) {
+  asm volatile("st.shared.b32 [%0], %1;" ::"r"(address), "r"(word) : "memory");
 }
 
 KC_DEVICE void store_shared(uint32_t address, uint2 low, uint2 high) {

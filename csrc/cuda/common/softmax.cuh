@@ -12,10 +12,12 @@ namespace kernelcut::cuda {
 // Where each token's V has a descale, that goes into its weight before the weight is rounded. The
 // maximum then follows the logits plus the logarithms of those descales, so FP16 loses nothing to
 // their range, and the sum alone is kept without them.
-template <class Weight, int kKeys, class Form = Plain>
+template <class Weight, int kKeys, class Form, class Scales = TileScales<kKeys, Form>>
 class Softmax {
  public:
   static constexpr int kCount = kKeys / 2;
+  static constexpr bool kMayScaleTokens =
+      Form::kGeneral && kIsQuantised<typename Form::KV> && !kIsNvfp4<typename Form::KV>;
   using Scores = float[kCount];
   using Weights = uint4[kKeys / 16];  // the left operands of the product with V
 
@@ -98,6 +100,8 @@ class Softmax {
     scale_rows(values, correction);
   }
 
+  KC_DEVICE Scales& token_scales() { return tokens_; }
+
   KC_DEVICE void reduce_sums() {
     sum[0] = sum_over_lanes<4>(sum[0]);
     sum[1] = sum_over_lanes<4>(sum[1]);
@@ -111,8 +115,6 @@ class Softmax {
     KC_DEVICE float operator()(int, float weight) const { return weight; }
   };
 
-  // Only a quantised cache has them, and its weights are FP16.
-  static constexpr bool kMayScaleTokens = Form::kGeneral && std::is_same_v<Weight, FP16>;
   KC_DEVICE bool has_token_scales() const { return kMayScaleTokens && p_.has_token_scales(); }
 
   KC_DEVICE static bool are_small(const float (&x)[2], float limit = kLargestWeight) {
@@ -293,7 +295,7 @@ class Softmax {
   float scale_[2];
   KeyRange plain_keys_;  // that try_weigh() can take; may be inverted
   KeyRange open_keys_;   // that no mask but the dense one touches, if p.masks.by_key
-  TileScales<kKeys, Form> tokens_;
+  Scales tokens_;
 };
 
 }  // namespace kernelcut::cuda

@@ -6,15 +6,34 @@
 
 namespace kernelcut::cuda {
 
+template <int kKeys>
+class LaneScales {
+ public:
+  // Of the key of an element of the scores.
+  KC_DEVICE float of_k(int element) const { return of(k_, element); }
+  KC_DEVICE float of_v(int element) const { return of(v_, element); }
+
+ protected:
+  static constexpr int kRounds = ceil_div(kKeys, 32);
+  float k_[kRounds], v_[kRounds];
+
+ private:
+  KC_DEVICE static float of(const float (&scales)[kRounds], int element) {
+    const int column = column_of_element(element);
+    return __shfl_sync(kAllLanes, scales[column / 32], column % 32 + 2 * (lane_index() % 4));
+  }
+};
+
+// Loads them from global memory when the softmax asks.
 template <int kKeys, class Form>
-class TileScales {
+class TileScales : public LaneScales<kKeys> {
  public:
   // Keys that are not in use get any scale, since their scores are hidden.
   KC_DEVICE void load(const KernelParams& p, const HeadGroup& group, int first_key) {
     if (first_key == first_key_) return;
     if constexpr (kLooksAhead) {
       const int key = first_key + lane_index() % kKeys;
-      // Decode is bound by memory, so its scales and its pages are asked for a tile ahead each.
+      // A short tile hides no wait, so its scales and its pages are asked for a tile ahead each.
       if (__builtin_expect(first_key != first_key_ + kKeys, 0)) {
         in_use_ = group.used_keys<Form>(p);
         fetch(p, group, key, entry(p, group, key));
@@ -26,7 +45,7 @@ class TileScales {
     } else {
       in_use_ = group.used_keys<Form>(p);
 #pragma unroll
-      for (int i = 0; i < kRounds; ++i) {
+      for (int i = 0; i < this->kRounds; ++i) {
         const int key = first_key + 32 * i + lane_index();
         fetch(p, group, key, entry(p, group, key));
         keep(p, i);
@@ -35,12 +54,7 @@ class TileScales {
     first_key_ = first_key;
   }
 
-  // Of the key of an element of the scores.
-  KC_DEVICE float of_k(int element) const { return of(k_, element); }
-  KC_DEVICE float of_v(int element) const { return of(v_, element); }
-
  private:
-  static constexpr int kRounds = ceil_div(kKeys, 32);
   static constexpr bool kLooksAhead = kKeys <= 32;
 
   // A load waits for an earlier one into its register, even when it is switched off.
@@ -85,16 +99,10 @@ class TileScales {
   }
 
   KC_DEVICE void keep(const KernelParams& p, int round) {
-    k_[round] = p.k_scales.value(next_k_.wide | next_k_.narrow);
-    v_[round] = p.v_scales.value(next_v_.wide | next_v_.narrow);
+    this->k_[round] = p.k_scales.value(next_k_.wide | next_k_.narrow);
+    this->v_[round] = p.v_scales.value(next_v_.wide | next_v_.narrow);
   }
 
-  KC_DEVICE static float of(const float (&scales)[kRounds], int element) {
-    const int column = column_of_element(element);
-    return __shfl_sync(kAllLanes, scales[column / 32], column % 32 + 2 * (lane_index() % 4));
-  }
-
-  float k_[kRounds], v_[kRounds];
   int first_key_ = -kUnbounded;
   KeyRange in_use_;
   Stored next_k_, next_v_;

@@ -10,6 +10,7 @@
 #include "cuda/common/runtime.h"
 #include "cuda/common/warp_products.cuh"
 #include "cuda/decode/partials.cuh"
+#include "cuda/decode/staged_scales.cuh"
 
 namespace kernelcut::cuda {
 
@@ -21,7 +22,12 @@ struct DecodeWarp {
   using Queries = typename Products::Queries;
 
   static constexpr int kKeys = Config::kBlockKeys, kStages = Config::kStages;
-  static constexpr int kStageBytes = KeyTile::kBytes + ValueTile::kBytes;
+  using Scales = StagedScales<kKeys>;
+  using RowSoftmax = Softmax<typename Products::Wide, kKeys, Config, Scales>;
+
+  static constexpr bool kMayScaleTokens = RowSoftmax::kMayScaleTokens;
+  static constexpr int kScalesAt = KeyTile::kBytes + ValueTile::kBytes;
+  static constexpr int kStageBytes = kScalesAt + kMayScaleTokens * Scales::kBytes;
   static constexpr int kQueriesAt = kStages * Config::kWarps * kStageBytes;
   static constexpr int kSharedBytes = kQueriesAt + Config::kWarps * sizeof(Queries);
   static_assert(kSharedBytes <= (Config::kHopper ? 227 : 99) * 1024);
@@ -58,6 +64,10 @@ struct DecodeWarp {
                                                  policy);
         run.template copy<ValueTile, Reuse::kNone>(p, group, keys, p.v, p.head_dim_v,
                                                    target + KeyTile::kBytes, policy);
+        if (kMayScaleTokens && p.has_token_scales()) {
+          Scales::copy(p, group.kv_head, run.lane_place(p, group), keys.contains(run.lane_key()),
+                       target + kScalesAt);
+        }
         run = next;
       }
       commit_copies();
@@ -69,7 +79,7 @@ struct DecodeWarp {
 #pragma unroll 1
     for (int stage = 0; stage < kStages; ++stage) load_next(stage);
     Queries* queries = reinterpret_cast<Queries*>(shared + kQueriesAt) + leader + member;
-    typename Products::RowSoftmax softmax(p, group, first_row, queries->keep(rows));
+    RowSoftmax softmax(p, group, first_row, queries->keep(rows));
     typename Products::Output output[1];
 
 #pragma unroll 1
@@ -82,6 +92,8 @@ struct DecodeWarp {
         if (!has_rows) continue;
         typename Products::Scores s[1];
         typename Products::Weights weights[1];
+        if (kMayScaleTokens && p.has_token_scales())
+          softmax.token_scales().read(p, buffer(stage, i) + kScalesAt);
         Products::score(s, queries, buffer(stage, i));
         softmax.weigh_for(output[0].values, p, group, first_row, key, s[0], weights[0]);
         Products::accumulate(output, weights, buffer(stage, i) + KeyTile::kBytes);
