@@ -204,12 +204,12 @@ KC_DEVICE void merge_in_batches(const KernelParams& p, const HeadGroup& group, M
 
 // A warp finishes its share of some rows. partial_of(part, row) is the Partial that holds a row,
 // counted from the first. It waits for the kernel that writes them.
-template <class Config, class PartialOf>
+template <class Config, int kWidest = 4, class PartialOf>
 KC_DEVICE void merge_parts(const KernelParams& p, const HeadGroup& group, MergeShare share,
                            PartialOf partial_of) {
   // Each round of loads costs the latency of L2, and few parts mean many vectors for each warp.
   if (share.rows * (Config::kHeadDimV / 4) > 32 * share.workers) {
-    merge_in_batches<Config, 4, 2>(p, group, share, partial_of);
+    merge_in_batches<Config, kWidest, kWidest == 4 ? 2 : 3>(p, group, share, partial_of);
   } else {
     merge_in_batches<Config, 1, 5>(p, group, share, partial_of);
   }

@@ -6,6 +6,7 @@
 namespace kernelcut::cuda {
 
 inline constexpr int kCombineWarps = 32;
+inline constexpr int kCombineWidth = 2;  // vectors of a lane: so many warps leave it 64 registers
 
 // Called by a whole warp.
 KC_DEVICE const QueuedSequence& entry_of_slot(Queue* queue, int slot) {
@@ -35,7 +36,7 @@ __global__ void __launch_bounds__(32 * kCombineWarps, 1)
     const MergeShare share = {first_row, min(entry.block_rows, group.rows(p) - first_row),
                               entry.parts, part * kCombineWarps + warp_index(),
                               entry.parts * kCombineWarps};
-    merge_parts<Shape>(p, group, share, [&](int of_part, int row) -> auto& {
+    merge_parts<Shape, kCombineWidth>(p, group, share, [&](int of_part, int row) -> auto& {
       return plan.partials<Shape>(slot - part + of_part)[row / 16];
     });
   }
