@@ -38,7 +38,7 @@ def admit() -> None:
         _wrap(manager, "switch_to_cb_friendly_attn", lambda *_, **__: None)
     else:
         AttentionInterface.register(_PAGED_NAME, _update_and_attend)
-        _wrap(settings, "ensure_decode_fast_path_is_available", _keep_block_table)
+        _wrap(settings, "ensure_decode_fast_path_is_available", _settle_for_paged_name)
         _wrap(manager, "switch_to_cb_friendly_attn", _switch_to_paged_name)
 
 
@@ -68,6 +68,13 @@ def _keep_block_table(config: Any, cb_config: Any, user_requested: bool) -> None
     head_dim = getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
     if head_dim % HEAD_DIM_STEP:
         cb_config.max_blocks_per_request = 0
+
+
+def _settle_for_paged_name(config: Any, cb_config: Any, user_requested: bool) -> None:
+    """These releases clear an asynchronous batch's inputs on a stream that nothing waits for."""
+    _keep_block_table(config, cb_config, user_requested)
+    if cb_config.use_async_batching is None:
+        cb_config.use_async_batching = False
 
 
 def _switch_to_paged_name(manager: Any, model: Any) -> None:
