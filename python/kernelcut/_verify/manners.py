@@ -22,6 +22,8 @@ from kernelcut._verify.witness import Check, Fault, Manner, NotTried, Run
 
 _Named = dict[str, Tensor]
 
+_MOST_IDLE_BYTES = 1 << 30
+
 
 def in_every_manner(check: Check, device: str) -> Iterator[Check]:
     for name, pattern in STRIDE_PATTERNS.items():
@@ -96,6 +98,9 @@ def _replayed(run: Run, arguments: Arguments, _: Api) -> Any:
 
 def _captured(run: Run, arguments: Arguments, device: torch.device) -> tuple[CUDAGraph, Any]:
     """torch.cuda.graph() would collect garbage and empty the allocator's cache each time."""
+    # The memory of dead graphs is never used again, and cannot be released during a capture.
+    if torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device) > _MOST_IDLE_BYTES:
+        torch.cuda.empty_cache()
     graph, stream = CUDAGraph(), torch.cuda.Stream(device)  # type: ignore[no-untyped-call]
     torch.cuda.synchronize(device)
     with torch.cuda.stream(stream):
