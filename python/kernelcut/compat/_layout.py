@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
@@ -10,7 +10,8 @@ from torch import Tensor
 NOWHERE = -1  # a page that is not written, and that the CPU refuses to read
 
 
-class CacheLayout(NamedTuple):
+@dataclass  # torch 2.10 cannot trace a property of a named tuple
+class CacheLayout:
     """[pages, page size, heads, dim] caches. With no table, sequence i owns page i."""
 
     k: Tensor
