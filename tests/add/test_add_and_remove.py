@@ -14,7 +14,9 @@ pytestmark = pytest.mark.slow
 SEEN = """
 import kernelcut
 print(kernelcut.supports(op="decode", q="fp16", kv="e5m2", head_dim=80, device="cpu").kernels)
-print("head_dim=96" in kernelcut.manifest()["selector"])
+from kernelcut._verify.coverage import choose_kernels
+selected = choose_kernels(kernelcut.manifest()["selector"])
+print("decode_cpu_fp16_e5m2_fp16_d96" in [kernel.name for kernel in selected])
 """
 
 FIRST_CALL_AFTER_A_FORK = """

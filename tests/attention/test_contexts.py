@@ -7,6 +7,7 @@ import torch
 from attention_helpers import assert_right, random_call
 
 from kernelcut._ops.attention.verify.calls import attend
+from kernelcut._runtime.routing import use_implementation
 
 
 def latent_call(gpu):
@@ -20,12 +21,17 @@ def current_context():
     return context.value
 
 
-def test_a_thread_that_has_launched_nothing(gpu):
+def test_a_thread_that_has_launched_nothing(implementation, gpu):
     call = latent_call(gpu) | {"return_softmax_lse": False, "num_splits": 1}  # allocates nothing
     wanted = attend(call).clone()
     call["out"].zero_()
+
+    def on_the_same_kernel():
+        with use_implementation(implementation):
+            return attend(call)
+
     with ThreadPoolExecutor(1) as pool:
-        out = pool.submit(attend, call).result()
+        out = pool.submit(on_the_same_kernel).result()
     assert out[:3].equal(wanted[:3])
 
 

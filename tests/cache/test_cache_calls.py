@@ -140,7 +140,7 @@ MISTAKES = [
     ("slot_mapping", lambda x: x[None], ValueError),
     ("kv_cache_dtype", lambda _: "auto", TypeError),
     ("kv_cache_dtype", lambda _: "bfloat16", TypeError),
-    ("kv_cache_dtype", lambda _: "int8", ValueError),
+    ("kv_cache_dtype", lambda _: "int4", ValueError),
     ("k_scale", lambda _: None, ValueError),
     ("k_scale", lambda _: 0.5, TypeError),
     ("v_scale", lambda x: x.repeat(2), ValueError),

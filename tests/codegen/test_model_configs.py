@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+from functools import partial
 
 import pytest
 
@@ -268,7 +269,9 @@ def test_a_whole_config_does_not_wait_for_transformers(plan, saved, monkeypatch)
 
 
 @pytest.mark.parametrize("depth", [600, 100_000])
-def test_a_config_that_is_nested_too_deeply(refusal, tmp_path, depth):
+def test_a_config_that_is_nested_too_deeply(refusal, tmp_path, depth, request):
+    request.addfinalizer(partial(sys.setrecursionlimit, sys.getrecursionlimit()))
+    sys.setrecursionlimit(1000)  # Python's own, which compiling with torch raises
     (tmp_path / "config.json").write_text('{"a":' * depth + "{}" + "}" * depth)
     assert "nested too deeply" in refusal(model=tmp_path)
 

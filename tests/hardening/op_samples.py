@@ -99,7 +99,8 @@ def left_padded():
 
 
 def append():
-    k_cache, v_cache = normal(2, 12, 16, 2, 128)
+    # Apart, since inductor loses the offset of a view that is cloned and then written by any op.
+    k_cache, v_cache = normal(12, 16, 2, 128), normal(12, 16, 2, 128)
     arguments = {
         "q": normal(3, 2, 4, 128),
         "k_cache": k_cache,

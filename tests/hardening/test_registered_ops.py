@@ -62,7 +62,7 @@ def op_calls(sample):
 
 def test_every_registered_op_has_a_sample():
     for module in pkgutil.iter_modules(kernelcut.__path__, "kernelcut."):
-        if module.name != "kernelcut.__main__":
+        if module.name not in ("kernelcut.__main__", "kernelcut.libkernelcut_sycl"):
             importlib.import_module(module.name)  # registers its ops
     calls = [call for name in SAMPLES for call in op_calls(make_sample(name, "cpu"))]
     assert {op.name() for op, _, _ in calls} == {
