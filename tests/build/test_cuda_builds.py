@@ -93,7 +93,9 @@ def test_the_compiler_cache_serves_a_cuda_unit_at_another_path(install, new_inst
     outcomes = elsewhere.folder / "outcomes"
     variables = {"CCACHE_STATSLOG": str(outcomes), "CUDAFLAGS": install.environment["CUDAFLAGS"]}
     elsewhere.build(**options, env=variables)
-    assert ".cu\n" in outcomes.read_text() and "cache_miss" not in outcomes.read_text()
+    lines = outcomes.read_text().splitlines()
+    assert any(line.endswith(".cu") for line in lines)
+    assert "cache_miss" not in lines  # a direct_cache_miss may still hit once it is preprocessed
 
 
 @needs(OLDEST_NVCC, "KERNELCUT_TEST_OLDEST_NVCC, the path of an nvcc 12.4")
