@@ -50,7 +50,7 @@ def generation(implementation: str, load: Load, layers: int) -> Callable[[], flo
         lengths, longest = torch.tensor(load.prompts), max(load.prompts)
         mask = (torch.arange(longest) >= longest - lengths[:, None]).long()
         ids = torch.randint(1, config.vocab_size, mask.shape) * mask
-    cache = transformers.StaticCache(config, max_cache_len=longest + load.new_tokens)
+    cache: Any = transformers.StaticCache(config, max_cache_len=longest + load.new_tokens)
     options = {
         "attention_mask": mask,
         "past_key_values": cache,

@@ -53,7 +53,8 @@ class _Masked(AttentionWorkload):
                 lambda b, h, i, j: sees(i, j), None, None, length, length, self.device
             )
             compiled = torch.compile(flex_attention, dynamic=False)
-            call = partial(compiled, *_by_head(problem), block_mask=blocks, enable_gqa=True)
+            q, k, v = _by_head(problem)
+            call = partial(compiled, q, k, v, block_mask=blocks, enable_gqa=True)
             yield Contender("flex", call, to_our_layout=_by_token)
 
 
@@ -118,7 +119,8 @@ def _random(problem: Problem, *sizes: int) -> Tensor:
 
 def _like(base: str, name: str, difference: str, **fields: Any) -> _Masked:
     (row,) = (each for each in dense.WORKLOADS if each.name == base)
-    return _Masked(**vars(row) | {"name": name, "title": f"{row.title}, {difference}", **fields})
+    fields |= {"name": name, "title": f"{row.title}, {difference}"}
+    return _Masked(**vars(row) | fields)
 
 
 WORKLOADS = (
