@@ -341,7 +341,9 @@ def test_continuous_batching(device, name, monkeypatch):
     exact = seeded(MODELS[name](), device)
     prompts = [torch.randint(1, 97, (length,)).tolist() for length in (5, 45, 14, 30, 1)]
     # Small enough for a prompt to be cut in two, and for sequences to cross pages.
-    limits = transformers.ContinuousBatchingConfig(page_size=16, num_blocks=64, max_batch_tokens=32)
+    config = transformers.ContinuousBatchingConfig
+    page = "page_size" if hasattr(config, "page_size") else "block_size"  # as 5.17 names it
+    limits = config(**{page: 16}, num_blocks=64, max_batch_tokens=32)
     if name == "sinks":
         limits.use_cuda_graph = False  # its eager experts wait for the GPU
     settings = transformers.GenerationConfig(max_new_tokens=8, do_sample=False, eos_token_id=-1)
