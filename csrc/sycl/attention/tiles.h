@@ -45,17 +45,16 @@ class Tiles {
   using Q = typename Config::Q;
   using KV = typename Config::KV;
   static constexpr int kRows = BlockOf<Config>::kRows, kKeys = Config::kBlockKeys;
+  static constexpr int kValueDims = Config::kHeadDimV;
   // The widest heads leave no room for fp32 queries, or for K and V side by side.
   static constexpr bool kTakeTurns = Config::kHeadDimV > 256;
-  // Odd, so that lanes that each write a row of V meet different banks.
-  static constexpr int kValueStride = Config::kHeadDimV + 1;
 
   std::conditional_t<kTakeTurns, Q, FP32> queries[kRows][Config::kHeadDimQK];
   float weights[kRows][kKeys];
 
   // Transposed, so that a lane takes a key.
   KC_INLINE auto keys() { return reinterpret_cast<float (*)[kKeys]>(floats_); }
-  KC_INLINE auto values() { return reinterpret_cast<float (*)[kValueStride]>(floats_ + kValues); }
+  KC_INLINE auto values() { return reinterpret_cast<float (*)[kValueDims]>(floats_ + kValues); }
 
   // Each sub-group loads its own rows.
   KC_INLINE void load_queries(const AttentionParams& p, const BlockOf<Config>& block,
@@ -79,7 +78,7 @@ class Tiles {
     }
   }
 
-  // The place in the tile of the key of which this work-item loads a part.
+  // The place in the tile of the key of whose K this work-item loads a part.
   KC_INLINE static int place_of(const WorkItem& me) {
     return me.sub_group() % kColumns * kLanes + me.lane();
   }
@@ -94,14 +93,23 @@ class Tiles {
       const float descale =
           descaled ? descales.at(block.sequence.index, block.kv_head, 1.0f) : 1.0f;
       float* const to = &keys()[term * p.head_dim_qk][place_of(me)];
-      widen(p, term, at, block.kv_head, me, [&](int d, float x) { to[d * kKeys] = x * descale; });
+      widen_part(p, term, at, block.kv_head, me.sub_group() / kColumns,
+                 [&](int d, float x) { to[d * kKeys] = x * descale; });
     }
   }
 
-  KC_INLINE void load_value(const AttentionParams& p, const BlockOf<Config>& block,
-                            const WorkItem& me, KeyPlace at) {
-    float* const to = values()[place_of(me)];
-    widen(p, true, at, block.kv_head, me, [&](int d, float x) { to[d] = x; });
+  // A sub-group loads a whole row, so its lanes read and write neighbours.
+  KC_INLINE void load_value(const AttentionParams& p, int kv_head, const WorkItem& me, KeyPlace at,
+                            int place) {
+    const KV* const row = p.v.row<const KV>(at.page, at.slot, kv_head);
+    const auto copy = [&](int d) {
+      values()[place][d] =
+          has_descales(p) ? descaled_element(p, true, at, kv_head, d) : to_float(row[d]);
+    };
+    const int whole = p.head_dim_v / kLanes * kLanes;
+    KC_NO_UNROLL
+    for (int first = 0; first < whole; first += kLanes) copy(first + me.lane());
+    if (whole + me.lane() < p.head_dim_v) copy(whole + me.lane());
   }
 
   KC_INLINE static int terms(const AttentionParams& p) {
@@ -110,51 +118,46 @@ class Tiles {
 
  private:
   static constexpr int kColumns = kKeys / kLanes, kParts = Config::kSubGroups / kColumns;
-  static constexpr int kKeyFloats = Config::kHeadDimQK * kKeys, kValueFloats = kKeys * kValueStride;
+  static constexpr int kKeyFloats = Config::kHeadDimQK * kKeys, kValueFloats = kKeys * kValueDims;
   static constexpr int kValues = kTakeTurns ? 0 : kKeyFloats;
 
-  // Calls put(d, float) for this work-item's part of a row of K or V.
+  // Whether the cache's rows carry their own descales.
+  KC_INLINE static bool has_descales(const AttentionParams& p) {
+    return Config::kSparse && kMeetScaledRows<Q, KV> && (p.scaled_rows || p.exponent_rows);
+  }
+
+  // Calls put(d, float) for one part of a row of K or V.
   template <class Put>
-  KC_INLINE static void widen(const AttentionParams& p, bool of_v, KeyPlace at, int kv_head,
-                              const WorkItem& me, Put put) {
-    const int part = me.sub_group() / kColumns, dims = of_v ? p.head_dim_v : p.head_dim_qk;
-    if constexpr (Config::kSparse && kMeetScaledRows<Q, KV>) {
-      if (p.scaled_rows) return widen_scaled_row(p, of_v, at, kv_head, part, put);
-      if (p.exponent_rows) return widen_exponent_row(p, at, part, put);
+  KC_INLINE static void widen_part(const AttentionParams& p, bool of_v, KeyPlace at, int kv_head,
+                                   int part, Put put) {
+    const int dims = of_v ? p.head_dim_v : p.head_dim_qk;
+    if (has_descales(p)) {
+      KC_NO_UNROLL
+      for (int d = dims * part / kParts; d < dims * (part + 1) / kParts; ++d) {
+        put(d, descaled_element(p, of_v, at, kv_head, d));
+      }
+      return;
     }
     const TensorView tensor = of_v ? p.v : p.k;
     read_part<kParts>(tensor.row<const KV>(at.page, at.slot, kv_head), has_aligned_rows<KV>(tensor),
                       dims, part, [&](int d, KV x) { put(d, to_float(x)); });
   }
 
-  template <class Put>
-  KC_INLINE static void widen_scaled_row(const AttentionParams& p, bool of_v, KeyPlace at,
-                                         int kv_head, int part, Put put) {
-    const auto& row = *reinterpret_cast<const ScaledRow*>(p.v.row<KV>(at.page, at.slot, kv_head));
-    const int dims = (of_v ? ScaledRow::kLatentDims : ScaledRow::kRopeDims) / kParts;
-    KC_NO_UNROLL
-    for (int d = part * dims; d < (part + 1) * dims; ++d) {
-      put(d, of_v ? to_float(row.latent[d]) * row.descales[d / ScaledRow::kGroupDims]
-                  : to_float(row.rope[d]));
+  KC_INLINE static float descaled_element(const AttentionParams& p, bool of_v, KeyPlace at,
+                                          int kv_head, int d) {
+    if (p.scaled_rows) {
+      const auto& row = *reinterpret_cast<const ScaledRow*>(p.v.row<KV>(at.page, at.slot, kv_head));
+      return of_v ? to_float(row.latent[d]) * row.descales[d / ScaledRow::kGroupDims]
+                  : to_float(row.rope[d]);
     }
-  }
-
-  template <class Put>
-  KC_INLINE static void widen_exponent_row(const AttentionParams& p, KeyPlace at, int part,
-                                           Put put) {
     using Stored = ExponentRow;
     const auto& row = *reinterpret_cast<const Stored*>(p.k.row<KV>(at.page, at.slot, 0));
-    const uint8_t* const exponents = Stored::exponents(p, at);
-    constexpr int kDims = Stored::kDims / kParts;
-    KC_NO_UNROLL
-    for (int d = part * kDims; d < (part + 1) * kDims; ++d) {
-      put(d, d < Stored::kFp8Dims
-                 ? to_float(row.latent[d]) * Stored::descale(exponents[d / Stored::kGroupDims])
-                 : to_float(row.rope[d - Stored::kFp8Dims]));
-    }
+    if (d >= Stored::kFp8Dims) return to_float(row.rope[d - Stored::kFp8Dims]);
+    const uint8_t exponent = Stored::exponents(p, at)[d / Stored::kGroupDims];
+    return to_float(row.latent[d]) * Stored::descale(exponent);
   }
 
-  float floats_[std::max(kKeyFloats, kValues + kValueFloats)];
+  alignas(64) float floats_[std::max(kKeyFloats, kValues + kValueFloats)];
 };
 
 }  // namespace kernelcut::xpu

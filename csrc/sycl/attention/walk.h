@@ -38,18 +38,16 @@ class TileWalk {
   KC_INLINE void add(const KeyTiles<Config::kBlockKeys>& keys) {
     tiles_.load_queries(p_, block_, me_);
     keys.for_each([&](int first) {
-      const int key = first + tiles_.place_of(me_);
-      const bool loads = keys.range.contains(key) && finder_.exists(key);
-      const KeyPlace place = loads ? finder_.place(key) : KeyPlace{};
       const bool attends = first_row() < block_.rows && first < seen_[kRows - 1].end &&
                            first + kKeys > seen_[0].begin;
-      if (loads) tiles_.load_key(p_, block_, me_, place);
-      if (loads && !kTakeTurns) tiles_.load_value(p_, block_, me_, place);
+      with_key(keys.range, first + tiles_.place_of(me_),
+               [&](KeyPlace at) { tiles_.load_key(p_, block_, me_, at); });
+      if (!kTakeTurns) load_values(keys.range, first);
       me_.sync_group();
       const bool sees_all = attends && weigh(first);
       if constexpr (kTakeTurns) {
         me_.sync_group();
-        if (loads) tiles_.load_value(p_, block_, me_, place);
+        load_values(keys.range, first);
         me_.sync_group();
       }
       if (attends) add_values(sees_all);
@@ -81,6 +79,28 @@ class TileWalk {
 
   KC_INLINE int first_row() const { return me_.sub_group() * kRows; }
 
+  // A key outside the range repeats the nearest inside, since idle lanes make every store slower.
+  template <class Load>
+  KC_INLINE void with_key(KeyRange range, int key, Load load) const {
+    const int inside = clamp_to(key, range.begin, range.end - 1);
+    if (finder_.exists(inside)) load(finder_.place(inside));
+  }
+
+  KC_INLINE void load_values(KeyRange range, int first_key) {
+    KC_NO_UNROLL
+    for (int place = me_.sub_group(); place < kKeys; place += Config::kSubGroups) {
+      with_key(range, first_key + place,
+               [&](KeyPlace at) { tiles_.load_value(p_, block_.kv_head, me_, at, place); });
+    }
+  }
+
+  // Calls visit(r, c) for each of this lane's scores.
+  template <class Visit>
+  KC_INLINE static void for_each_score(Visit visit) {
+    KC_UNROLL
+    for (int i = 0; i < kRows * kKeysPerLane; ++i) visit(i / kKeysPerLane, i % kKeysPerLane);
+  }
+
   // Makes room for logits up to `top`, and returns what to subtract from them.
   KC_INLINE float raise(int r, float top) {
     const float raised = sycl::fmax(max_[r], top), base = finite_base(raised);
@@ -110,21 +130,34 @@ class TileWalk {
   // Leaves the weights in local memory, and returns whether every row sees every key.
   KC_INLINE bool weigh(int first_key) {
     const int lane = me_.lane();
+    auto* const weights = tiles_.weights + first_row();
     float scores[kRows][kKeysPerLane] = {};
+    bool seen[kRows][kKeysPerLane];
     add_product<false>(scores, tiles_.queries + first_row(), tiles_.keys(), lane, p_.score_dims());
-    if (has_biases()) find_biases(first_key);
-    bool sees_all = true;
+    for_each_score([&](int r, int c) {
+      const int key = first_key + lane + c * kLanes;
+      scores[r][c] = score_(scores[r][c], slope_[r], static_cast<float>(position_[r] - key));
+      seen[r][c] = seen_[r].contains(key) && finder_.exists(key);
+    });
+    bool sees_all = seen_[0].covers(first_key, kKeys) && seen_[kRows - 1].covers(first_key, kKeys);
+    if (has_biases()) {
+      find_biases(first_key);
+      for_each_score([&](int r, int c) {
+        const float bias = weights[r][lane + c * kLanes];
+        scores[r][c] += bias;
+        seen[r][c] &= bias != -kInfinity;
+      });
+    }
+    if (Config::kSparse || has_biases()) {
+      for_each_score([&](int r, int c) { sees_all &= seen[r][c]; });
+      sees_all = me_.in_all_lanes(sees_all);
+    }
     KC_UNROLL
     for (int r = 0; r < kRows; ++r) {
       float top = -kInfinity;
-      bool seen[kKeysPerLane];
       KC_UNROLL
       for (int c = 0; c < kKeysPerLane; ++c) {
-        const int key = first_key + lane + c * kLanes;
-        const float score = score_(scores[r][c], slope_[r], static_cast<float>(position_[r] - key));
-        const float bias = has_biases() ? tiles_.weights[first_row() + r][lane + c * kLanes] : 0.0f;
-        seen[c] = seen_[r].contains(key) && finder_.exists(key) && bias != -kInfinity;
-        scores[r][c] = seen[c] ? score + bias : -kInfinity;
+        if (!seen[r][c]) scores[r][c] = -kInfinity;
         top = sycl::fmax(top, scores[r][c]);
       }
       const float base = raise(r, me_.max_over_lanes(top));
@@ -132,12 +165,11 @@ class TileWalk {
       for (int c = 0; c < kKeysPerLane; ++c) {
         const float weight = Math::exp(scores[r][c] - base);
         sum_[r] += weight;
-        tiles_.weights[first_row() + r][lane + c * kLanes] = seen[c] ? weight : kUnseen;
-        sees_all &= seen[c];
+        weights[r][lane + c * kLanes] = seen[r][c] ? weight : kUnseen;
       }
     }
     me_.sync_lanes();
-    return me_.in_all_lanes(sees_all);
+    return sees_all;
   }
 
   KC_INLINE void add_values(bool sees_all) {
