@@ -94,7 +94,7 @@ def measure(name: str, folder: Path, with_units: bool, isolated: bool) -> None:
         binary = sum(f.file_size for f in files.infolist() if f.filename.endswith(".so")) / _MB
     estimate = plan["estimate"]
     print(
-        f"{name}: {len(plan['kernels']) + len(plan['always'])} units in {usage.seconds:.0f} s, "
+        f"{name}: {len(plan['kernels']) + len(plan['always'])} kernels in {usage.seconds:.0f} s, "
         f"{usage.cpu_seconds:.0f} CPU-s (estimate {estimate['cpu_seconds']}), "
         f"{usage.peak_memory_mb:.0f} MB a process ({estimate['peak_memory_mb']}), "
         f"binary {binary:.2f} MB ({estimate['binary_mb']}), "
