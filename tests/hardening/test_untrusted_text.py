@@ -89,11 +89,13 @@ def test_cmake_reads_paths_as_they_are(tmp_path, text):
     assert generate(tmp_path / "out", backends="cuda", archs="9.0", nvcc=nvcc, config=config)
     (tmp_path / "CMakeLists.txt").write_text(
         "cmake_minimum_required(VERSION 3.24)\nproject(reader NONE)\ninclude(out/sources.cmake)\n"
-        'file(WRITE read "${generated_inputs} ${generated_cuda_compiler}")\n'
+        'file(WRITE inputs ";${generated_inputs};")\n'
+        'file(WRITE compiler "${generated_cuda_compiler}")\n'
     )
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     subprocess.run([shutil.which("cmake", path=path), "-S.", "-Bbuild"], cwd=tmp_path, check=True)
-    assert (tmp_path / "read").read_text().endswith(f"{config} {nvcc}")
+    assert f";{config};" in (tmp_path / "inputs").read_text()
+    assert (tmp_path / "compiler").read_text() == str(nvcc)
 
 
 @each_text
