@@ -7,7 +7,6 @@ from dataclasses import asdict, dataclass
 from typing import Any, Generic
 
 from ..axis import camel
-from ..cost import Cost
 from ..family import Family, Feature, Implementation, Kernel, P, Rule, Source
 from . import dims, words
 from .arguments import Call
@@ -30,7 +29,6 @@ class Record(Generic[P]):
     implementation: Implementation
     header: str
     launcher: str  # a function template of that header, which takes a unit's config
-    cost: Cost  # for one arch, uncached; dtypes and head dims move it by about a quarter
     accepts: Collection[str] = ()  # the features that it may be given
     serves: Callable[[P], bool] = lambda _: True
     # A dataclass, whose fields become constants of the config: block_keys is kBlockKeys.
@@ -78,9 +76,6 @@ class RecordedFamily(Family[P]):
         refused = sorted(features.difference(record.accepts)) if record else []
         reason = f"the {variant or implementation} kernel does not take {' or '.join(refused)}"
         return Rule("feature-not-accepted", reason) if refused else None
-
-    def cost(self, kernel: Kernel[P]) -> Cost:
-        return self._record_of(kernel).cost
 
     def unit_name(self, kernel: Kernel[P]) -> str:
         """Sharing saves a device compiler's start. The host's has next to none to save."""

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from ...cost import Cost
 from ..dims import LATENT_DIMS
 from ..dtypes import DTYPES
 from ..implementations import CPU, SM80, SM90
@@ -81,7 +80,6 @@ _CPU: tuple[Record[Point], ...] = (
         CPU,
         "cpu/attention/prefill.h",
         "cpu::prefill",
-        Cost(0.15, 40, 0.002),
         accepts=_WIDE | _GENERAL,
         serves=_of("prefill"),
     ),
@@ -89,7 +87,6 @@ _CPU: tuple[Record[Point], ...] = (
         CPU,
         "cpu/attention/decode.h",
         "cpu::decode",
-        Cost(1.0, 65, 0.025),
         accepts=_WIDE | _GENERAL,
         serves=_of("decode"),
     ),
@@ -100,7 +97,6 @@ _AMPERE: tuple[Record[Point], ...] = (
         SM80,
         "cuda/prefill_sm80/kernel.cuh",
         "sm80::prefill",
-        Cost(12, 300, 0.4),
         accepts=_DENSE | _GENERAL,
         serves=_of("prefill", wide=False),
         tile=_tiles("sm80"),
@@ -110,7 +106,6 @@ _AMPERE: tuple[Record[Point], ...] = (
         SM80,
         "cuda/decode/kernel.cuh",
         "cuda::decode",
-        Cost(8, 250, 0.3),
         accepts=_DENSE | _GENERAL,
         serves=_of("decode", wide=False),
         tile=_tiles("sm80"),
@@ -120,7 +115,6 @@ _AMPERE: tuple[Record[Point], ...] = (
         SM80,
         "cuda/wide/prefill.cuh",
         "wide::prefill",
-        Cost(5, 220, 0.2),
         accepts=_WIDE | _GENERAL,
         serves=_of("prefill", wide=True),
         tile=_tiles("sm80"),
@@ -130,7 +124,6 @@ _AMPERE: tuple[Record[Point], ...] = (
         SM80,
         "cuda/wide/decode.cuh",
         "wide::decode",
-        Cost(7, 250, 0.3),
         accepts=_WIDE | _GENERAL,
         serves=_of("decode", wide=True),
         tile=_tiles("sm80"),
@@ -144,7 +137,6 @@ _HOPPER: tuple[Record[Point], ...] = (
         SM90,
         "cuda/prefill_sm80/kernel.cuh",
         "sm80::prefill",
-        Cost(12, 300, 0.4),
         accepts=_DENSE | _GENERAL,
         serves=lambda point: point.op == "prefill" and point.kv == "nvfp4",
         tile=_tiles("sm80"),
@@ -154,7 +146,6 @@ _HOPPER: tuple[Record[Point], ...] = (
         SM90,
         "cuda/prefill_sm90/kernel.cuh",
         "sm90::prefill",
-        Cost(13, 300, 0.45),
         accepts=_DENSE | _GENERAL,
         serves=_of("prefill", wide=False),
         tile=_tiles("sm90"),
@@ -165,7 +156,6 @@ _HOPPER: tuple[Record[Point], ...] = (
         SM90,
         "cuda/decode/kernel.cuh",
         "cuda::decode",
-        Cost(7, 250, 0.3),
         accepts=_DENSE | _GENERAL,
         serves=_of("decode", wide=False),
         tile=_tiles("sm90"),
@@ -175,7 +165,6 @@ _HOPPER: tuple[Record[Point], ...] = (
         SM90,
         "cuda/wide/prefill.cuh",
         "wide::prefill",
-        Cost(5, 220, 0.2),
         accepts=_WIDE | _GENERAL,
         serves=_of("prefill", wide=True),
         tile=_tiles("sm90"),
@@ -185,7 +174,6 @@ _HOPPER: tuple[Record[Point], ...] = (
         SM90,
         "cuda/wide/decode.cuh",
         "wide::decode",
-        Cost(7, 250, 0.3),
         accepts=_WIDE | _GENERAL,
         serves=_of("decode", wide=True),
         tile=_tiles("sm90"),
@@ -195,7 +183,6 @@ _HOPPER: tuple[Record[Point], ...] = (
         SM90,
         "cuda/mla/attend.cuh",
         "mla::attend",
-        Cost(8, 250, 0.2),
         accepts=_MLA,
         serves=lambda point: is_wide(point) and not DTYPES[point.kv].cache_only,
         constants=_on_hopper,

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from ...cost import Cost
 from ..dtypes import FP8, HALVES
 from ..implementations import SYCL, XMX
 from ..records import Record
@@ -67,7 +66,6 @@ SYCL_RECORDS: tuple[Record[Point], ...] = (
         SYCL,
         "sycl/attention/kernel.h",
         "xpu::attend",
-        Cost(3.8, 230, 0.08),
         accepts=_DENSE | _LATENT,
         tile=_tile,
         constants=lambda point: {"sparse": point.op == "sparse"},
@@ -76,7 +74,6 @@ SYCL_RECORDS: tuple[Record[Point], ...] = (
         XMX,
         "sycl/xmx/kernel.h",
         "xmx::attend",
-        Cost(5.3, 260, 0.3),
         accepts=_DENSE,
         serves=_suits_xmx,
         tile=_xmx_tile,

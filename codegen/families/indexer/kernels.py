@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from ...cost import Cost
 from ..attention import Point
 from ..implementations import CPU, SM80, SM90, SYCL
 from ..records import Record, Wgmma
@@ -22,21 +21,19 @@ class _Tile:
 
 
 RECORDS: tuple[Record[Point], ...] = (
-    Record(CPU, "cpu/indexer/steps.h", "cpu::indexer::run_steps", Cost(1.0, 95, 0.02)),
+    Record(CPU, "cpu/indexer/steps.h", "cpu::indexer::run_steps"),
     Record(
         SM80,
         "cuda/indexer/sm80.cuh",
         "sm80::run_indexer",
-        Cost(4.3, 200, 0.24),
         tile=lambda _: _Tile(warps=12, columns=256, paged_stages=1, top_k_blocks=1),
     ),
     Record(
         SM90,
         "cuda/indexer/sm90.cuh",
         "sm90::run_indexer",
-        Cost(3.5, 200, 0.21),
         tile=lambda _: _Tile(warps=16, columns=1024, paged_stages=4, top_k_blocks=8, hopper=True),
         products=lambda _: [Wgmma("e4m3", 64, from_registers=True)],
     ),
-    Record(SYCL, "sycl/indexer/steps.h", "xpu::indexer::run_steps", Cost(3.6, 230, 0.06)),
+    Record(SYCL, "sycl/indexer/steps.h", "xpu::indexer::run_steps"),
 )
