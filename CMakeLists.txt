@@ -7,6 +7,7 @@ endif()
 project(kernelcut LANGUAGES CXX)
 
 find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(pybind11 CONFIG REQUIRED)
 
 # Both apache-tvm-ffi and torch ship dlpack.h. Neither is imported.
 execute_process(
@@ -35,13 +36,13 @@ kernelcut_add_kernels(kernelcut SOURCE_DIR "${sources}")
 file(GLOB binding_sources CONFIGURE_DEPENDS "${sources}/binding/*.cpp")
 Python_add_library(_C MODULE WITH_SOABI ${binding_sources})
 kernelcut_use_settings(_C kernelcut)
-# Python's headers and the tables' would be most of each file's compile.
+# pybind11's headers and the tables' would be most of each file's compile.
 set_target_properties(_C PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0
                       UNITY_BUILD_RELOCATABLE ON)
 # It only checks arguments, and -O2 would cost every build a few seconds more.
 target_compile_options(_C PRIVATE -O1)
 target_include_directories(_C SYSTEM PRIVATE "${dlpack_include}")
-target_link_libraries(_C PRIVATE kernelcut_kernels ${CMAKE_DL_LIBS})
+target_link_libraries(_C PRIVATE kernelcut_kernels pybind11::headers ${CMAKE_DL_LIBS})
 
 install(TARGETS _C LIBRARY DESTINATION kernelcut)
 

@@ -119,7 +119,7 @@ class Reader {
   }
 };
 
-py::Object call(py::Handle router, py::Handle arguments) {
+py::object call(py::handle router, py::handle arguments) {
   const CacheAppendArguments a(arguments);
   if (!a.k_cache && !a.v_cache) fail("k_cache or v_cache must be a tensor; got None for both");
   Reader reader(a.cache_seqlens);
@@ -148,7 +148,7 @@ py::Object call(py::Handle router, py::Handle arguments) {
   return py::none();
 }
 
-const Export exported = Export::of<call>("cache_append");
+const Export exported("cache_append", call);
 
 }  // namespace
 }  // namespace kernelcut::append

@@ -74,15 +74,15 @@ void launch(const Tensor& q, AttentionParams p, const Kernel* kernel, const Kern
 }
 
 // Allocates what the caller did not pass, and points `p` at it.
-py::Object new_results(const AttentionArguments& a, AttentionParams& p, DType out_type) {
+py::object new_results(const AttentionArguments& a, AttentionParams& p, DType out_type) {
   const Torch& torch = Torch::get();
-  py::Object out(static_cast<PyObject*>(a.out.object));
+  py::object out = py::reinterpret_borrow<py::object>(handle_of(a.out));
   if (!a.out) {
     out = torch.new_empty(a.q, {p.total_q, p.heads, p.head_dim_v}, out_type);
     p.out = view_of(torch.borrow("out", out));
   }
   if (!a.out || a.out_is_new) p.new_row_bytes = p.head_dim_v * bytes_of(out_type);
-  py::Object lse;
+  py::object lse;
   if (a.return_softmax_lse) {
     lse = torch.new_empty(a.q, {p.heads, p.total_q}, DType::kFP32);
     p.lse = static_cast<float*>(torch.borrow("lse", lse).data());
@@ -92,13 +92,13 @@ py::Object new_results(const AttentionArguments& a, AttentionParams& p, DType ou
     clear_padding(p, 0, 1);
   } else if (a.q.view.device.device_type != kDLCUDA || p.batch == 0) {
     if (p.new_row_bytes) out.attr("zero_")();
-    if (lse) lse.attr("fill_")(py::number(-kInfinity));
+    if (lse) lse.attr("fill_")(py::float_(-kInfinity));
   }
-  return lse ? py::tuple(out, lse) : out;
+  return lse ? py::object(py::make_tuple(out, lse)) : out;
 }
 
 // `before_launch`, unless it is None, is called once nothing can refuse the call any more.
-py::Object call(py::Handle router, py::Handle arguments, py::Handle before_launch) {
+py::object call(py::handle router, py::handle arguments, py::handle before_launch) {
   const Torch& torch = Torch::get();
   const AttentionArguments a(arguments);
   const DType q_type = torch.dtype_of(a.q);
@@ -117,7 +117,7 @@ py::Object call(py::Handle router, py::Handle arguments, py::Handle before_launc
         features_of<decltype(table)>(a, p), need);
   };
   const auto run = [&](auto kernel, decltype(kernel) decode = nullptr, int short_queries = 0) {
-    const py::Object result = kernel ? new_results(a, p, out_type) : py::Object();
+    const py::object result = kernel ? new_results(a, p, out_type) : py::object();
     if (!before_launch.is_none()) before_launch();
     if (!kernel) return use_reference();
     launch(a.q, p, has_rows ? kernel : nullptr, decode, short_queries);
@@ -140,7 +140,7 @@ py::Object call(py::Handle router, py::Handle arguments, py::Handle before_launc
   return run(prefill, prefills ? optional(Table::Op::kDecode) : kernel, short_queries);
 }
 
-const Export exported = Export::of<call>("attention");
+const Export exported("attention", call);
 
 }  // namespace
 }  // namespace kernelcut::attention

@@ -71,7 +71,7 @@ CacheWrite check_side(const Side& side, const Side& keys, CacheParams& p) {
   return write;
 }
 
-py::Object write(py::Handle router, py::Handle arguments) {
+py::object write(py::handle router, py::handle arguments) {
   const ReshapeAndCacheArguments a(arguments);
   const Side keys{a.key, a.key_cache, a.k_scale, a.k_scale_cache},
       values{a.value, a.value_cache, a.v_scale, a.v_scale_cache};
@@ -115,7 +115,7 @@ py::Object write(py::Handle router, py::Handle arguments) {
   return py::none();
 }
 
-const Export exported = Export::of<write>("cache_write");
+const Export exported("cache_write", write);
 
 }  // namespace
 }  // namespace kernelcut::cache

@@ -8,14 +8,12 @@ namespace kernelcut {
 namespace {
 
 // DLPack gives no stream for an XPU, so this goes through Python.
-TorchLaunchContext xpu_context(py::Handle leader) {
-  const py::Object torch = py::imported("torch");
-  const py::Object stream = torch.attr("xpu").attr("current_stream")(leader.attr("device"));
+TorchLaunchContext xpu_context(py::handle leader) {
+  const py::object torch = py::module_::import("torch");
+  const py::object stream = torch.attr("xpu").attr("current_stream")(leader.attr("device"));
   const auto lend = [torch, leader, held = py::list()](size_t bytes) {
-    const py::WithGil locked;
-    const py::Object block =
-        leader.attr("new_empty")
-            .call_with(py::tuple(py::text("dtype")), py::integer(bytes), torch.attr("uint8"));
+    const py::gil_scoped_acquire locked;
+    const py::object block = Torch::get().new_empty(leader, py::int_(bytes), torch.attr("uint8"));
     held.attr("append")(block);
     return PyLong_AsVoidPtr(block.attr("data_ptr")().ptr());
   };
@@ -25,7 +23,7 @@ TorchLaunchContext xpu_context(py::Handle leader) {
 TorchLaunchContext context_for(const Tensor& leader) {
   const Torch& torch = Torch::get();
   const DLDevice device = leader.view.device;
-  if (device.device_type == kDLOneAPI) return xpu_context(static_cast<PyObject*>(leader.object));
+  if (device.device_type == kDLOneAPI) return xpu_context(handle_of(leader));
   return leader.on_cpu() ? TorchLaunchContext(torch.threads())
                          : TorchLaunchContext(device.device_id, torch.current_stream(device));
 }
@@ -37,9 +35,8 @@ Trace& Trace::last() {
   return trace;
 }
 
-const void* routed_kernel(py::Handle router, const void* key, size_t bytes) {
-  const py::Object address =
-      router[py::Object::of(PyBytes_FromStringAndSize(static_cast<const char*>(key), bytes))];
+const void* routed_kernel(py::handle router, const void* key, size_t bytes) {
+  const py::object address = router[py::bytes(static_cast<const char*>(key), bytes)];
   return PyLong_AsVoidPtr(address.ptr());
 }
 
@@ -57,13 +54,12 @@ bool checks_metadata(const Tensor& leader) {
     if (strcasecmp(setting, off) == 0) return false;
   }
   return leader.view.device.device_type != kDLCUDA ||
-         py::imported("torch.cuda").attr("is_current_stream_capturing")().ptr() != Py_True;
+         py::module_::import("torch.cuda").attr("is_current_stream_capturing")().ptr() != Py_True;
 }
 
 Tensor HostCopies::operator()(const Tensor& tensor) {
   if (!tensor || tensor.on_cpu()) return tensor;
-  const py::Handle object(static_cast<PyObject*>(tensor.object));
-  return Torch::get().borrow(tensor.name, held_.emplace_back(object.attr("cpu")()));
+  return Torch::get().borrow(tensor.name, held_.emplace_back(handle_of(tensor).attr("cpu")()));
 }
 
 }  // namespace kernelcut

@@ -24,12 +24,12 @@ enum class Need : int { kOptional, kRequired };
 
 // `router` is a Router of _runtime/routing.py. It decides once for each key, and raises on a miss.
 // It gives the address of a Table::Kernel, or null.
-const void* routed_kernel(py::Handle router, const void* key, size_t bytes);
+const void* routed_kernel(py::handle router, const void* key, size_t bytes);
 
 // The kernel for a call on the device of `leader`, where `features` are bits of Table::Feature.
 // Null when the reference is to serve it, which the op tells Python with use_reference().
 template <class Table>
-const typename Table::Kernel* route(py::Handle router, const Tensor& leader,
+const typename Table::Kernel* route(py::handle router, const Tensor& leader,
                                     const typename Table::Point& point, unsigned features = 0,
                                     Need need = Need::kRequired) {
   const struct {
@@ -44,9 +44,9 @@ const typename Table::Kernel* route(py::Handle router, const Tensor& leader,
   return static_cast<const typename Table::Kernel*>(routed_kernel(router, &key, sizeof(key)));
 }
 
-inline py::Object use_reference() {
+inline py::object use_reference() {
   Trace::last() = {};
-  return py::Object(Py_NotImplemented);
+  return py::reinterpret_borrow<py::object>(Py_NotImplemented);
 }
 
 // The launches of one call, on the device of `leader` and without the GIL.
@@ -65,7 +65,7 @@ class Launches {
 
  private:
   TorchLaunchContext context_;
-  py::WithoutGil unlocked_;
+  py::gil_scoped_release unlocked_;
 };
 
 // Whether a call reads its lengths and indices to check them. The CPU always does. A GPU must wait
@@ -78,7 +78,7 @@ class HostCopies {
   Tensor operator()(const Tensor& tensor);
 
  private:
-  std::vector<py::Object> held_;
+  std::vector<py::object> held_;
 };
 
 }  // namespace kernelcut

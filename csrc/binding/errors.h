@@ -1,19 +1,16 @@
 // Errors about a caller's arguments. Their text is built only once a check has failed.
 #pragma once
 
+#include <pybind11/pybind11.h>
+
 #include <initializer_list>
 #include <sstream>
 #include <stdexcept>
 
 namespace kernelcut {
 
-struct ValueError : std::invalid_argument {
-  using std::invalid_argument::invalid_argument;
-};
-
-struct TypeError : std::logic_error {
-  using std::logic_error::logic_error;
-};
+using ValueError = pybind11::value_error;
+using TypeError = pybind11::type_error;
 
 // A piece of a message, without its type. So the code that builds messages is compiled once, and
 // not for each list of types.

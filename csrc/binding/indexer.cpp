@@ -25,7 +25,7 @@ IndexerRows rows_of(int count, int per_sequence, int keys) {
   return rows;
 }
 
-const IndexerTable::Kernel* kernel_for(py::Handle router, const Tensor& leader, int dim, int page) {
+const IndexerTable::Kernel* kernel_for(py::handle router, const Tensor& leader, int dim, int page) {
   return route<IndexerTable>(
       router, leader,
       {IndexerTable::Op::kIndexer, DType::kE4M3, DType::kE4M3, DType::kFP32, {dim, dim}, page});
@@ -38,7 +38,7 @@ void launch(const Tensor& leader, const IndexerTable::Kernel& kernel, const Inde
 }
 
 // Allocates the result of a call that takes queries, and fills it.
-py::Object score(py::Handle router, const Tensor& q, IndexerParams& p,
+py::object score(py::handle router, const Tensor& q, IndexerParams& p,
                  std::optional<int64_t> topk) {
   p.task = topk ? Task::kBoth : Task::kLogits;
   if (topk) p.index_stride = p.top_k = size_of("topk", *topk);
@@ -47,13 +47,10 @@ py::Object score(py::Handle router, const Tensor& q, IndexerParams& p,
 
   const Torch& torch = Torch::get();
   const int rows = p.rows.served.size();
-  const py::Object result = p.task == Task::kLogits
+  const py::object result = p.task == Task::kLogits
                                 ? torch.new_empty(q, {rows, p.logits.columns}, DType::kFP32)
-                                : py::Handle(static_cast<PyObject*>(q.object))
-                                      .attr("new_empty")
-                                      .call_with(py::tuple(py::text("dtype")),
-                                                 py::tuple(py::integer(rows), py::integer(p.top_k)),
-                                                 py::imported("torch").attr("int32"));
+                                : torch.new_empty(handle_of(q), py::make_tuple(rows, p.top_k),
+                                                  py::module_::import("torch").attr("int32"));
   const Tensor out = torch.borrow("out", result);
   if (p.task == Task::kLogits) {
     p.logits.data = static_cast<float*>(out.data());
@@ -65,7 +62,7 @@ py::Object score(py::Handle router, const Tensor& q, IndexerParams& p,
   return result;
 }
 
-py::Object contiguous(py::Handle router, py::Handle arguments) {
+py::object contiguous(py::handle router, py::handle arguments) {
   IndexerContiguousArguments a(arguments);
   a.k.name = "kv[0]", a.scale.name = "kv[1]";
   IndexerParams p{};
@@ -92,7 +89,7 @@ py::Object contiguous(py::Handle router, py::Handle arguments) {
   return score(router, a.q, p, a.topk);
 }
 
-py::Object paged(py::Handle router, py::Handle arguments) {
+py::object paged(py::handle router, py::handle arguments) {
   IndexerPagedArguments a(arguments);
   if (a.topk) a.kv_cache.name = "kv";
   IndexerParams p{};
@@ -110,7 +107,7 @@ py::Object paged(py::Handle router, py::Handle arguments) {
 }
 
 // The kernel of any `head_dim` will do.
-py::Object top_k(py::Handle router, py::Handle dims, py::Handle arguments) {
+py::object top_k(py::handle router, py::handle dims, py::handle arguments) {
   const int head_dim = static_cast<int>(count_of("head_dim", dims));
   IndexerTopKArguments a(arguments);
   const int rows = size_of("numRows", a.numRows);
@@ -135,10 +132,10 @@ py::Object top_k(py::Handle router, py::Handle dims, py::Handle arguments) {
   return py::none();
 }
 
-[[maybe_unused]] const Export exports[] = {
-    Export::of<contiguous>("indexer_contiguous"),
-    Export::of<paged>("indexer_paged"),
-    Export::of<top_k>("indexer_top_k"),
+const Export exports[] = {
+    {"indexer_contiguous", contiguous},
+    {"indexer_paged", paged},
+    {"indexer_top_k", top_k},
 };
 
 }  // namespace

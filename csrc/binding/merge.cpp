@@ -73,13 +73,13 @@ class Call {
     p.rest.lse.data = stack.lse.row<float>(1, 0, 0);
   }
 
-  py::Object new_lse() {
-    const py::Object lse = Torch::get().new_empty(leader_, {p.tokens, p.heads}, DType::kFP32);
+  py::object new_lse() {
+    const py::object lse = Torch::get().new_empty(leader_, {p.tokens, p.heads}, DType::kFP32);
     p.merged.lse = lses(Torch::get().borrow("lse", lse), kTokenMajor);
     return lse;
   }
 
-  py::Object run(py::Handle router, py::Object result, unsigned features = 0) const {
+  py::object run(py::handle router, py::object result, unsigned features = 0) const {
     const auto* kernel = route<MergeTable>(router, leader_, {MergeTable::Op::kMerge}, features);
     if (!kernel) return use_reference();
     {
@@ -118,7 +118,7 @@ const float* output_scale_of(const Tensor& scale, const Tensor& output, const Te
   return static_cast<const float*>(scale.data());
 }
 
-py::Object pair(py::Handle router, py::Handle arguments) {
+py::object pair(py::handle router, py::handle arguments) {
   const MergeAttnStatesArguments a(arguments);
   const Tensor& output = a.output;
   const Tensor outs[] = {a.prefix_output, a.suffix_output}, lses[] = {a.prefix_lse, a.suffix_lse};
@@ -145,7 +145,7 @@ py::Object pair(py::Handle router, py::Handle arguments) {
   return call.run(router, py::none(), a.features<MergeTable>());
 }
 
-py::Object stack(py::Handle router, py::Handle arguments) {
+py::object stack(py::handle router, py::handle arguments) {
   const Torch& torch = Torch::get();
   const MergeStatesArguments a(arguments);
   const Tensor& outs = a.v;
@@ -154,13 +154,13 @@ py::Object stack(py::Handle router, py::Handle arguments) {
   MergeParams& p = call.p;
   p.states = checked_size(outs, 1);
   call.set_stack({call.outputs(outs), call.lses(a.s, kStacked)});
-  const py::Object out =
+  const py::object out =
       torch.new_empty(outs, {p.tokens, p.heads, p.head_dim}, torch.dtype_of(outs));
   p.merged.out = call.outputs(torch.borrow("out", out));
-  return call.run(router, py::tuple(out, call.new_lse()));
+  return call.run(router, py::make_tuple(out, call.new_lse()));
 }
 
-py::Object term(py::Handle router, py::Handle arguments) {
+py::object term(py::handle router, py::handle arguments) {
   const CorrectAttnOutArguments a(arguments);
   const Tensor &out = a.out, &lses = a.lses;
   if (out.dims() != 3) reject(out, "have shape [tokens, heads, head dim]");
@@ -177,10 +177,10 @@ py::Object term(py::Handle router, py::Handle arguments) {
   return call.run(router, call.new_lse());
 }
 
-[[maybe_unused]] const Export exports[] = {
-    Export::of<pair>("merge_attn_states"),
-    Export::of<stack>("merge_states"),
-    Export::of<term>("correct_attn_out"),
+const Export exports[] = {
+    {"merge_attn_states", pair},
+    {"merge_states", stack},
+    {"correct_attn_out", term},
 };
 
 }  // namespace

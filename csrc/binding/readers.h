@@ -28,21 +28,21 @@ struct Name {
 
 struct Given {
   const char* name;
-  py::Handle value;  // null if it is left out
+  py::handle value;  // null if it is left out
 
   bool is_none() const { return !value || value.is_none(); }
 };
 
 // Keys are literals of Python source, and so interned. In the list's order, each is found at once.
 template <size_t kCount>
-std::array<Given, kCount> by_name(py::Handle dict, const Name (&names)[kCount]) {
+std::array<Given, kCount> by_name(py::handle dict, const Name (&names)[kCount]) {
   std::array<Given, kCount> given;
   for (size_t i = 0; i < kCount; ++i) given[i].name = names[i].text;
   PyObject *key, *value;
   size_t at = 0;
   for (Py_ssize_t position = 0; PyDict_Next(dict.ptr(), &position, &key, &value);) {
     for (size_t tried = 1; names[at].interned != key; ++tried, at = (at + 1) % kCount) {
-      if (tried == kCount) fail<TypeError>("unknown argument ", py::str(key));
+      if (tried == kCount) fail<TypeError>("unknown argument ", text_of(key));
     }
     given[at].value = value;
   }
@@ -50,7 +50,7 @@ std::array<Given, kCount> by_name(py::Handle dict, const Name (&names)[kCount]) 
 }
 
 inline Tensor tensor(Given given) {
-  return Torch::get().borrow(given.name, given.value ? given.value : Py_None);
+  return Torch::get().borrow(given.name, given.value ? given.value : py::handle(Py_None));
 }
 
 inline Tensor optional_tensor(Given given) {

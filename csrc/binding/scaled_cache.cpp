@@ -118,7 +118,7 @@ TensorView source_rows(const Tensor& rows, const Tensor& values, int dims) {
   return {rows.data(), 0, rows.stride(0), 0};
 }
 
-py::Object run(py::Handle router, const Tensor& cache, CacheParams request,
+py::object run(py::handle router, const Tensor& cache, CacheParams request,
                const ScaledCacheParams& p) {
   const auto* kernel = route<CacheTable>(router, cache, {CacheTable::Op::kCache});
   if (!kernel) return use_reference();
@@ -130,7 +130,7 @@ py::Object run(py::Handle router, const Tensor& cache, CacheParams request,
   return py::none();
 }
 
-py::Object write(py::Handle router, py::Handle arguments) {
+py::object write(py::handle router, py::handle arguments) {
   ScaledCacheWriteArguments a(arguments);
   a.values.name = a.rope ? "kv_c" : names_of(a.layout).values, a.rope.name = "k_pe";
   a.cache.name = a.rope ? "kv_cache" : names_of(a.layout).written_cache;
@@ -249,7 +249,7 @@ void read_indexer_results(const ScaledCacheGatherArguments& a, ScaledCacheParams
   p.gather.descales = {scales.data(), 0, scales.stride(0) * bytes, 0};
 }
 
-py::Object gather(py::Handle router, py::Handle arguments) {
+py::object gather(py::handle router, py::handle arguments) {
   ScaledCacheGatherArguments a(arguments);
   const Names& names = names_of(a.layout);
   a.cache.name = names.read_cache, a.out.name = names.out;
@@ -296,9 +296,9 @@ py::Object gather(py::Handle router, py::Handle arguments) {
   return run(router, a.cache, {}, p);
 }
 
-[[maybe_unused]] const Export exports[] = {
-    Export::of<write>("scaled_cache_write"),
-    Export::of<gather>("scaled_cache_gather"),
+const Export exports[] = {
+    {"scaled_cache_write", write},
+    {"scaled_cache_gather", gather},
 };
 
 }  // namespace

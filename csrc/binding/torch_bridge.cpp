@@ -4,13 +4,20 @@
 #include <string>
 
 namespace kernelcut {
+namespace {
+
+py::object interned(const char* name) {
+  return py::reinterpret_steal<py::object>(PyUnicode_InternFromString(name));
+}
+
+}  // namespace
 
 std::ostream& operator<<(std::ostream& stream, const Tensor& tensor) {
-  const py::Handle object(static_cast<PyObject*>(tensor.object));
-  return stream << py::str(object.attr("dtype")) << " of shape "
-                << py::str(py::list(object.attr("shape"))) << " and strides "
-                << py::str(py::list(object.attr("stride")())) << " on "
-                << py::str(object.attr("device"));
+  const py::handle object = handle_of(tensor);
+  return stream << text_of(object.attr("dtype")) << " of shape "
+                << text_of(py::list(object.attr("shape"))) << " and strides "
+                << text_of(py::list(object.attr("stride")())) << " on "
+                << text_of(object.attr("device"));
 }
 
 const Torch& Torch::get() {
@@ -22,22 +29,18 @@ const Torch& Torch::get() {
 }
 
 Torch::Torch()
-    : requires_grad_name_(py::interned("requires_grad")),
-      new_empty_name_(py::interned("new_empty")),
-      dtype_keyword_(py::tuple(py::interned("dtype"))) {
-  const py::Object torch = py::imported("torch");
+    : requires_grad_name_(interned("requires_grad")), new_empty_name_(interned("new_empty")) {
+  const py::object torch = py::module_::import("torch");
   tensor_type_ = torch.attr("Tensor");
   empty_like_ = torch.attr("empty_like");
   is_grad_enabled_ = torch.attr("is_grad_enabled");
   get_num_threads_ = torch.attr("get_num_threads");
   increment_version_ = torch.attr("_C").attr("_increment_version");
 
-  const py::Object capsule =
-      py::imported("builtins")
-          .attr("getattr")(tensor_type_, py::text("__dlpack_c_exchange_api__"), py::none());
+  const py::object capsule = py::getattr(tensor_type_, "__dlpack_c_exchange_api__", py::none());
   if (!PyCapsule_IsValid(capsule.ptr(), "dlpack_exchange_api")) {
     fail<std::runtime_error>("kernelcut needs torch 2.10 or later; got torch ",
-                             py::str(torch.attr("__version__")));
+                             text_of(torch.attr("__version__")));
   }
   api_ =
       static_cast<DLPackExchangeAPI*>(PyCapsule_GetPointer(capsule.ptr(), "dlpack_exchange_api"));
@@ -47,23 +50,22 @@ Torch::Torch()
   }
 
   // torch itself says how DLPack spells each declared dtype.
-  const py::Object declared = py::imported("kernelcut._runtime.dtypes").attr("TORCH_DTYPES");
+  const py::object declared = py::module_::import("kernelcut._runtime.dtypes").attr("TORCH_DTYPES");
   for (int i = 0; i < kDTypeCount; ++i) {
-    torch_dtypes_[i] = declared[py::text(kDTypeNames[i])];
-    const py::Object sample =
-        torch.attr("empty").call_with(py::tuple(py::text("dtype"), py::text("device")),
-                                      py::integer(0), torch_dtypes_[i], py::text("cpu"));
+    torch_dtypes_[i] = declared[kDTypeNames[i]];
+    const py::object sample =
+        torch.attr("empty")(0, py::arg("dtype") = torch_dtypes_[i], py::arg("device") = "cpu");
     dlpack_dtypes_[i] = borrow("sample", sample).view.dtype;
   }
 }
 
-Tensor Torch::borrow(const char* name, py::Handle object) const {
+Tensor Torch::borrow(const char* name, py::handle object) const {
   if (!PyObject_TypeCheck(object.ptr(), reinterpret_cast<PyTypeObject*>(tensor_type_.ptr()))) {
     fail<TypeError>(name, " must be a torch.Tensor; got ", Py_TYPE(object.ptr())->tp_name);
   }
   Tensor tensor{name, object.ptr()};
   if (api_->dltensor_from_py_object_no_sync(object.ptr(), &tensor.view) != 0) {
-    const std::string reason = py::take_error();
+    const std::string reason = text_of(py::error_already_set().value());
     fail(name, " must be a dense tensor on the CPU, a CUDA device or an XPU: ",
          reason.substr(0, reason.find('\n')));
   }
@@ -81,7 +83,7 @@ Tensor Torch::borrow(const char* name, py::Handle object) const {
 }
 
 void Torch::mark_written(const Tensor& tensor) const {
-  increment_version_(py::tuple(py::Handle(static_cast<PyObject*>(tensor.object))));
+  increment_version_(py::make_tuple(handle_of(tensor)));
 }
 
 DType Torch::dtype_of(const Tensor& tensor) const {
@@ -92,28 +94,26 @@ DType Torch::dtype_of(const Tensor& tensor) const {
   }
   std::string known;
   for (int i = 0; i < kDTypeCount; ++i) {
-    if (is_plain(i)) known += (known.empty() ? "" : ", ") + py::str(torch_dtypes_[i]);
+    if (is_plain(i)) known += (known.empty() ? "" : ", ") + text_of(torch_dtypes_[i]);
   }
   reject<TypeError>(tensor, "have one of the dtypes ", known);
 }
 
-py::Object Torch::new_empty(const Tensor& like, std::initializer_list<int64_t> shape,
+py::object Torch::new_empty(const Tensor& like, std::initializer_list<int64_t> shape,
                             DType dtype) const {
   const DLTensor& view = like.view;
   if (std::equal(shape.begin(), shape.end(), view.shape, view.shape + view.ndim) &&
       dlpack_dtypes_[static_cast<int>(dtype)] == view.dtype && like.is_contiguous()) {
     // With no arguments to parse, this takes a third less time.
-    return py::Object::of(
-        PyObject_CallOneArg(empty_like_.ptr(), static_cast<PyObject*>(like.object)));
+    return empty_like_(handle_of(like));
   }
-  const py::Object sizes = py::Object::of(PyTuple_New(shape.size()));
-  for (size_t dim = 0; dim < shape.size(); ++dim) {
-    PyTuple_SET_ITEM(sizes.ptr(), dim, py::integer(shape.begin()[dim]).release());
-  }
-  PyObject* arguments[] = {static_cast<PyObject*>(like.object), sizes.ptr(),
-                           torch_dtypes_[static_cast<int>(dtype)].ptr()};
-  return py::Object::of(
-      PyObject_VectorcallMethod(new_empty_name_.ptr(), arguments, 2, dtype_keyword_.ptr()));
+  py::tuple sizes(shape.size());
+  for (size_t dim = 0; dim < shape.size(); ++dim) sizes[dim] = py::int_(shape.begin()[dim]);
+  return new_empty(handle_of(like), sizes, torch_dtypes_[static_cast<int>(dtype)]);
+}
+
+py::object Torch::new_empty(py::handle like, py::handle sizes, py::handle dtype) const {
+  return like.attr(new_empty_name_)(sizes, py::arg("dtype") = dtype);
 }
 
 int Torch::threads() const { return static_cast<int>(PyLong_AsLong(get_num_threads_().ptr())); }
@@ -121,7 +121,7 @@ int Torch::threads() const { return static_cast<int>(PyLong_AsLong(get_num_threa
 void* Torch::current_stream(DLDevice device) const {
   void* stream = nullptr;
   if (api_->current_work_stream(device.device_type, device.device_id, &stream) != 0) {
-    throw py::Raised();
+    throw py::error_already_set();
   }
   return stream;
 }

@@ -4,11 +4,13 @@
 #include <array>
 #include <initializer_list>
 
-#include "binding/python.h"
+#include "binding/python_scalars.h"
 #include "binding/tensor.h"
 #include "kernelcut_tables.h"
 
 namespace kernelcut {
+
+inline py::handle handle_of(const Tensor& tensor) { return static_cast<PyObject*>(tensor.object); }
 
 // Every member needs the GIL.
 class Torch {
@@ -17,8 +19,8 @@ class Torch {
   static const Torch& get();
 
   // Refuses a tensor that needs a gradient while grad mode is on.
-  Tensor borrow(const char* name, py::Handle object) const;
-  Tensor borrow_optional(const char* name, py::Handle object) const {
+  Tensor borrow(const char* name, py::handle object) const;
+  Tensor borrow_optional(const char* name, py::handle object) const {
     return object.is_none() ? Tensor{name} : borrow(name, object);
   }
 
@@ -27,7 +29,9 @@ class Torch {
 
   DType dtype_of(const Tensor& tensor) const;
 
-  py::Object new_empty(const Tensor& like, std::initializer_list<int64_t> shape, DType dtype) const;
+  py::object new_empty(const Tensor& like, std::initializer_list<int64_t> shape, DType dtype) const;
+  // For a dtype of torch's that no kernel is declared for.
+  py::object new_empty(py::handle like, py::handle sizes, py::handle dtype) const;
 
   int threads() const;
   void* current_stream(DLDevice device) const;
@@ -36,9 +40,9 @@ class Torch {
   Torch();
 
   const DLPackExchangeAPI* api_;
-  py::Object tensor_type_, empty_like_, is_grad_enabled_, get_num_threads_, increment_version_;
-  py::Object requires_grad_name_, new_empty_name_, dtype_keyword_;
-  std::array<py::Object, kDTypeCount> torch_dtypes_;
+  py::object tensor_type_, empty_like_, is_grad_enabled_, get_num_threads_, increment_version_;
+  py::object requires_grad_name_, new_empty_name_;
+  std::array<py::object, kDTypeCount> torch_dtypes_;
   std::array<DLDataType, kDTypeCount> dlpack_dtypes_;
 };
 
