@@ -18,13 +18,15 @@ from typing import Any
 
 from scikit_build_core import build
 
-from codegen import UserError, config, report
-from codegen.backends import BACKENDS, cuda_toolkit
+from codegen import UserError
+from codegen.compile.backends import BACKENDS, cuda_toolkit
 from codegen.families import LIBRARY
 from codegen.given import Given
-from codegen.models import hub_id_of
-from codegen.options import load_file, options_of, resolve
-from codegen.plan import make_plan
+from codegen.plan import report
+from codegen.plan.planning import make_plan
+from codegen.select import config
+from codegen.select.models import hub_id_of
+from codegen.select.options import load_file, options_of, resolve
 
 RELEASE = "0.1.0"
 

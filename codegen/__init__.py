@@ -1,40 +1,59 @@
 """Plans a build from a selection of kernels, and writes its sources. Never imports torch."""
 
-from .archs import Arch, Archs
-from .axis import Axis
-from .backends import Backend
-from .cost import Cost
-from .declaration import load_library
-from .errors import KernelNotBuiltError, UserError
-from .extension import build_ext_with
-from .family import Family
-from .generation import SourceFile, generate
-from .implementation import Implementation
-from .inventory import Inventory
-from .library import Library
-from .rebuild import pip_command
-from .recording import record_points as record
-from .rules import Fold, RoundUp, Unsupported
+from .compile.extension import build_ext_with
+from .declare.archs import Arch, Archs
+from .declare.axis import Axis, Context, Enum, Settings, camel
+from .declare.backend import Backend
+from .declare.cost import Cost
+from .declare.family import Family, Feature, Kernel, Source
+from .declare.implementation import Implementation
+from .declare.library import Command, Library
+from .declare.loading import load_library
+from .declare.option import Option, Options
+from .declare.rules import Fold, Limit, NotSelected, P, RoundUp, Rule, Unsupported
+from .declare.term import Term
+from .emit.generation import SourceFile, generate
+from .errors import KernelNotBuiltError, UserError, notice, unknown
+from .install.inventory import Inventory
+from .install.rebuild import pip_command
+from .select.recording import record_points as record
 
 __all__ = [
     "Arch",
     "Archs",
     "Axis",
     "Backend",
+    "Command",
+    "Context",
     "Cost",
+    "Enum",
     "Family",
+    "Feature",
     "Fold",
     "Implementation",
     "Inventory",
+    "Kernel",
     "KernelNotBuiltError",
     "Library",
+    "Limit",
+    "NotSelected",
+    "Option",
+    "Options",
+    "P",
     "RoundUp",
+    "Rule",
+    "Settings",
+    "Source",
     "SourceFile",
+    "Term",
     "Unsupported",
     "UserError",
     "build_ext_with",
+    "camel",
     "generate",
     "load_library",
+    "notice",
     "pip_command",
     "record",
+    "unknown",
 ]

@@ -11,14 +11,14 @@ from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from pathlib import Path
 
-from . import explain, report
-from .backends import BACKENDS
-from .declaration import declared, modules_in
+from .compile.backends import BACKENDS
+from .compile.jobs import job_count
+from .declare.library import Command, Library
+from .declare.loading import declared, modules_in
 from .errors import UserError
-from .jobs import job_count
-from .library import Command, Library
-from .options import Host, options_of, resolve
-from .plan import Plan, make_plan
+from .plan import explain, report
+from .plan.planning import Plan, make_plan
+from .select.options import Host, options_of, resolve
 
 
 def add_plan_arguments(parser: argparse.ArgumentParser, library: Library | None = None) -> None:
@@ -151,7 +151,7 @@ def _host(args: argparse.Namespace) -> Host:
 
 def _run_generate(args: argparse.Namespace) -> int:
     try:
-        from . import writer  # planning alone has no need of jinja2
+        from .emit import writer  # planning alone has no need of jinja2
     except ModuleNotFoundError as error:
         raise UserError(f"the generator needs {error.name}, which {sys.executable} lacks") from None
 

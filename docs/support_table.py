@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from codegen import Family
+from codegen.declare.grouping import group
 from codegen.families import LIBRARY
-from codegen.selector import group
 
 PAGE = Path(__file__).with_name("support.md")
 

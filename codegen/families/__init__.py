@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from ..library import Library
+from .. import Library
 from . import attention, cache, costs, fp8, indexer, merge, sparse, xmx
 from ._sources import import_conf, models
 

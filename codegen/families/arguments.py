@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from ..family import Feature
+from .. import Feature
 
 
 @dataclass(frozen=True)

@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from ..axis import Axis, camel
-from ..family import Kernel
+from .. import Axis, Kernel, camel
 from .arguments import Call
 from .records import Record, RecordedFamily
 

@@ -1,6 +1,6 @@
 """What every build takes, as benchmarks/build_cost.py measures it."""
 
-from ..cost import Cost
+from .. import Cost
 
 # pip, CMake, the binding and the table.
 BASE = Cost(10, 300, 0.2)

@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
-from ..axis import Axis, Context, Enum
-from ..errors import unknown
+from .. import Axis, Context, Enum, unknown
 
 
 @dataclass(frozen=True)

@@ -4,11 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from ..axis import Settings
-from ..errors import unknown
-from ..family import NotSelected
-from ..options import Option
-from ..selector import Term
+from .. import NotSelected, Option, Settings, Term, unknown
 from . import words
 from .dtypes import FP8
 

@@ -1,7 +1,6 @@
 """The implementations that kernelcut's families share."""
 
-from ..archs import Arch
-from ..family import Implementation
+from .. import Arch, Implementation
 from .xmx import adds_xmx
 
 CPU = Implementation("cpu", "cpu")

@@ -6,8 +6,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any, Generic
 
-from ..axis import camel
-from ..family import Family, Feature, Implementation, Kernel, P, Rule, Source
+from .. import Family, Feature, Implementation, Kernel, P, Rule, Source, camel
 from . import dims, words
 from .arguments import Call
 from .dtypes import DTYPES

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-from ..axis import Settings
-from ..errors import unknown
-from ..options import Option
+from .. import Option, Settings, unknown
 from . import words
 
 

@@ -7,7 +7,7 @@ import pytest
 from add_helpers import CALL, KERNEL, OTHER_KERNEL, OTHER_SELECTOR, SELECTOR, User
 from installs import needs
 
-from kernelcut.codegen.backends.cuda_toolkit import find_nvcc
+from kernelcut.codegen.compile.backends.cuda_toolkit import find_nvcc
 
 pytestmark = pytest.mark.slow
 
@@ -115,7 +115,7 @@ def test_a_cuda_kernel_serves_the_gpus_that_it_was_added_for(tmp_path):
     old_driver.write_text("#!/bin/sh\necho 'CUDA Version: 11.8'\n")
     old_driver.chmod(0o755)
     doctor = "from kernelcut import _cli, codegen; "
-    doctor += "codegen.backends.cuda_toolkit._DRIVER_LIBRARY = 'none'; "
+    doctor += "codegen.compile.backends.cuda_toolkit._DRIVER_LIBRARY = 'none'; "
     doctor += "raise SystemExit(_cli.main(['doctor']))"
     report, _ = user.python("-c", doctor, status=1, PATH=str(tmp_path))
     assert "stops at CUDA 11.8: update the driver" in report

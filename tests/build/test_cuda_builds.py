@@ -7,8 +7,8 @@ import shutil
 import pytest
 from installs import needs
 
-from kernelcut.codegen.backends import cuda_toolkit
-from kernelcut.codegen.backends.cuda_toolkit import find_nvcc
+from kernelcut.codegen.compile.backends import cuda_toolkit
+from kernelcut.codegen.compile.backends.cuda_toolkit import find_nvcc
 from kernelcut.codegen.families import LIBRARY
 from kernelcut.codegen.families.attention.rules import TILE_DIMS
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 from installs import ROOT, needs
 
-from kernelcut.codegen.backends.cuda_toolkit import find_nvcc
+from kernelcut.codegen.compile.backends.cuda_toolkit import find_nvcc
 
 
 def find_nvdisasm():

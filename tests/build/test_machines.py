@@ -5,7 +5,7 @@ import re
 import pytest
 from installs import OBEYING_PERMISSIONS, PRIVATE_MOUNTS, SMALLEST, needs, works
 
-from kernelcut.codegen.backends.cuda_toolkit import find_nvcc
+from kernelcut.codegen.compile.backends.cuda_toolkit import find_nvcc
 
 # torch is told that it has an A10, whose arch is 8.6.
 ON_ANOTHER_GPU = """

@@ -5,8 +5,8 @@ from importlib import import_module
 
 import pytest
 
-from kernelcut.codegen.backends import cuda_toolkit
 from kernelcut.codegen.cli import main
+from kernelcut.codegen.compile.backends import cuda_toolkit
 
 
 @pytest.fixture

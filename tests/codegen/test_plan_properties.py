@@ -6,12 +6,13 @@ import shlex
 
 import pytest
 
-from kernelcut.codegen import UserError, pip_command, report
-from kernelcut.codegen.archs import Arch
+from kernelcut.codegen import UserError, pip_command
+from kernelcut.codegen.declare.archs import Arch
+from kernelcut.codegen.declare.option import Options
 from kernelcut.codegen.families import LIBRARY
 from kernelcut.codegen.families.attention import FAMILY, make_point
-from kernelcut.codegen.options import Options
-from kernelcut.codegen.plan import make_plan
+from kernelcut.codegen.plan import report
+from kernelcut.codegen.plan.planning import make_plan
 
 seeds = pytest.mark.parametrize("seed", range(30))
 

@@ -3,9 +3,9 @@
 import pytest
 
 from kernelcut.codegen import UserError
-from kernelcut.codegen.backends import cuda_toolkit
+from kernelcut.codegen.compile.backends import cuda_toolkit
 from kernelcut.codegen.families import LIBRARY
-from kernelcut.codegen.options import resolve
+from kernelcut.codegen.select.options import resolve
 
 ARCHS_OF_12_4 = "compute_75 compute_80 compute_86 compute_87 compute_89 compute_90"
 

@@ -17,12 +17,12 @@ from kernelcut.codegen import (
     Unsupported,
     UserError,
     generate,
-    report,
 )
-from kernelcut.codegen.backends import BACKENDS
+from kernelcut.codegen.compile.backends import BACKENDS
+from kernelcut.codegen.declare.option import Options
 from kernelcut.codegen.families import LIBRARY
-from kernelcut.codegen.options import Options
-from kernelcut.codegen.plan import make_plan
+from kernelcut.codegen.plan import report
+from kernelcut.codegen.plan.planning import make_plan
 
 SPLIT = Axis.of_bools("split", default=False)
 ANY_GPU = Implementation("any", "cuda")
@@ -151,6 +151,7 @@ def test_a_new_arch_takes_one_record_and_leaves_the_other_kernels_alone():
 
 
 def test_the_core_names_no_backend():
-    modules = list(Path(codegen.__file__).parent.glob("*.py"))
-    assert len(modules) > 20
+    stages = [Path(codegen.__file__).with_name(name) for name in ("select", "plan", "emit")]
+    modules = [path for stage in stages for path in stage.glob("*.py")]
+    assert len(modules) > 10
     assert [path.name for path in modules if re.search("(?i)cuda|nvcc", path.read_text())] == []

@@ -3,7 +3,7 @@ import os
 import pytest
 
 from kernelcut.codegen import UserError
-from kernelcut.codegen.jobs import job_count
+from kernelcut.codegen.compile.jobs import job_count
 
 GB = 1 << 30
 V2 = {"proc/self/cgroup": "0::/pod/build\n"}

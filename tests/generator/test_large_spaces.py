@@ -8,8 +8,8 @@ from dataclasses import replace
 from libraries import family, kernels, library
 
 from kernelcut.codegen import Arch, Axis, Fold, Implementation, RoundUp, Unsupported, generate
-from kernelcut.codegen.options import Options
-from kernelcut.codegen.plan import make_plan
+from kernelcut.codegen.declare.option import Options
+from kernelcut.codegen.plan.planning import make_plan
 
 SM80 = Implementation("sm80", "cuda", archs=["8.0+PTX"])
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from installs import PRIVATE_MOUNTS, ROOT, SMALLEST, Install, VirtualEnvironment, needs, works
 
-from kernelcut.codegen.backends import cuda_toolkit
+from kernelcut.codegen.compile.backends import cuda_toolkit
 
 TORCH_VERSION = "import torch; print(torch.__version__.partition('+')[0])"
 VERSION = "import kernelcut; print(kernelcut.__version__)"

@@ -8,7 +8,7 @@ import time
 import pytest
 
 from kernelcut._runtime.recording import record
-from kernelcut.codegen import config
+from kernelcut.codegen.select import config
 
 DECODE = "op=decode q=bf16 kv=bf16 o=bf16 head_dim=128 page=16"
 PREFILL = "op=prefill q=fp16 kv=e4m3 o=fp16 head_dim=192/128 page=none"

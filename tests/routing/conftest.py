@@ -4,10 +4,11 @@ import pytest
 import torch
 
 from kernelcut._runtime import devices as _devices, routing as _routing
-from kernelcut.codegen import Arch, Inventory, report
+from kernelcut.codegen import Arch, Inventory
+from kernelcut.codegen.declare.option import Options
 from kernelcut.codegen.families import LIBRARY
-from kernelcut.codegen.options import Options
-from kernelcut.codegen.plan import make_plan
+from kernelcut.codegen.plan import report
+from kernelcut.codegen.plan.planning import make_plan
 
 
 @pytest.fixture

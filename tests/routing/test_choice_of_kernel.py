@@ -7,8 +7,8 @@ import pytest
 
 import kernelcut
 from kernelcut._runtime import routing as _routing
+from kernelcut.codegen.declare.family import Limit
 from kernelcut.codegen.families.attention import FAMILY
-from kernelcut.codegen.family import Limit
 
 BOTH = [(8, 0), (9, 0)]
 SM80, SM90 = (f"decode_{name}_bf16_bf16_bf16_d256" for name in ("sm80", "sm90"))

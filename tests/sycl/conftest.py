@@ -32,7 +32,7 @@ def sycl():
 
 @pytest.fixture(scope="session")
 def icpx():
-    from kernelcut.codegen.backends.sycl import BACKEND, find_icpx
+    from kernelcut.codegen.compile.backends.sycl import BACKEND, find_icpx
 
     return Path((find_icpx() or _lacks(BACKEND.missing)).path).resolve()
 

@@ -12,8 +12,8 @@ import kernelcut
 from kernelcut._ops.attention.verify import checks
 from kernelcut._ops.cache import verify as cache
 from kernelcut._verify import coverage, far_offsets
+from kernelcut.codegen.declare.family import Limit
 from kernelcut.codegen.families.arguments import FLAG, basic
-from kernelcut.codegen.family import Limit
 
 DECODE = "decode_cpu_bf16_bf16_bf16_d64"
 

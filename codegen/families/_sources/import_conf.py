@@ -9,12 +9,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from ... import config, report, selector
-from ...errors import UserError
-from ...family import Rule
-from ...library import Command, Library
-from ...options import Options
-from ...selection import Judge, points_of, select
+from ... import Command, Library, Options, Rule, UserError
+from ...hooks import Judge, config, points_of, report, select, selector
 from ..attention import FAMILY as ATTENTION, Point
 from . import xpu_conf
 from .xpu_conf import Entry

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from ...errors import UserError
+from ... import UserError
 
 # Each in today's spelling first, and then in older ones.
 LANGUAGE_MODEL = ("text_config", "llm_config", "language_config")

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from ...errors import UserError, unknown
+from ... import UserError, unknown
 from ..dims import HEAD_DIM_STEP
 from ..dtypes import FP8, HALVES, dtype_name
 from .model_fields import DTYPE, HEAD_DIM, HEADS, LANGUAGE_MODEL, OTHER_MIXERS, TOWERS, WIDTH, Part

@@ -7,11 +7,8 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from ...errors import UserError, notice
-from ...given import Given
-from ...models import load_config
-from ...options import Option, Options
-from ...selector import Term
+from ... import Option, Options, Term, UserError, notice
+from ...hooks import Given, load_config
 from ..dims import LATENT_DIMS
 from ..dtypes import FP8
 from ..fp8 import adds_fp8

@@ -6,8 +6,8 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from ...errors import UserError, unknown
-from ...given import Given, read_text
+from ... import UserError, unknown
+from ...hooks import Given, read_text
 
 # The files name no dtypes: that project builds these for every line.
 DTYPES = "q=fp16,bf16 kv=fp16,bf16,e4m3,e5m2"

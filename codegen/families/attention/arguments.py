@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ...family import Feature
+from ... import Feature
 from ..arguments import (
     COUNT,
     FLAG,

@@ -6,8 +6,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ...axis import Axis, Context
-from ...errors import UserError, unknown
+from ... import Axis, Context, UserError, unknown
 from ..dims import HEAD_DIM_STEP, LATENT_DIMS, ROPE_DIMS
 from ..dtypes import DTYPES, FP8, HALVES, dtype_axis, dtype_name
 from ..fp8 import adds_fp8

@@ -6,8 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from ...axis import Axis
-from ...family import Kernel, NotSelected, Unsupported
+from ... import Axis, Kernel, NotSelected, Unsupported
 from ..dims import HEAD_DIM_STEP
 from ..fp8 import FP8_NOT_REQUESTED, FP8_OFF
 from ..records import Record, RecordedFamily

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from ...family import Fold, Limit, Unsupported
+from ... import Fold, Limit, Unsupported
 from ..dims import HEAD_DIM_STEP, ROPE_DIMS
 from ..dtypes import CACHE_ONLY, FP8, HALVES
 from ..implementations import CPU, SM80, SM90, SYCL, XMX

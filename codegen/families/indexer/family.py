@@ -5,9 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import replace
 
-from ...axis import Axis, Settings
-from ...family import Fold, Kernel, NotSelected, Unsupported
-from ...selector import Term
+from ... import Axis, Fold, Kernel, NotSelected, Settings, Term, Unsupported
 from ..attention import FAMILY as ATTENTION, Point
 from ..dtypes import dtype_axis
 from ..fp8 import FP8_OFF, adds_fp8

@@ -6,8 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from ...axis import Axis
-from ...family import Fold, NotSelected, Unsupported
+from ... import Axis, Fold, NotSelected, Unsupported
 from ..attention import rules
 from ..attention.arguments import LATENT_FORMS
 from ..attention.axes import AXES, WIDE_TILE, Point, format_head_dim, make_point

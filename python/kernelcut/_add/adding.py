@@ -11,13 +11,16 @@ from kernelcut._add import cache, sources
 from kernelcut._add.compilation import Unit, compile_units
 from kernelcut._add.recipes import Recipe, recipe_for
 from kernelcut._runtime import manifest
-from kernelcut.codegen import UserError, config, report, writer
-from kernelcut.codegen.backends import cuda_toolkit
+from kernelcut.codegen import UserError
+from kernelcut.codegen.compile.backends import cuda_toolkit
+from kernelcut.codegen.compile.jobs import job_count
+from kernelcut.codegen.declare.family import Kernel
+from kernelcut.codegen.emit import writer
 from kernelcut.codegen.families import LIBRARY
-from kernelcut.codegen.family import Kernel
-from kernelcut.codegen.jobs import job_count
-from kernelcut.codegen.options import load_file, resolve
-from kernelcut.codegen.plan import Plan, Unit as PlannedUnit, make_plan
+from kernelcut.codegen.plan import report
+from kernelcut.codegen.plan.planning import Plan, Unit as PlannedUnit, make_plan
+from kernelcut.codegen.select import config
+from kernelcut.codegen.select.options import load_file, resolve
 
 
 def plan_of(

@@ -12,7 +12,8 @@ from pathlib import Path
 from kernelcut._add import cache, sources, trust
 from kernelcut._add.loading import ENTRY_SYMBOL
 from kernelcut._add.recipes import Command, Recipe
-from kernelcut.codegen import UserError, toolchain
+from kernelcut.codegen import UserError
+from kernelcut.codegen.compile import toolchain
 
 # It explains a compiler that was killed.
 _WRAPPER = Path(toolchain.__file__).with_name("cmake") / "compile.sh"

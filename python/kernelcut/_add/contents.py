@@ -15,8 +15,8 @@ from kernelcut import _C
 from kernelcut._add.cache import Record
 from kernelcut.codegen import Arch, Inventory, KernelNotBuiltError, pip_command
 from kernelcut.codegen.families import LIBRARY
-from kernelcut.codegen.inventory import Built
-from kernelcut.codegen.rebuild import Installation
+from kernelcut.codegen.install.inventory import Built
+from kernelcut.codegen.install.rebuild import Installation
 
 
 def merged_manifest(records: Iterable[Record]) -> dict[str, Any]:

@@ -9,8 +9,8 @@ from kernelcut._add import adding, cache
 from kernelcut._add.contents import Remedy
 from kernelcut._add.recipes import BUSY_CORES
 from kernelcut.codegen import KernelNotBuiltError, UserError
-from kernelcut.codegen.jobs import job_count
-from kernelcut.codegen.plan import Plan
+from kernelcut.codegen.compile.jobs import job_count
+from kernelcut.codegen.plan.planning import Plan
 
 
 def build_for(miss: KernelNotBuiltError, wider: Exception | None = None) -> None:

@@ -11,9 +11,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from kernelcut.codegen import UserError
-from kernelcut.codegen.backends.cuda_toolkit import driver_problem
-from kernelcut.codegen.backends.sycl import DEVICE_LINK
-from kernelcut.codegen.toolchain import Compiler
+from kernelcut.codegen.compile.backends.cuda_toolkit import driver_problem
+from kernelcut.codegen.compile.backends.sycl import DEVICE_LINK
+from kernelcut.codegen.declare.compiler import Compiler
 
 Command = list[str]
 

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 from kernelcut._bench.report import CEILINGS, Report, Result, Sweep, render
 from kernelcut.codegen import UserError
-from kernelcut.codegen.report import table
+from kernelcut.codegen.plan.report import table
 
 if TYPE_CHECKING:
     from kernelcut._bench.workload import Workload

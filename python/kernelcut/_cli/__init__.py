@@ -9,7 +9,7 @@ from importlib import import_module
 
 from kernelcut._runtime.errors import KernelNotBuiltError
 from kernelcut.codegen import UserError, cli
-from kernelcut.codegen.library import Command
+from kernelcut.codegen.declare.library import Command
 
 # Each module has add_arguments(parser) and run(args), which returns the exit status.
 _COMMANDS = {

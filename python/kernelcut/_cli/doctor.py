@@ -13,15 +13,16 @@ from dataclasses import asdict, dataclass, replace
 from typing import Any, Literal
 
 from kernelcut._cli import doctor_trial
-from kernelcut.codegen import Arch, Inventory, KernelNotBuiltError, UserError, toolchain
-from kernelcut.codegen.backends import BACKENDS, cuda_toolkit
+from kernelcut.codegen import Arch, Inventory, KernelNotBuiltError, UserError
+from kernelcut.codegen.compile import toolchain
+from kernelcut.codegen.compile.backends import BACKENDS, cuda_toolkit
 from kernelcut.codegen.families import LIBRARY
 from kernelcut.codegen.families._sources import models
 from kernelcut.codegen.families._sources.model_shapes import Shape
 from kernelcut.codegen.families.dtypes import DTYPES
 from kernelcut.codegen.given import Given
-from kernelcut.codegen.report import table
-from kernelcut.codegen.selection import points_of
+from kernelcut.codegen.plan.report import table
+from kernelcut.codegen.select.selection import points_of
 
 _OLDEST_TORCH = "2.10"
 

@@ -6,10 +6,11 @@ import argparse
 from dataclasses import replace
 
 from kernelcut.codegen import cli
+from kernelcut.codegen.declare.option import Options
 from kernelcut.codegen.families import LIBRARY
-from kernelcut.codegen.options import Options, options_of, parse_archs
-from kernelcut.codegen.plan import Plan, make_plan
-from kernelcut.codegen.selection import Selection
+from kernelcut.codegen.plan.planning import Plan, make_plan
+from kernelcut.codegen.select.options import options_of, parse_archs
+from kernelcut.codegen.select.selection import Selection
 
 add_arguments = cli.add_explain_arguments
 

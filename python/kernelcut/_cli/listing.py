@@ -8,7 +8,7 @@ from typing import Any
 
 from kernelcut._add import cache
 from kernelcut._runtime.manifest import manifest
-from kernelcut.codegen.report import table
+from kernelcut.codegen.plan.report import table
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -19,7 +19,7 @@ from kernelcut._verify.coverage import (
     choose_kernels,
     device_is_usable,
 )
-from kernelcut.codegen.inventory import Built
+from kernelcut.codegen.install.inventory import Built
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

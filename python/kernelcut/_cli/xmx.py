@@ -20,7 +20,7 @@ from kernelcut._runtime import manifest, sycl
 from kernelcut._runtime.devices import local_implementations
 from kernelcut._verify.coverage import check_kernel
 from kernelcut.codegen import UserError
-from kernelcut.codegen.inventory import Built
+from kernelcut.codegen.install.inventory import Built
 
 _USUAL = "op=prefill,decode q=bf16 kv=bf16,e4m3 head_dim=128"
 

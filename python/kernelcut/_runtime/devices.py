@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from kernelcut._runtime import sycl
 from kernelcut._runtime.manifest import inventory
-from kernelcut.codegen import archs
+from kernelcut.codegen.declare import archs
 from kernelcut.codegen.families import LIBRARY
 from kernelcut.codegen.families.implementations import XMX
 

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from kernelcut.codegen import recording
 from kernelcut.codegen.families import LIBRARY
+from kernelcut.codegen.select import recording
 
 
 def record(path: str, selector: str, backend: str, arch: str | None) -> None:

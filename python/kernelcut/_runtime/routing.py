@@ -20,10 +20,10 @@ from kernelcut._runtime.errors import KernelNotBuiltError
 from kernelcut._runtime.manifest import admit, inventory, refresh
 from kernelcut._runtime.switches import Switches, backend_name
 from kernelcut.codegen import UserError
-from kernelcut.codegen.backends.cuda_archs import OLDEST
+from kernelcut.codegen.compile.backends.cuda_archs import OLDEST
 from kernelcut.codegen.families import LIBRARY
 from kernelcut.codegen.families.attention import FAMILY as ATTENTION
-from kernelcut.codegen.inventory import Built, Inventory
+from kernelcut.codegen.install.inventory import Built, Inventory
 
 _NO_KERNEL = 0
 

@@ -9,7 +9,7 @@ from functools import cache
 from importlib import metadata
 from pathlib import Path
 
-from kernelcut.codegen.backends.sycl import INSTALL, TBB
+from kernelcut.codegen.compile.backends.sycl import INSTALL, TBB
 
 LIBRARY = "libkernelcut_sycl.so"
 

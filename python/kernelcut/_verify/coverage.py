@@ -28,8 +28,8 @@ from kernelcut._runtime.switches import Switches
 from kernelcut._verify.witness import NotTried, Witness
 from kernelcut.codegen import Family
 from kernelcut.codegen.families import LIBRARY
-from kernelcut.codegen.inventory import Built
-from kernelcut.codegen.testing import wrong_with_hint
+from kernelcut.codegen.install.inventory import Built
+from kernelcut.codegen.install.reachability import wrong_with_hint
 
 
 @dataclass(frozen=True)

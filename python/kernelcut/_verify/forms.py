@@ -12,7 +12,7 @@ from torch import Tensor
 
 from kernelcut.codegen.families.arguments import Call
 from kernelcut.codegen.families.records import Record, RecordedFamily
-from kernelcut.codegen.inventory import Built
+from kernelcut.codegen.install.inventory import Built
 
 Arguments = dict[str, Any]
 Seen = dict[tuple[str, str], set[str]]  # forms, by function and argument

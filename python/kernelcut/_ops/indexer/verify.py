@@ -19,7 +19,7 @@ from kernelcut._verify.manners import in_a_graph, in_every_manner
 from kernelcut._verify.witness import Check, watched
 from kernelcut.codegen.families.attention import Point
 from kernelcut.codegen.families.indexer import FAMILY
-from kernelcut.codegen.inventory import Built
+from kernelcut.codegen.install.inventory import Built
 
 _TOP_K = 48
 

@@ -17,7 +17,7 @@ from kernelcut.codegen.families.attention import Point
 from kernelcut.codegen.families.attention.arguments import ATTENTION
 from kernelcut.codegen.families.dtypes import DTYPES
 from kernelcut.codegen.families.sparse import FAMILY
-from kernelcut.codegen.inventory import Built
+from kernelcut.codegen.install.inventory import Built
 
 _FEW_TOKENS = ((3, 400), (0, 5), (1, 0), (5, 70), (1, 1))
 _SMALL = latent_trial("small", ((2, 128), (1, 130), (2, 64)), 3, top_k=64)

@@ -20,7 +20,7 @@ from kernelcut.codegen.families.attention import FAMILY, Point
 from kernelcut.codegen.families.attention.arguments import ATTENTION
 from kernelcut.codegen.families.attention.rules import is_wide
 from kernelcut.codegen.families.dtypes import DTYPES
-from kernelcut.codegen.inventory import Built
+from kernelcut.codegen.install.inventory import Built
 
 _TABLE_FORMS = ("0-D", "1-D", "2-D", "expanded", "float32", "float16", "bfloat16")
 

@@ -18,7 +18,7 @@ from kernelcut._ops.attention.verify.calls import Call, Scenario
 from kernelcut._verify.manners import in_a_graph, in_every_manner
 from kernelcut._verify.witness import Check
 from kernelcut.codegen.families.dtypes import DTYPES
-from kernelcut.codegen.inventory import Built
+from kernelcut.codegen.install.inventory import Built
 
 Lengths = tuple[tuple[int, int], ...]
 Edit = Callable[[Call, torch.Generator], None]  # changes a call in place

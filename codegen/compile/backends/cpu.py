@@ -1,0 +1,7 @@
+"""Plain C++, compiled like the binding."""
+
+from ...declare.backend import Backend
+from ...declare.cost import Cost
+from ..toolchain import SCRIPTS
+
+BACKEND = Backend("cpu", ".cpp", Cost(0.5, 80, 0.01), script=SCRIPTS / "cpu.cmake")

@@ -1,0 +1,51 @@
+"""What a backend declares."""
+
+from __future__ import annotations
+
+import shutil
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from .archs import Archs
+from .compiler import Compiler
+from .cost import Cost
+
+_USUAL_COST = Cost(2, 200, 0.05)
+
+
+@dataclass(frozen=True)
+class Backend:
+    name: str
+    suffix: str  # of its units
+    unit_cost: Cost = _USUAL_COST  # for a family that has not measured its own
+    # Finds its compiler, given the one that CMake chose or "". None for the host's C++ compiler.
+    find: Callable[[str], Compiler | None] | None = None
+    missing: str = ""  # where `find` looked
+    requires: tuple[str, ...] = ()  # the packages that its kernels need at run time
+    usual: bool = True  # a default build that must leave it out says so
+    program: str = ""  # in place of `find`, the name of a compiler on PATH
+    archs: Archs | None = None
+    # What its compiler needs for any unit of a shared library. A script passes its own.
+    flags: Sequence[str] = field(default=(), hash=False)
+    # Given its compiler, its objects and a folder to work in, what the host's linker needs too.
+    link: Callable[[str, Sequence[str], Path], list[str]] | None = None
+    compiler_option: str = ""  # of `generate`, which names its compiler
+    language: str = "CXX"  # in CMake
+    script: Path | None = None  # adds its units to a CMake target, where a language is not enough
+    # Whether this machine has its device. A default build then fails rather than leave it out.
+    has_device: Callable[[], bool] | None = None
+
+    def __post_init__(self) -> None:
+        if self.program and not self.find:
+            vars(self).update(find=self._find_program, missing=f"{self.program} is not on PATH")
+
+    def _find_program(self, given: str) -> Compiler | None:
+        path = shutil.which(given or self.program)
+        return Compiler(path, self.program, "") if path else None
+
+
+# Those that every library can use, by name. The Compile stage enters them.
+BACKENDS: dict[str, Backend] = {}
+
+USUAL = ("cpu", "cuda")  # of a family that lists no implementations

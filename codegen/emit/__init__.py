@@ -1,0 +1,1 @@
+"""Stage 4: from a plan to the C++ of its units and its dispatch tables."""

@@ -1,0 +1,78 @@
+"""Writes a build's sources for any build system."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from os import PathLike, fspath
+from pathlib import Path
+
+from ..declare.library import Library
+from ..declare.loading import declared
+from ..errors import unknown
+from ..plan.planning import Plan, make_plan
+from ..select.options import Host, options_of, resolve
+
+
+@dataclass(frozen=True)
+class SourceFile:
+    """A file to compile. Its own folder, and that of the library's headers, must be included."""
+
+    path: Path
+    flags: list[str]
+    backend: str | None = None  # None for the dispatch tables, which are plain C++
+    implementation: str | None = None
+    kernels: tuple[str, ...] = ()
+    compiler: str | None = None  # None for the C++ compiler, and for one that was not found
+
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+
+def generate(
+    library: Library | str | PathLike[str], out: str | PathLike[str], **options: object
+) -> list[SourceFile]:
+    """Writes the sources of a library, or of the file that declares it, and returns them.
+
+    An option that is left out comes from its environment variable, and then from the config file.
+    """
+    if not isinstance(library, Library):
+        with declared(library) as loaded:
+            return generate(loaded, out, **options)
+    known = [option.name for option in options_of(library)]
+    for name in options.keys() - known:
+        raise unknown("option", name, known)
+    flags = {name: _as_text(name, value) for name, value in options.items()}
+    plan = make_plan(library, resolve(flags, library, Host(needs_compilers=False)))
+    return write_plan(plan, Path(out))
+
+
+def _as_text(name: str, value: object) -> str:
+    if isinstance(value, PathLike):
+        return str(fspath(value))
+    if isinstance(value, bool):
+        return "on" if value else "off"
+    if isinstance(value, Iterable) and not isinstance(value, str) and not hasattr(value, "major"):
+        return (";" if name == "select" else ",").join(_as_text(name, item) for item in value)
+    return "" if value is None else str(value)
+
+
+def write_plan(plan: Plan, out: Path) -> list[SourceFile]:
+    from . import writer  # planning alone has no need of jinja2
+
+    writer.write(writer.render(plan), out)
+    sources = []
+    for unit in plan.units:
+        backend = unit.kernels[0].backend
+        compiler = plan.options.compilers.get(backend.name)
+        sources.append(
+            SourceFile(
+                out / unit.file,
+                [*backend.flags, *unit.flags],
+                backend.name,
+                unit.implementation.name,
+                tuple(kernel.name for kernel in unit.kernels),
+                compiler.path if compiler else None,
+            )
+        )
+    return [*sources, SourceFile(out / f"{plan.library.name}_tables.cpp", [])]

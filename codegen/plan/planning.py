@@ -1,0 +1,211 @@
+"""From selected points to the kernels that they fold into, their units, and what those cost."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache, cached_property
+from typing import Any
+
+from ..declare import names
+from ..declare.archs import Target
+from ..declare.cost import Cost
+from ..declare.family import Family, Implementation, Kernel, P, Rule
+from ..declare.library import Library
+from ..declare.option import Options
+from ..errors import UserError, notice
+from ..select.selection import Selection, select
+
+# How much of a backend's usual unit goes to starting the compiler and reading headers.
+_SHARED_PART = 0.9
+_LEAST_OWN_PART = 0.02
+
+
+@dataclass(frozen=True)
+class Unit:
+    """A source file to compile. Its kernels have one implementation."""
+
+    name: str
+    kernels: Sequence[Kernel[Any]]
+
+    @property
+    def target(self) -> Target:
+        return self.kernels[0].target
+
+    @property
+    def implementation(self) -> Implementation:
+        return self.kernels[0].implementation
+
+    @property
+    def file(self) -> str:
+        return self.name + self.kernels[0].backend.suffix
+
+    @property
+    def flags(self) -> tuple[str, ...]:
+        """Beyond those that every unit of its backend gets."""
+        return (*self.target.flags, *self.implementation.flags)
+
+    @property
+    def cost(self) -> Cost:
+        costs = [kernel.family.cost(kernel) for kernel in self.kernels]
+        *others, most = sorted(cost.cpu_seconds for cost in costs)
+        shared = _SHARED_PART * self.kernels[0].backend.unit_cost.cpu_seconds
+        seconds = most + sum(max(own - shared, own * _LEAST_OWN_PART) for own in others)
+        archs = len(self.target.archs) or 1
+        return Cost(
+            seconds * archs,
+            max(cost.peak_memory_mb for cost in costs),
+            sum(cost.binary_mb for cost in costs) * archs,
+        )
+
+
+@dataclass(frozen=True)
+class Plan:
+    library: Library
+    options: Options
+    selection: Selection
+    kernels: Sequence[Kernel[Any]]  # of the requested points
+    always: Sequence[Kernel[Any]]  # of the families that are in every build
+    pruned: Mapping[Rule, int]  # how many points each rule took
+
+    @property
+    def requested(self) -> Sequence[Any]:
+        """The points that are valid on at least one backend, before folding."""
+        return list(self.selection.origins)
+
+    @property
+    def all_kernels(self) -> list[Kernel[Any]]:
+        return [*self.kernels, *self.always]
+
+    @cached_property
+    def units(self) -> list[Unit]:
+        groups: dict[tuple[str, Implementation, Target], list[Kernel[Any]]] = defaultdict(list)
+        for kernel in self.all_kernels:
+            key = (kernel.family.unit_name(kernel), kernel.implementation, kernel.target)
+            groups[key].append(kernel)
+        # Kernels that would share a unit cannot where their archs differ.
+        uses = Counter(name for name, _, _ in groups)
+        return [
+            Unit(name if uses[name] == 1 else kernels[0].name, kernels)
+            for (name, _, _), kernels in groups.items()
+        ]
+
+    @cached_property
+    def targets(self) -> dict[str, Target]:
+        """Of each implementation that has archs, as its first kernel is compiled."""
+        first: dict[str, Target] = {}
+        for kernel in self.all_kernels:
+            first.setdefault(kernel.implementation.name, kernel.target)
+        return {name: target for name, target in first.items() if target.archs}
+
+    @property
+    def estimate(self) -> Cost:
+        shared = self.library.backend_costs
+        costs = [self.library.base_cost, *(shared[b] for b in self.options.backends if b in shared)]
+        costs += (unit.cost for unit in self.units)
+        return Cost(
+            round(sum(cost.cpu_seconds for cost in costs)),
+            max(cost.peak_memory_mb for cost in costs),
+            round(sum(cost.binary_mb for cost in costs), 1),
+        )
+
+
+def make_plan(library: Library, options: Options) -> Plan:
+    selection = select(library, options)
+    pruned = Counter(rule for rule, _ in selection.dropped.values())
+    kernels: list[Kernel[Any]] = []
+    always: list[Kernel[Any]] = []
+    for family, points in library.by_family(selection.origins).items():
+        own = _kernels(library, options, family, points, pruned)
+        _check_coverage(library, options, family, points, own)
+        kernels += own
+    for family in library.families:
+        if family.always:
+            always += _kernels(library, options, family, list(family.points()), Counter())
+    _check_names([*kernels, *always])
+    by_kind = sorted((+pruned).items(), key=lambda item: (item[0].kind, item[0].name))
+    return Plan(library, options, selection, kernels, always, dict(by_kind))
+
+
+def _kernels(
+    library: Library,
+    options: Options,
+    family: Family[P],
+    requested: Sequence[P],
+    pruned: Counter[Rule],
+) -> list[Kernel[P]]:
+    targets_of = cache(lambda implementations: library.targets(implementations, options))
+    targets = {point: targets_of(family.implementing(point)) for point in requested}
+    taken: set[tuple[Rule, P, str]] = set()  # a fold counts once, and a refusal once a backend
+    kernels: list[Kernel[P]] = []
+    for name in options.backends:
+        backend = library.backend(name)
+        taken.update((rule, p, name) for p in requested if (rule := family.refusal(p, name)))
+        for each in (each for each in family.implementations if each.backend == name):
+            served: dict[P, list[P]] = defaultdict(list)
+            for point in (point for point in requested if each in targets[point]):
+                if rule := family.refusal(point, name, each.name):
+                    taken.add((rule, point, name))
+                    continue
+                folded = point
+                for fold, folded in family.folding(point, each.name):
+                    taken.add((fold, point, ""))
+                    _check_folded(family, fold, folded)
+                served[folded].append(point)
+            for key, own in served.items():
+                shared = (family, each, backend, targets[own[0]][each], key, tuple(own))
+                for variant in family.variants(key, each.name):
+                    kernels.append(
+                        Kernel(family.variant_name(key, each.name, variant), *shared, variant)
+                    )
+    pruned.update(rule for rule, _, _ in taken)
+    return kernels
+
+
+def _check_folded(family: Family[P], fold: Rule, point: P) -> None:
+    for axis in family.axes:
+        value = getattr(point, axis.name)
+        if axis.members and value not in axis.members:
+            raise UserError(f"fold {fold.name} gives {axis.name}={value}, which the axis lacks")
+
+
+def _check_names(kernels: Sequence[Kernel[Any]]) -> None:
+    seen: dict[str, Kernel[Any]] = {}
+    for kernel in kernels:
+        names.check_identifier("a kernel's name", kernel.name)
+        other = seen.setdefault(kernel.name, kernel)
+        if other is not kernel:
+            both = " and for ".join(k.family.selector([k.point]) for k in (other, kernel))
+            raise UserError(f"a kernel's name must be unique, but {kernel.name} stands for {both}")
+
+
+def _check_coverage(
+    library: Library,
+    options: Options,
+    family: Family[P],
+    points: Sequence[P],
+    kernels: Sequence[Kernel[P]],
+) -> None:
+    """A build must not hold less than was asked for, and say nothing."""
+    served = {point for kernel in kernels for point in kernel.requested}
+    gaps = "; ".join(_gaps(library, options, family))
+    if missing := [point for point in points if point not in served]:
+        why = gaps or f"no implementation of {family.name} in this build has one"
+        raise UserError(f"no kernel would be built for {family.selector(missing)}: {why}")
+    if gaps:
+        notice(gaps)
+
+
+def _gaps(library: Library, options: Options, family: Family[P]) -> Iterator[str]:
+    targets = library.targets(family.implementations, options)
+    for backend in options.backends:
+        own = [each for each in family.implementations if each.backend == backend]
+        covered = {arch for each in own if each in targets for arch in targets[each].archs}
+        left = [arch for arch in library.archs_of(backend, options) if arch not in covered]
+        if own and left:
+            listed = ", ".join(f"{i.name} takes {' '.join(i.archs)}" for i in own if i.archs)
+            archs = ", ".join(map(str, left))
+            yield f"{family.name} has no implementation for arch {archs}" + (
+                listed and f" ({listed})"
+            )

@@ -1,0 +1,1 @@
+"""Stage 2: from options, selectors and files to the points that a build is for."""
