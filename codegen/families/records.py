@@ -9,6 +9,7 @@ from typing import Any, Generic
 from .. import Family, Feature, Implementation, Kernel, P, Rule, Source, camel
 from . import dims, words
 from .arguments import Call
+from .capabilities import CAPABILITIES
 from .dtypes import DTYPES
 
 
@@ -91,6 +92,8 @@ class RecordedFamily(Family[P]):
         record, point = self._record_of(kernel), kernel.point
         tile = record.tile(point)
         constants = {**self.constants(point), **(asdict(tile) if tile else {})}
+        if capabilities := CAPABILITIES.get(record.implementation.name):
+            constants |= asdict(capabilities)
         constants |= record.constants(point)
         context = {
             "name": kernel.name,

@@ -44,12 +44,13 @@ def _tiles(implementation: str) -> Callable[[Point], Tile]:
     return tile
 
 
-def _on_ampere(point: Point) -> dict[str, int]:
-    return {"hopper": False, "sparse": point.op == "sparse", "general": False}
+def _form(point: Point) -> dict[str, int]:
+    return {"sparse": point.op == "sparse", "general": False}
 
 
-def _on_hopper(point: Point) -> dict[str, int]:
-    return {**_on_ampere(point), "hopper": True}
+def _form_alone(point: Point) -> dict[str, int]:
+    """For a kernel that never runs beside the other one of a mixed batch."""
+    return {**_form(point), "shares_gpu": False}
 
 
 def _widened(point: Point) -> str:
@@ -100,7 +101,7 @@ _AMPERE: tuple[Record[Point], ...] = (
         accepts=_DENSE | _GENERAL,
         serves=_of("prefill", wide=False),
         tile=_tiles("sm80"),
-        constants=_on_ampere,
+        constants=_form,
     ),
     Record(
         SM80,
@@ -109,7 +110,7 @@ _AMPERE: tuple[Record[Point], ...] = (
         accepts=_DENSE | _GENERAL,
         serves=_of("decode", wide=False),
         tile=_tiles("sm80"),
-        constants=_on_ampere,
+        constants=_form,
     ),
     Record(
         SM80,
@@ -118,7 +119,7 @@ _AMPERE: tuple[Record[Point], ...] = (
         accepts=_WIDE | _GENERAL,
         serves=_of("prefill", wide=True),
         tile=_tiles("sm80"),
-        constants=_on_ampere,
+        constants=_form,
     ),
     Record(
         SM80,
@@ -127,7 +128,7 @@ _AMPERE: tuple[Record[Point], ...] = (
         accepts=_WIDE | _GENERAL,
         serves=_of("decode", wide=True),
         tile=_tiles("sm80"),
-        constants=_on_ampere,
+        constants=_form,
     ),
 )
 
@@ -140,7 +141,7 @@ _HOPPER: tuple[Record[Point], ...] = (
         accepts=_DENSE | _GENERAL,
         serves=lambda point: point.op == "prefill" and point.kv == "nvfp4",
         tile=_tiles("sm80"),
-        constants=_on_ampere,
+        constants=_form_alone,
     ),
     Record(
         SM90,
@@ -149,7 +150,7 @@ _HOPPER: tuple[Record[Point], ...] = (
         accepts=_DENSE | _GENERAL,
         serves=_of("prefill", wide=False),
         tile=_tiles("sm90"),
-        constants=_on_hopper,
+        constants=_form,
         products=_prefill_products,
     ),
     Record(
@@ -159,7 +160,7 @@ _HOPPER: tuple[Record[Point], ...] = (
         accepts=_DENSE | _GENERAL,
         serves=_of("decode", wide=False),
         tile=_tiles("sm90"),
-        constants=_on_hopper,
+        constants=_form,
     ),
     Record(
         SM90,
@@ -168,7 +169,7 @@ _HOPPER: tuple[Record[Point], ...] = (
         accepts=_WIDE | _GENERAL,
         serves=_of("prefill", wide=True),
         tile=_tiles("sm90"),
-        constants=_on_hopper,
+        constants=_form,
     ),
     Record(
         SM90,
@@ -177,7 +178,7 @@ _HOPPER: tuple[Record[Point], ...] = (
         accepts=_WIDE | _GENERAL,
         serves=_of("decode", wide=True),
         tile=_tiles("sm90"),
-        constants=_on_hopper,
+        constants=_form,
     ),
     Record(
         SM90,
@@ -185,7 +186,7 @@ _HOPPER: tuple[Record[Point], ...] = (
         "mla::attend",
         accepts=_MLA,
         serves=lambda point: is_wide(point) and not DTYPES[point.kv].cache_only,
-        constants=_on_hopper,
+        constants=_form,
         products=_mla_products,
         variant="mla",
     ),

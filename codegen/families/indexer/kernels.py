@@ -17,7 +17,6 @@ class _Tile:
     columns: int  # rows x heads that a block holds while contiguous keys pass
     paged_stages: int  # steps of paged keys in flight
     top_k_blocks: int  # the most that share a row, as a cluster
-    hopper: bool = False
 
 
 RECORDS: tuple[Record[Point], ...] = (
@@ -32,7 +31,7 @@ RECORDS: tuple[Record[Point], ...] = (
         SM90,
         "cuda/indexer/sm90.cuh",
         "sm90::run_indexer",
-        tile=lambda _: _Tile(warps=16, columns=1024, paged_stages=4, top_k_blocks=8, hopper=True),
+        tile=lambda _: _Tile(warps=16, columns=1024, paged_stages=4, top_k_blocks=8),
         products=lambda _: [Wgmma("e4m3", 64, from_registers=True)],
     ),
     Record(SYCL, "sycl/indexer/steps.h", "xpu::indexer::run_steps"),

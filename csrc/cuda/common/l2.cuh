@@ -1,8 +1,7 @@
 // What a kernel that starts from a cold L2, and reads its keys once, can do about it.
 #pragma once
 
-#include "common/attention_params.h"
-#include "cuda/common/ptx.cuh"
+#include "cuda/common/params.cuh"
 
 namespace kernelcut::cuda {
 
@@ -10,9 +9,9 @@ namespace kernelcut::cuda {
 // before has left dirty then trickle out all through a long call, and each stalls the reads. So
 // such a call starts with plain loads that push them out at once: this many of `bytes` in each
 // block.
-KC_DEVICE int purging_loads(int bytes) {
-  constexpr float kPurgedBytes = 96 << 20;  // twice L2, since age alone does not evict a line
-  return kPurgedBytes / bytes * reciprocal_fast(gridDim.x);
+KC_DEVICE int purging_loads(const KernelParams& p, int bytes) {
+  constexpr float kPurges = 1.92f;  // of all of L2, since age alone does not evict a line
+  return kPurges / bytes * p.l2_bytes * reciprocal_fast(gridDim.x);
 }
 
 // The lengths say where to look in the block table, so the two would miss L2 one after the other.

@@ -4,6 +4,7 @@
 #include "common/nvfp4.h"
 #include "common/sequence.h"
 #include "cuda/common/key_axis.cuh"
+#include "cuda/common/runtime.h"
 
 namespace kernelcut::cuda {
 
@@ -27,6 +28,7 @@ struct KernelParams : AttentionParams {
   Divisor by_group, by_page_size;
   bool narrow_q, narrow_kv;  // FP8 rows may be aligned to 8 bytes only
   bool runs_of_16;           // keys 16i to 16i + 15 are evenly spaced, and not narrow
+  float l2_bytes;
   uint32_t opaque_zero = 0;  // which the compiler cannot fold away
 
   template <class Config>
@@ -38,7 +40,8 @@ struct KernelParams : AttentionParams {
             Divisor(p.page_size),
             narrow<typename Config::Q>(p.q, p.head_dim_qk),
             narrow_kv,
-            !narrow_kv && (!p.block_table || p.page_size % 16 == 0)};
+            !narrow_kv && (!p.block_table || p.page_size % 16 == 0),
+            float(current_device().l2_bytes)};
   }
 
   template <class T>

@@ -38,19 +38,36 @@ void check(cudaError_t status, const char* action) {
                            cudaGetErrorString(status));
 }
 
-int Kernel::resident_blocks(const LaunchContext& context) {
-  int uncached = 0;
-  int* cached = context.device < kCachedDevices ? &resident_blocks_[context.device] : &uncached;
-  if (const int blocks = __atomic_load_n(cached, __ATOMIC_ACQUIRE)) return blocks;
+const Device& current_device() {
+  static Device devices[kMostDevices];
+  int index = 0;
+  check(cudaGetDevice(&index), "find the current device");
+  Device& device = devices[index];
+  if (__atomic_load_n(&device.multiprocessors, __ATOMIC_ACQUIRE)) return device;
+
+  int multiprocessors = 0;
+  check(cudaDeviceGetAttribute(&multiprocessors, cudaDevAttrMultiProcessorCount, index),
+        "count the multiprocessors");
+  check(cudaDeviceGetAttribute(&device.l2_bytes, cudaDevAttrL2CacheSize, index),
+        "find the size of L2");
+  __atomic_store_n(&device.multiprocessors, multiprocessors, __ATOMIC_RELEASE);
+  return device;
+}
+
+Kernel::Setup Kernel::set_up(const LaunchContext& context) {
+  Setup& setup = setups_[context.device];
+  if (__atomic_load_n(&setup.resident_blocks, __ATOMIC_ACQUIRE)) return setup;
 
   check(cudaFuncSetAttribute(function_, cudaFuncAttributeMaxDynamicSharedMemorySize, shared_bytes_),
         "reserve a kernel's shared memory");
-  const int blocks = count_resident_blocks(context);
-  __atomic_store_n(cached, blocks, __ATOMIC_RELEASE);
-  return blocks;
+  cudaFuncAttributes attributes;
+  check(cudaFuncGetAttributes(&attributes, function_), "find a kernel's arch");
+  setup.can_start_early = attributes.ptxVersion >= 90;  // as in wait_previous_kernel()
+  __atomic_store_n(&setup.resident_blocks, count_resident_blocks(), __ATOMIC_RELEASE);
+  return setup;
 }
 
-int Kernel::count_resident_blocks(const LaunchContext& context) const {
+int Kernel::count_resident_blocks() const {
   if (cluster_blocks_ > 1) {
     // A cluster lies within one group of processors, so some of them may be left over.
     const LaunchConfig config(cluster_blocks_, cluster_blocks_, threads_, shared_bytes_);
@@ -59,21 +76,19 @@ int Kernel::count_resident_blocks(const LaunchContext& context) const {
           "find a kernel's occupancy");
     return clusters * cluster_blocks_;
   }
-  int per_processor = 0, processors = 0;
+  int per_processor = 0;
   check(cudaOccupancyMaxActiveBlocksPerMultiprocessor(&per_processor, function_, threads_,
                                                       shared_bytes_),
         "find a kernel's occupancy");
-  check(cudaDeviceGetAttribute(&processors, cudaDevAttrMultiProcessorCount, context.device),
-        "count the multiprocessors");
-  return per_processor * processors;
+  return per_processor * current_device().multiprocessors;
 }
 
 void Kernel::enqueue(const LaunchContext& context, int64_t blocks, Start start,
                      const void** arguments) {
-  resident_blocks(context);
+  const Setup setup = set_up(context);
   LaunchConfig config(blocks, cluster_blocks_, threads_, shared_bytes_);
   config.stream = static_cast<cudaStream_t>(context.stream);
-  if (start == Start::kEarly) {
+  if (start == Start::kEarly && setup.can_start_early) {
     config.add(cudaLaunchAttributeProgrammaticStreamSerialization)
         .programmaticStreamSerializationAllowed = 1;
   }

@@ -9,10 +9,21 @@
 
 namespace kernelcut::cuda {
 
+inline constexpr int kMostDevices = 128;  // torch numbers them in a signed byte
+
 // Throws std::runtime_error unless `status` is success.
 void check(cudaError_t status, const char* action);
 
-// kEarly is for kernels that call wait_previous_kernel() and were compiled for sm90.
+// What differs among the GPUs that one implementation runs on. What they have in common is in each
+// unit's config, from codegen/families/capabilities.py.
+struct Device {
+  int multiprocessors, l2_bytes;
+};
+
+const Device& current_device();
+
+// kEarly is for kernels that call wait_previous_kernel(). Code that was compiled for an arch before
+// sm90 cannot wait, and starts in order all the same.
 enum class Start { kInOrder, kEarly };
 
 // One for each kernel, so that its setup on a device is paid once.
@@ -27,7 +38,7 @@ class Kernel {
         cluster_blocks_(cluster_blocks) {}
 
   // How many blocks the device runs at once.
-  int resident_blocks(const LaunchContext& context);
+  int resident_blocks(const LaunchContext& context) { return set_up(context).resident_blocks; }
 
   // The arguments must have the exact types of the kernel's parameters.
   template <class... Arguments>
@@ -38,14 +49,19 @@ class Kernel {
   }
 
  private:
-  static constexpr int kCachedDevices = 64;
+  // What is found out once for each device.
+  struct Setup {
+    int resident_blocks;
+    bool can_start_early;
+  };
 
-  int count_resident_blocks(const LaunchContext& context) const;
+  Setup set_up(const LaunchContext& context);
+  int count_resident_blocks() const;
   void enqueue(const LaunchContext& context, int64_t blocks, Start start, const void** arguments);
 
   const void* function_;
   int threads_, shared_bytes_, cluster_blocks_;
-  int resident_blocks_[kCachedDevices] = {};
+  Setup setups_[kMostDevices] = {};
 };
 
 }  // namespace kernelcut::cuda

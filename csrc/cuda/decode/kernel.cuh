@@ -2,7 +2,7 @@
 //
 // Each warp streams its keys through a pipeline of its own, with no block-wide barrier. When a KV
 // head has more than 16 packed rows, a team of warps takes turns to load and all read every tile.
-// With kHopper, the kernel starts early and runs beside the prefill kernel of a mixed batch.
+// With kSharesGpu, the kernel runs beside the prefill kernel of a mixed batch.
 #pragma once
 
 #include "cuda/common/key_loads.cuh"
@@ -30,7 +30,7 @@ struct DecodeWarp {
   static constexpr int kStageBytes = kScalesAt + kMayScaleTokens * Scales::kBytes;
   static constexpr int kQueriesAt = kStages * Config::kWarps * kStageBytes;
   static constexpr int kSharedBytes = kQueriesAt + Config::kWarps * sizeof(Queries);
-  static_assert(kSharedBytes <= (Config::kHopper ? 227 : 99) * 1024);
+  static_assert(kSharedBytes <= Config::kMostSharedBytes);
 
   int team, member, leader;  // the team's size, this warp's place in it, and its first warp
   char* shared;
@@ -131,7 +131,7 @@ __global__ void __maxnreg__(Config::kRegisters)
 
   const DecodeSchedule<Config, Config::kGeneral> schedule(p);
   const int member = schedule.member(), leader = schedule.warp % Config::kWarps - member;
-  const int purging = purging_loads(DecodeWarp<Config>::kStageBytes * Config::kWarps);
+  const int purging = purging_loads(p, DecodeWarp<Config>::kStageBytes * Config::kWarps);
   const bool is_long = schedule.loads() >= 3 * purging;
   DecodeWarp<Config> worker = {schedule.team, member, leader, shared,
                                uniform(is_long ? purging : 0)};
@@ -160,9 +160,8 @@ void decode(const AttentionParams& call, LaunchContext& context) {
   const bool splits = p.num_splits != 1 || fixed > 0;
   const size_t bytes = sizeof(Partial<Config::kHeadDimV>) * (2 * warps + fixed);
   void* scratch = splits ? context.scratch(bytes) : nullptr;
-  const Start start = Config::kHopper ? Start::kEarly : Start::kInOrder;
-  attend.launch(context, blocks, start, p, scratch);
-  if (splits) combine.launch(context, blocks, start, p, scratch);
+  attend.launch(context, blocks, Start::kEarly, p, scratch);
+  if (splits) combine.launch(context, blocks, Start::kEarly, p, scratch);
 }
 
 }  // namespace kernelcut::cuda

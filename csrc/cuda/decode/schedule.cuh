@@ -104,7 +104,7 @@ class DecodeSchedule {
   }
 
   KC_DEVICE static bool beside_prefill(const KernelParams& p) {
-    return Config::kHopper && shares_gpu(p);
+    return Config::kSharesGpu && shares_gpu(p);
   }
 
   // About how many tiles a warp loads.

@@ -18,8 +18,7 @@ inline constexpr int kPassColumns = 64;
 template <class Config, template <int, int> class ProductsOf, int kPaddedHeads, bool kIsPaged>
 struct LogitsShape {
   static constexpr int kHeadDim = Config::kHeadDim, kHeads = kPaddedHeads;
-  static constexpr int kWarps = Config::kWarps;
-  static constexpr Start kStart = Config::kHopper ? Start::kEarly : Start::kInOrder;
+  static constexpr int kWarps = Config::kWarps, kMostSharedBytes = Config::kMostSharedBytes;
   static constexpr bool kPaged = kIsPaged;
   static constexpr int kRows = kPaged ? 4 : Config::kColumns / kHeads;
   static constexpr int kStages = kPaged ? Config::kPagedStages : 1;
@@ -246,13 +245,13 @@ __global__ void __launch_bounds__(32 * Shape::kWarps, 1)
 
 template <class Shape>
 void launch_logits(const IndexerParams& call, LaunchContext& context) {
-  static_assert(sizeof(LogitsBlock<Shape>) <= Shape::Products::kSharedBytes);
+  static_assert(sizeof(LogitsBlock<Shape>) <= Shape::kMostSharedBytes);
   static Kernel kernel(logits_kernel<Shape>, 32 * Shape::kWarps, sizeof(LogitsBlock<Shape>));
   const LogitsParams p(call, Shape::kRows);
   const int64_t most_steps = p.logits.columns / Schedule<Shape::kWarps>::kStepKeys + 1;
   const int64_t blocks =
       std::min<int64_t>(kernel.resident_blocks(context), p.groups.count() * most_steps);
-  kernel.launch(context, blocks, Shape::kStart, p);
+  kernel.launch(context, blocks, Start::kEarly, p);
 }
 
 template <class Config, template <int, int> class Products>

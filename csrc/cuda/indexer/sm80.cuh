@@ -13,7 +13,6 @@ class IndexerProducts {
  public:
   using Queries = cuda::Tile<FP16, kColumns, kHeadDim>;
   using Dots = float[cuda::indexer::kPassColumns / 2];
-  static constexpr int kSharedBytes = 99 * 1024;  // what a block can have on every such GPU
 
   // 16 dims of one column.
   KC_DEVICE static void stage_query(uint32_t tile, int column, int chunk, const E4M3* source,

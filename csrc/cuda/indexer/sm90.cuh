@@ -12,7 +12,6 @@ class IndexerProducts {
  public:
   using Queries = Tile<E4M3, kColumns, kHeadDim>;
   using Dots = float[cuda::indexer::kPassColumns / 2];
-  static constexpr int kSharedBytes = 227 * 1024;
 
   // 16 dims of one column.
   KC_DEVICE static void stage_query(uint32_t tile, int column, int chunk, const E4M3* source,

@@ -190,7 +190,7 @@ void select_top_k(const IndexerParams& p, LaunchContext& context) {
   } else if constexpr (kWarps == 32) {
     if (blocks > kernel.resident_blocks(context)) return select_top_k<Config, 1, 16>(p, context);
   }
-  kernel.launch(context, blocks, Config::kHopper ? Start::kEarly : Start::kInOrder, p);
+  kernel.launch(context, blocks, Start::kEarly, p);
 }
 
 }  // namespace kernelcut::cuda::indexer

@@ -53,6 +53,7 @@ Kernel& kernel_for(const AttentionParams& p) {
   if constexpr (kIsFp8<KV>) {
     return transposed::kernel<Config, kRows, kFormat>();
   } else {
+    static_assert(Shared<KV>::kBytes <= Config::kMostSharedBytes);
     static Kernel kernel(attend_kernel<Config>, kThreads, Shared<KV>::kBytes);
     return kernel;
   }

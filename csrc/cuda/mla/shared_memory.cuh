@@ -33,7 +33,6 @@ struct Shared {
 
   static constexpr int kControlAt = Queries::kTileBytes + Left::kTileBytes + Right::kTileBytes;
   static constexpr int kBytes = kControlAt + sizeof(Control);
-  static_assert(kBytes <= 227 * 1024);
 
   Queries queries;
   Left left;

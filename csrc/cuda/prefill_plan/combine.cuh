@@ -47,7 +47,7 @@ void finish_plan(const KernelParams& p, LaunchContext& context, int blocks, cons
   if (!plan.slot_count) return;
   const auto combine = [=](LaunchContext& later) {
     static Kernel kernel(combine_parts<Shape>, 32 * kCombineWarps, 0);
-    kernel.launch(later, blocks, Shape::kHopper ? Start::kEarly : Start::kInOrder, p, plan);
+    kernel.launch(later, blocks, Start::kEarly, p, plan);
   };
   // Between the two kernels of a mixed batch, it would keep them from running side by side.
   if (shares_gpu(p)) return context.defer(combine);

@@ -21,13 +21,13 @@ struct QueuedSequence {
   template <class Shape>
   KC_DEVICE static QueuedSequence of(const KernelParams& p, const Sequence& s, bool exists,
                                      Cut cut) {
-    constexpr float kL2Bytes = 20 << 20;  // each half of L2 keeps its own copy of what it reads
+    const float l2_room = 0.4f * p.l2_bytes;  // each half of L2 keeps its own copy of what it reads
     const auto lengths = SequenceCut<Shape>::lengths(p, s, exists);
     const SequenceCut<Shape> own(p, lengths, cut);
     const float head_bytes =
         (lengths.last_keys + 1.0f) * (p.head_dim_qk + p.head_dim_v) * sizeof(typename Shape::KV);
     const float rounds =
-        ceilf(__fdividef(p.kv_heads, max(1, int(__fdividef(kL2Bytes, head_bytes)))));
+        ceilf(__fdividef(p.kv_heads, max(1, int(__fdividef(l2_room, head_bytes)))));
     const int items = own.row_blocks * own.parts * p.kv_heads;
     return {s,
             0,
@@ -157,7 +157,7 @@ __global__ void __launch_bounds__(kQueueThreads)
   __syncthreads();
   wait_previous_kernel();
   release_next_kernel();
-  if (Shape::kHopper && shares_gpu(p)) {
+  if (Shape::kSharesGpu && shares_gpu(p)) {
     blocks -= decode_blocks(decode_share(p, sizeof(typename Shape::KV)), blocks);
   }
 
@@ -250,8 +250,7 @@ Plan start_plan(const KernelParams& p, LaunchContext& context, int blocks, int m
   plan.slots = context.scratch(slot_bytes + Queue::bytes(p.batch));
   plan.queue = reinterpret_cast<Queue*>(plan.partials<Shape>(plan.slot_count));
   static Kernel fill(fill_queue<Shape>, kQueueThreads, 0);
-  if (queued)
-    fill.launch(context, 1, Shape::kHopper ? Start::kEarly : Start::kInOrder, p, plan, blocks);
+  if (queued) fill.launch(context, 1, Start::kEarly, p, plan, blocks);
   return plan;
 }
 

@@ -25,8 +25,7 @@ struct PrefillShape : Config {
   static constexpr int kQueryBytes = kRows * Config::kHeadDimQK * 2;
   static constexpr int kSharedBytes =
       Products::KeyTile::kBytes + Products::ValueTile::kBytes + kQueryBytes;
-  static_assert(kSharedBytes + sizeof(Item) <= 99 * 1024,
-                "sm86, sm89 and sm120 give a block 99 KB");
+  static_assert(kSharedBytes + sizeof(Item) <= Config::kMostSharedBytes);
 };
 
 template <class Config, size_t... kTile>

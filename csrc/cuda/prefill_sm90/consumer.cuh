@@ -6,7 +6,7 @@
 #pragma once
 
 #include "cuda/common/partials.cuh"
-#include "cuda/prefill_sm90/shared_memory.cuh"
+#include "cuda/prefill_sm90/tile_loader.cuh"
 
 namespace kernelcut::sm90 {
 
@@ -31,8 +31,9 @@ class Consumer {
   using Shared = SharedMemory<Config>;
 
   // `warp` counts among the consumers' warps.
-  KC_DEVICE Consumer(const KernelParams& p, const Shared& shared, const Plan& plan, int warp)
-      : p_(p), shared_(shared), plan_(plan), warp_(warp) {}
+  KC_DEVICE Consumer(const KernelParams& p, const TensorMaps& maps, const Shared& shared,
+                     const Plan& plan, int warp)
+      : p_(p), maps_(maps), shared_(shared), plan_(plan), warp_(warp) {}
 
   KC_DEVICE void run() {
     if (warp_ / 4 == Config::kConsumers - 1) pass_turn();
@@ -66,20 +67,22 @@ class Consumer {
 
     shared_.queries.wait_full(q_at_);
     shared_.keys.wait_full(k_at_);
+    fence_async_proxy();
     start_scores(s);
     RowSoftmax softmax(p_, group, first_row);
     Output output;
     finish_scores<0>(s, tiles == 1);
     softmax.weigh(p_, group, first_row, key, s, weights, correction);
+    wait_values(true);
 
 #pragma unroll 1
     for (int left = tiles - 1; left > 0; --left) {
       key -= kKeys;
       if constexpr (Config::kOverlap) {
-        shared_.keys.wait_full(k_at_);
+        wait_keys(left == 1);
         wait_turn();
         start_scores(s);
-        shared_.values.wait_full(v_at_);
+        wait_values(false);
         start_values(output, weights);
         pass_turn();
         finish_scores<1>(s, left == 1);
@@ -93,10 +96,10 @@ class Consumer {
         finish_values<0>(output);
         copy_weights(weights, next);
       } else {
-        shared_.values.wait_full(v_at_);
+        wait_values(false);
         wait_turn();
         start_values(output, weights);
-        shared_.keys.wait_full(k_at_);
+        wait_keys(left == 1);
         start_scores(s);
         pass_turn();
         finish_values<1>(output);
@@ -105,13 +108,25 @@ class Consumer {
       }
     }
 
-    shared_.values.wait_full(v_at_);
+    wait_values(true);
     start_values(output, weights);
     const int slot = uniform(work.slot);
     auto* const partial = slot < 0 ? nullptr : plan_.partials<Shape<Config>>(slot) + warp_;
     store_rows<Config>(
         p_, group, first_row, work.keys(kKeys), output, softmax, partial,
         [&] { finish_values<0>(output); }, transposer());
+  }
+
+  // With tensor maps, only an item's first and last tiles may come by cp.async. The widener has
+  // fenced what it wrote.
+  KC_DEVICE void wait_keys(bool outermost) const {
+    shared_.keys.wait_full(k_at_);
+    if (!Shared::kWidensKeys && (outermost || !maps_.box_keys)) fence_async_proxy();
+  }
+
+  KC_DEVICE void wait_values(bool outermost) const {
+    shared_.values.wait_full(v_at_);
+    if (!Shared::kWidensValues && (outermost || !maps_.box_keys)) fence_async_proxy();
   }
 
   KC_DEVICE auto transposer() const {
@@ -202,6 +217,7 @@ class Consumer {
   }
 
   const KernelParams& p_;
+  const TensorMaps& maps_;
   const Shared& shared_;
   const Plan& plan_;
   int warp_;

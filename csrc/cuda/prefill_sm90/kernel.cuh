@@ -69,7 +69,7 @@ __global__ void __launch_bounds__(Warpgroups<Config>::kThreads, 1)
   const int warp = warp_index();
   if (warp >= 4 * Groups::kHelpers) {
     take_registers<Groups::kConsumerRegisters>();
-    Consumer<Config>(p, shared, plan, warp - 4 * Groups::kHelpers).run();
+    Consumer<Config>(p, maps, shared, plan, warp - 4 * Groups::kHelpers).run();
   } else {
     give_up_registers<Groups::kHelperRegisters>();
     if (warp < 4) {

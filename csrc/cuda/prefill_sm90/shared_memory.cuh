@@ -72,7 +72,7 @@ struct SharedMemory {
   static constexpr int kControlAt = kBarriersAt + 256, kTransposersAt = kBarriersAt + 1024;
   static_assert(16 * (2 * Config::kStages + 6) <= 256 && sizeof(Control) <= 768);
 
-  static constexpr int kLimit = 227 * 1024, kTransposerBytes = 512;
+  static constexpr int kLimit = Config::kMostSharedBytes, kTransposerBytes = 512;
   static constexpr int kFullBytes = kTransposersAt + kConsumerWarps * kTransposerBytes;
   static constexpr bool kHasTransposers = kFullBytes <= kLimit;
   static constexpr int kBytes = kHasTransposers ? kFullBytes : kTransposersAt;

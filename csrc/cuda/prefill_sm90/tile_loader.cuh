@@ -16,7 +16,7 @@ struct TensorMaps {
 };
 
 // Completes this warp's arrival at `full` once its copies have landed, and does not wait for that.
-// They are then in shared memory, where wgmma finds them with no fence of its proxy.
+// So it is the readers who call fence_async_proxy(), between their wait and their wgmma.
 template <class FullBarrier>
 KC_DEVICE void announce_copies(FullBarrier full) {
   asm volatile("cp.async.mbarrier.arrive.shared::cta.b64 [%0];" ::"r"(full.address) : "memory");

@@ -32,7 +32,7 @@ class Block {
   static constexpr int kRows = 16 * Config::kRowGroups;
   static constexpr int kThreads = 32 * Config::kRowGroups * kSlices;
   static constexpr int kSharedBytes = Ring<Config>::kBytes + Config::kRowGroups * sizeof(RowGroup);
-  static_assert(kSharedBytes <= (Config::kHopper ? 227 : 99) * 1024);
+  static_assert(kSharedBytes <= Config::kMostSharedBytes);
 
   // Takes the rows from block_row on through `tiles` tiles of keys, and then calls
   // finish(first_row, output, softmax) in each warp.

@@ -12,7 +12,7 @@ namespace kernelcut::wide {
 // What the schedule sees: one worker in each block, and the GPU to itself.
 template <class Config>
 struct Scheduled : Config {
-  static constexpr int kWarps = 1, kHopper = false;
+  static constexpr int kWarps = 1, kSharesGpu = false;
 };
 
 }  // namespace kernelcut::wide
@@ -91,9 +91,9 @@ void decode(const AttentionParams& call, LaunchContext& context) {
   const int blocks = attend.resident_blocks(context);
   const bool splits = p.num_splits != 1;
   void* scratch = splits ? context.scratch(sizeof(Scratch) * blocks) : nullptr;
-  const Start start = Config::kHopper ? Start::kEarly : Start::kInOrder;
-  attend.launch(context, blocks, start, p, scratch);
-  if (splits) combine.launch(context, blocks, start, static_cast<const KernelParams&>(p), scratch);
+  attend.launch(context, blocks, Start::kEarly, p, scratch);
+  if (splits)
+    combine.launch(context, blocks, Start::kEarly, static_cast<const KernelParams&>(p), scratch);
 }
 
 }  // namespace kernelcut::wide

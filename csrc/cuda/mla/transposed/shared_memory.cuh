@@ -12,7 +12,7 @@ struct Shape {
   using Q = typename Config::Q;
   using KV = typename Config::KV;
   using O = typename Config::O;
-  static constexpr int kRows = kBlockRows;
+  static constexpr int kRows = kBlockRows, kMostSharedBytes = Config::kMostSharedBytes;
   static constexpr bool kSparse = Config::kSparse;
   static constexpr bool kScaled = kRowFormat == RowFormat::kScaled;
   static constexpr bool kExponents = kRowFormat == RowFormat::kExponents;
@@ -58,7 +58,7 @@ struct Shared {
   using Weights = Ring<Tile<typename Shape::Weight, kRows, kKeys>, 2>;
   static constexpr int kControlBytes = 4096, kMostStages = 4;
   static constexpr int kRoom =
-      227 * 1024 - kControlBytes - Queries::kTileBytes - Weights::kTileBytes;
+      Shape::kMostSharedBytes - kControlBytes - Queries::kTileBytes - Weights::kTileBytes;
   static constexpr int kStages = std::min(kMostStages, kRoom / Shape::Keys::kBytes);
   using Keys = Ring<typename Shape::Keys, kStages>;
 
