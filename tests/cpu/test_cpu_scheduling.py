@@ -8,7 +8,9 @@ import pytest
 
 from kernelcut import _C, flash_attn_varlen_func
 from kernelcut._ops.attention import reference
+from kernelcut._ops.attention.verify import invariance
 from kernelcut._ops.attention.verify.calls import Scenario, make_call
+from kernelcut.codegen.families.attention import Point
 
 FP32 = ("fp32", "fp32", "fp32")
 MIXED = ((230, 400), (1, 1500), (8, 700), (3, 2), (1, 0))
@@ -68,6 +70,34 @@ def test_fixed_splits_give_the_same_bits_in_any_batch(device, set_threads):
     set_threads(7)
     starts = {name: call[name][:2] for name in ("cu_seqlens_q", "cu_seqlens_k")}
     numpy.testing.assert_array_equal(result_of(call | starts), both[:2])
+
+
+@pytest.mark.parametrize(
+    ("heads", "head_dim", "prefix", "options", "threads"),
+    [
+        ((2, 2), 128, 0, {}, 1),
+        ((7, 1), 104, 4000, {}, 7),
+        ((8, 2), 112, 8100, {"window": (5000, 0), "sinks": True}, 32),
+        ((3, 3), 120, 300, {"softcap": 3.0, "alibi": True}, 2),
+        ((20, 1), 128, 4000, {"latent": "view"}, 5),
+    ],
+)
+def test_one_split_gives_a_token_the_same_bits_in_any_step(
+    device, set_threads, heads, head_dim, prefix, options, threads
+):
+    set_threads(threads)
+    point = Point("prefill", *FP32, (head_dim, head_dim), 16)
+    scenario = Scenario(((150, 150 + prefix),), heads, 16, causal=True, num_splits=1, **options)
+    assert invariance.faults(point, device, scenario, masks="alibi" in options) == []
+
+
+def test_segments_are_right_whether_one_thread_or_several_take_them(device, set_threads):
+    call = fp32_call([(1, 8200), (200, 4200)], heads=(2, 2), causal=True, num_splits=1)
+    set_threads(1)
+    assert_right(call)
+    alone = result_of(call)
+    set_threads(32)
+    numpy.testing.assert_array_equal(result_of(call), alone)
 
 
 @pytest.mark.parametrize("group", [1, 2, 3, 7])

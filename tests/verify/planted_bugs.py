@@ -114,6 +114,14 @@ ATTENTION = [
         ),
     ),
     *in_file(
+        "cpu/attention/vector/wide.h",
+        ("a row's neighbours cut its sums", PREFILL, "|| «is_invariant(p)»", "false"),
+    ),
+    *in_file(
+        "cpu/attention/vector/narrow.h",
+        ("decode adds its weights in another order", PREFILL, "sum = «in_order» ?", "false"),
+    ),
+    *in_file(
         "common/sequence.h",
         (
             "a last page that is exactly full is the wrong one",

@@ -15,7 +15,9 @@ namespace {
 // What a softmax with this maximum is multiplied by, to stand under a larger one.
 float rescaling(float max, float new_max) { return max == new_max ? 1 : std::exp(max - new_max); }
 
-void merge(const AttentionParams& p, int rows, const Partial& from, const Partial& into) {
+// One copy, so that all its callers round alike.
+__attribute__((noinline)) void merge(const AttentionParams& p, int rows, const Partial& from,
+                                     const Partial& into) {
   const int stride = row_stride(p.head_dim_v);
   for (int row = 0; row < rows; ++row) {
     const float max = std::max(into.max[row], from.max[row]);
@@ -48,6 +50,15 @@ void write_rows(const AttentionParams& p, const Routines& routines, const Task& 
   }
 }
 
+// Gives the bits that it would if each segment were a split.
+void run_segments(const AttentionParams& p, const Routines& routines, const Task& task,
+                  const Workspace& workspace, const Partial& result, const Partial& spare) {
+  for (int index = 0; index < segment_count(task); ++index) {
+    run_task(p, routines, segment(task, index), workspace, index ? spare : result);
+    if (index) merge(p, task.total_rows(), spare, result);
+  }
+}
+
 struct Job {
   size_t block;
   int split;
@@ -61,7 +72,8 @@ void attend(const AttentionParams& p, LaunchContext& context, const Routines& ro
   const Schedule schedule = make_schedule(p, routines, context.threads, splitting);
   if (schedule.blocks.empty()) return;
 
-  const size_t worker_floats = Workspace::floats(p) + Partial::floats(p, kMaxTaskRows);
+  const size_t worker_floats =
+      Workspace::floats(p) + (is_invariant(p) ? 2 : 1) * Partial::floats(p, kMaxTaskRows);
   size_t floats = schedule.threads * worker_floats;
   std::vector<Job> jobs;
   for (size_t index = 0; index < schedule.blocks.size(); ++index) {
@@ -81,7 +93,11 @@ void attend(const AttentionParams& p, LaunchContext& context, const Routines& ro
     const auto partial = [&](int split) {
       return Partial(rows, partials + split * Partial::floats(p, rows));
     };
-    run_task(p, routines, block.split(job.split), Workspace(p, own), partial(job.split));
+    if (is_invariant(p) && block.splits == 1) {
+      run_segments(p, routines, block.whole, Workspace(p, own), partial(0), partial(1));
+    } else {
+      run_task(p, routines, block.split(job.split), Workspace(p, own), partial(job.split));
+    }
     // Whichever split ends last merges them all, in an order that timing does not change.
     if (++finished_splits[job.block] < block.splits) return;
     for (int split = 1; split < block.splits; ++split) merge(p, rows, partial(split), partial(0));

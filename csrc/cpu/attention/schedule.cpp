@@ -17,8 +17,6 @@ constexpr int kTasksPerThread = 4;
 constexpr int kMinSplitKeys = 4 * kTileKeys;
 // Many rows leave large partial results, so they are cut before their keys get shorter than this.
 constexpr int kMinWideSplitKeys = 32 * kTileKeys;
-// Under num_splits=1, a long decode is split by its own length alone.
-constexpr int kFixedSplitKeys = 64 * kTileKeys, kMostFixedSplits = 16;
 
 double work(int kv_heads, int64_t rows, KeyRange keys) {
   return static_cast<double>(kv_heads) * (rows + kRowsPerKeyRead) * (keys.end - keys.begin + 1);
@@ -28,10 +26,11 @@ double work(const Task& task) { return work(task.kv_heads, task.rows, task.keys)
 
 int tile_count(KeyRange keys) { return ceil_div(keys.end, kTileKeys) - keys.begin / kTileKeys; }
 
-int split_count(const AttentionParams& p, const Task& task, bool wide, double task_work) {
-  if (p.num_splits == 1) {
-    // A wide task's rows, and so its keys, depend on the batch.
-    return wide ? 1 : clamp_to(task.keys.size() / kFixedSplitKeys, 1, kMostFixedSplits);
+int split_count(const AttentionParams& p, const Task& task, double task_work) {
+  if (is_invariant(p)) {
+    // A prompt has rows enough for the threads, and its segments' results would fill the memory.
+    const bool few_rows = int64_t{task.sequence.q_len} * p.group() <= kMaxTaskRows;
+    return few_rows && work(task) > task_work ? segment_count(task) : 1;
   }
   if (p.num_splits > 1) return clamp_to(tile_count(task.keys), 1, p.num_splits);
   const double most = (task.keys.end - task.keys.begin) / kMinSplitKeys;
@@ -54,7 +53,7 @@ void add_blocks(const AttentionParams& p, const HeadRun& run, bool wide, double 
   const Sequence& s = run.sequence;
   const int64_t rows = int64_t{s.q_len} * p.group();
   const KeyRange keys = s.used_keys(p);
-  const bool may_split = splitting == KeySplitting::kAllowed || p.num_splits == 0;
+  const bool may_split = splitting == KeySplitting::kAllowed || p.num_splits <= 1;
   int task_heads = 1, task_rows = kRowGranule;
   if (wide) {
     // Rows that stay together widen their keys once.
@@ -73,7 +72,8 @@ void add_blocks(const AttentionParams& p, const HeadRun& run, bool wide, double 
       const int count = std::min<int64_t>(task_rows, rows - row);
       const Task task{s,   head,  std::min(task_heads, run.end_head - head),
                       row, count, s.visible(p, row / p.group(), (row + count - 1) / p.group())};
-      blocks.push_back({task, may_split ? split_count(p, task, wide, task_work) : 1});
+      const int splits = may_split ? split_count(p, task, task_work) : 1;
+      blocks.push_back({task, splits, is_invariant(p) && splits > 1});
     }
   }
 }
@@ -90,7 +90,19 @@ Sequence sparse_token(const AttentionParams& p, int token, int kv_head) {
 
 }  // namespace
 
+int segment_count(const Task& task) {
+  return std::max(1, ceil_div(task.keys.end, kSegmentKeys) - task.keys.begin / kSegmentKeys);
+}
+
+Task segment(const Task& whole, int index) {
+  const int begin = (whole.keys.begin / kSegmentKeys + index) * kSegmentKeys;
+  Task task = whole;
+  task.keys = intersect(whole.keys, {begin, begin + kSegmentKeys});
+  return task;
+}
+
 Task Block::split(int index) const {
+  if (by_segment) return segment(whole, index);
   const int64_t tiles = tile_count(whole.keys);
   const auto boundary = [&](int split) {
     const int tile = whole.keys.begin / kTileKeys + tiles * split / splits;

@@ -11,9 +11,14 @@ namespace kernelcut::cpu {
 struct Block {
   Task whole;
   int splits;
+  bool by_segment;  // each split is one segment
 
   Task split(int index) const;
 };
+
+// The segments that a task's keys touch, and at least one. They start at multiples of their size.
+int segment_count(const Task&);
+Task segment(const Task&, int index);
 
 struct Schedule {
   std::vector<Block> blocks;  // those with the longest tasks first

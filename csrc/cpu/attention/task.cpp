@@ -1,6 +1,7 @@
 #include "cpu/attention/task.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "common/softmax.h"
 #include "cpu/attention/row_masks.h"
@@ -12,8 +13,10 @@
 namespace kernelcut::cpu {
 
 bool is_wide(const AttentionParams& p, const Routines& routines, const Sequence& s) {
-  return !routines.bundles || p.value_form == ValueForm::kScored || p.exponent_rows ||
-         int64_t{s.q_len} * p.group() >= KC_FOR_ACTIVE_ISA(kMinWideRows);
+  if (!routines.bundles || p.value_form == ValueForm::kScored || p.exponent_rows) return true;
+  // Each bundle of an invariant call transposes the keys, and a third would cost more than a panel.
+  if (is_invariant(p)) return int64_t{s.q_len} * ceil_div(p.group(), kMaxBundleRows) > 2;
+  return int64_t{s.q_len} * p.group() >= KC_FOR_ACTIVE_ISA(kMinWideRows);
 }
 
 void run_task(const AttentionParams& p, const Routines& routines, const Task& task,

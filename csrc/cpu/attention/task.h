@@ -10,6 +10,11 @@ namespace kernelcut::cpu {
 inline constexpr int kRowGranule = 48;
 inline constexpr int kMaxTaskRows = 4 * kRowGranule;
 
+// Whether a row's bits must follow from its own query and keys alone. Both kernels then add in one
+// order: dim after dim, key after key in a tile, tile after tile in a segment, and then segments.
+KC_INLINE bool is_invariant(const AttentionParams& p) { return p.num_splits == 1; }
+inline constexpr int kSegmentKeys = 64 * kTileKeys;
+
 // A row is one query of one query head. The rows of a KV head are numbered query by query, so
 // that the heads that share its keys lie together.
 struct Task {

@@ -62,7 +62,9 @@ KC_INLINE void add_strip(const float* weights, const float* shrink, RowList valu
     for (int v = 0; v < Vectors; ++v) {
       const Floats value = tail ? widen_tail(from) : widen(from + v * kLanes);
       KC_UNROLL
-      for (int row = 0; row < Rows; ++row) sums[row][v] += weights[row * kTileKeys + key] * value;
+      for (int row = 0; row < Rows; ++row) {
+        sums[row][v] = add_product(sums[row][v], splat(weights[row * kTileKeys + key]), value);
+      }
     }
   }
   KC_UNROLL

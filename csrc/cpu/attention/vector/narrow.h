@@ -1,9 +1,42 @@
 // The kernel for few rows, which is bound by memory. Lanes run along the head dim, and up to four
 // heads of one query go together. They see the same keys, so no masked key enters their sums.
 
+// A bundle's dots over widened keys, summed dim after dim as the wide kernel sums them.
+inline void dots_in_order(const float* queries, int rows, RowList keys, float* dots,
+                          Prefetcher& prefetcher) {
+  const float* query[kMaxBundleRows];
+  for (int row = 0; row < kMaxBundleRows; ++row) {
+    query[row] = queries + std::min(row, rows - 1) * row_stride(keys.dim);
+  }
+  for (int first = 0; first < keys.count; first += kLanes) {
+    const float* key[kLanes];
+    KC_PRAGMA(GCC unroll 1)
+    for (int i = 0; i < kLanes; ++i) {
+      prefetcher.fetch_row();
+      key[i] =
+          static_cast<const float*>(keys.data) + keys.offsets[std::min(first + i, keys.count - 1)];
+    }
+    Floats sums[kMaxBundleRows] = {};
+    for (int d = 0; d < keys.dim; d += kLanes) {
+      Floats block[kLanes];
+      KC_UNROLL
+      for (int i = 0; i < kLanes; ++i) block[i] = load(key[i] + d);
+      transpose(block);
+      KC_UNROLL
+      for (int i = 0; i < kLanes; ++i) {
+        KC_UNROLL
+        for (int row = 0; row < kMaxBundleRows; ++row) sums[row] += query[row][d + i] * block[i];
+      }
+    }
+    KC_UNROLL
+    for (int row = 0; row < kMaxBundleRows; ++row) store(dots + row * kTileKeys + first, sums[row]);
+  }
+}
+
 // Turns a row's dots into weights, and returns what its earlier sums shrink by.
 inline float row_softmax(const Scoring scoring, float slope, int position, KeyRange keys,
-                         const float* bias, float* dots, float& row_max, float& row_sum) {
+                         const float* bias, bool in_order, float* dots, float& row_max,
+                         float& row_sum) {
   const int count = keys.end - keys.begin;
   Floats new_max = splat(row_max);
   for (int index = 0; index < count; index += kLanes) {
@@ -22,10 +55,11 @@ inline float row_softmax(const Scoring scoring, float slope, int position, KeyRa
     store(dots + index, weights);
     sum += weights;
   }
-  const float shrink = exp(row_max - offset)[0];
+  sum = in_order ? splat(std::accumulate(dots, dots + count, 0.0f)) : across_lanes<add>(sum);
+  const Floats shrink = exp(row_max - offset);
   row_max = new_max[0];
-  row_sum = row_sum * shrink + across_lanes<add>(sum)[0];
-  return shrink;
+  row_sum = add_product(sum, splat(row_sum), shrink)[0];
+  return shrink[0];
 }
 
 struct NarrowStep {
@@ -75,14 +109,19 @@ inline void attend_bundle(NarrowStep& step, int first, int rows) {
   }
   const BundleProducts& products = step.routines.bundles[rows / 2];
   alignas(64) float weights[kMaxBundleRows * kTileKeys];
-  products.dots(step.queries + first * row_stride(p.head_dim_qk), k, weights, step.next_keys);
+  const float* queries = step.queries + first * row_stride(p.head_dim_qk);
+  if (is_invariant(p)) {
+    dots_in_order(queries, rows, k, weights, step.next_keys);
+  } else {
+    products.dots(queries, k, weights, step.next_keys);
+  }
   const Scoring scoring(p, s, row.kv_head);
   float shrink[kMaxBundleRows];
   for (int i = 0; i < rows; ++i) {
-    shrink[i] =
-        row_softmax(scoring, p.alibi_slopes.at(s.index, row.head + i, 0), s.position(row.query),
-                    keys, p.masks.by_key ? kept.bias : nullptr, weights + i * kTileKeys,
-                    step.result.max[first + i], step.result.sum[first + i]);
+    shrink[i] = row_softmax(scoring, p.alibi_slopes.at(s.index, row.head + i, 0),
+                            s.position(row.query), keys, p.masks.by_key ? kept.bias : nullptr,
+                            is_invariant(p), weights + i * kTileKeys, step.result.max[first + i],
+                            step.result.sum[first + i]);
   }
   products.values(weights, shrink, v, step.result.values + first * row_stride(p.head_dim_v),
                   step.next_values);
@@ -124,10 +163,13 @@ inline void run_narrow(const AttentionParams& p, const Routines& routines, const
                       tile->v.list(routines, kv_head, 0, tile->v.count),
                       ahead.k.prefetcher(routines, ahead_head),
                       ahead.v.prefetcher(routines, ahead_head)};
-      if (p.descales_rows()) {
+      if (p.descales_rows() || is_invariant(p)) {
         tile->read_scored(p, routines, kv_head, workspace.keys);
+        step.k = widened_k.list();
+      }
+      if (p.descales_rows()) {
         tile->read_values(p, routines, kv_head, workspace.values);
-        step.k = widened_k.list(), step.v = widened_v.list();
+        step.v = widened_v.list();
       }
       for (int row = 0; row < task.rows; row += p.group()) {
         attend_query(step, head * task.rows + row);

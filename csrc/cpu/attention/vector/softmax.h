@@ -38,10 +38,11 @@ KC_INLINE Floats tanh(Floats x) {
 struct Scoring : ScoreRule<void> {
   using ScoreRule::ScoreRule;
 
+  // Each step is rounded, so that a score has the same bits in both kernels and under any mask.
   KC_INLINE Floats operator()(Floats dots, Floats slope, Ints distance) const {
-    Floats scores = dots * scale;
-    if (softcap) scores = softcap * tanh(scores);
-    if (alibi) scores -= slope * abs(__builtin_convertvector(distance, Floats));
+    Floats scores = rounded(dots * scale);
+    if (softcap) scores = rounded(softcap * tanh(scores));
+    if (alibi) scores -= rounded(slope * abs(__builtin_convertvector(distance, Floats)));
     return scores;
   }
 };

@@ -74,7 +74,7 @@ inline Floats panel_softmax(Panel& panel, int v, const Scoring scoring, KeyRange
   }
   const Floats shrink = exp(old_max - offset);
   panel.max[v] = new_max;
-  panel.sum[v] = panel.sum[v] * shrink + sum;
+  panel.sum[v] = add_product(sum, panel.sum[v], shrink);
   return shrink;
 }
 
@@ -228,10 +228,12 @@ inline void run_wide(const AttentionParams& p, const Routines& routines, const T
                   tile.k.prefetcher(routines, kv_head),
                   tile.v.prefetcher(routines, kv_head)};
     for (Panel* panel = panels; panel != panels + count; ++panel) {
-      // Only the keys on either side of those that every row sees pay for a mask.
+      // Only the keys on either side of those that every row sees pay for a mask. That cuts a
+      // row's sums where the other rows say, so an invariant call keeps its tiles whole.
       const KeyRange any = intersect(keys, panel->seen_by_any);
       const KeyRange all = intersect(keys, panel->seen_by_all);
-      const int first = all.empty() ? any.end : all.begin, last = all.empty() ? any.end : all.end;
+      const bool whole = all.empty() || is_invariant(p);
+      const int first = whole ? any.end : all.begin, last = whole ? any.end : all.end;
       const KeyRange parts[] = {{any.begin, first}, {first, last}, {last, any.end}};
       for (const KeyRange& part : parts) {
         if (!part.empty()) attend_panel(step, *panel, part);

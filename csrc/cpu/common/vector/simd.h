@@ -20,3 +20,23 @@ KC_INLINE void store(float* to, Floats vector) {
 }
 
 KC_INLINE Floats splat(float value) { return value - Floats{}; }
+
+// Keeps the compiler from fusing a product into the sum that follows it.
+KC_INLINE Floats rounded(Floats x) {
+#ifdef __x86_64__
+  asm("" : "+v"(x));
+#else
+  asm("" : "+w"(x));
+#endif
+  return x;
+}
+
+// sum + a * b, always rounded alike. A compiler fuses such a product in some places and not others.
+KC_INLINE Floats add_product(Floats sum, Floats a, Floats b) {
+#if KC_LANES == 4
+  return sum + a * b;
+#else
+  asm("vfmadd231ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+  return sum;
+#endif
+}

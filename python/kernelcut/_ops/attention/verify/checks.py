@@ -9,7 +9,13 @@ from functools import cache, partial
 import torch
 
 import kernelcut
-from kernelcut._ops.attention.verify import cache_scenarios, edits, form_scenarios, mask_scenarios
+from kernelcut._ops.attention.verify import (
+    cache_scenarios,
+    edits,
+    form_scenarios,
+    invariance,
+    mask_scenarios,
+)
 from kernelcut._ops.attention.verify.calls import Scenario, attend, make_call
 from kernelcut._ops.attention.verify.scenarios import TRIALS
 from kernelcut._ops.attention.verify.trials import Dims, Trial, checks_of
@@ -59,6 +65,9 @@ def checks(kernel: Built, selected: Sequence[Point], device: str) -> Iterator[Ch
     trials += [_selected_point(each, kernel) for each in selected]
     yield from checks_of(trials, kernel, device)
     yield Check("a sequence alone and in a batch", partial(_batch_variance, point, device))
+    # SYCL's decode and prefill add in different orders: there, only whole sequences are invariant.
+    if point.op == "prefill" and kernel.implementation.backend != "sycl":
+        yield from invariance.checks(point, device)
 
 
 def sample_points() -> Iterator[Point]:
