@@ -55,12 +55,11 @@ struct NothingInFlight {
 
 // store_partial() if there is a `partial`, and else store_output(), with one copy of the long code
 // that repairs. await() ends a product that may still be adding to the accumulator.
-template <class Config, class Accumulator, class Softmax, class Await = NothingInFlight,
+template <class Config, class Accumulator, class Softmax, int kDims, class Await = NothingInFlight,
           class Transpose = ShuffleTranspose>
 KC_DEVICE void store_rows(const KernelParams& p, const HeadGroup& group, int first_row,
                           KeyRange keys, const Accumulator& accumulator, Softmax& softmax,
-                          Partial<Config::kHeadDimV>* partial, Await await = {},
-                          Transpose transpose = {}) {
+                          Partial<kDims>* partial, Await await = {}, Transpose transpose = {}) {
   using O = typename Config::O;
   float factor[2] = {1.0f, 1.0f};
   if (partial) {

@@ -40,7 +40,7 @@ struct WarpQueries {
     const int lane = fresh_lane_index();
     float2 unit = {1.0f, 1.0f};
     if constexpr (std::is_same_v<Q, BF16> && kIsQuantised<KV>)
-      unit = {to_fp16(pairs[0]), to_fp16(pairs[1])};
+      unit = {bf16_row_to_fp16(pairs[0]), bf16_row_to_fp16(pairs[1])};
 #pragma unroll
     for (int step = 0; step < kSteps; ++step) {
       uint2 a = pairs[0][step], b = pairs[1][step];
@@ -77,31 +77,6 @@ struct WarpQueries {
         pairs[step] = {word(0u, 16 * step), word(0u, 16 * step + 8)};
       }
     }
-  }
-
-  // FP8 widens to FP16 in a quarter of the instructions that BF16 takes, so BF16 queries become
-  // FP16. A power of two brings the row's largest element to 2^14, which keeps all others exact
-  // down to 2^-31 of it.
-  KC_DEVICE static float to_fp16(uint2 (&pairs)[kSteps]) {
-    const auto low = [](uint32_t pair) { return __uint_as_float(pair << 16); };
-    const auto high = [](uint32_t pair) { return __uint_as_float(pair & 0xffff0000u); };
-    float largest = 0x1p-64f;
-#pragma unroll
-    for (int step = 0; step < kSteps; ++step) {
-      const uint2 x = pairs[step];
-      largest = fmaxf(largest, fmaxf(fmaxf(fabsf(low(x.x)), fabsf(high(x.x))),
-                                     fmaxf(fabsf(low(x.y)), fabsf(high(x.y)))));
-    }
-    const uint32_t unit = (__float_as_uint(max_over_lanes<4>(largest)) & 0x7f800000u) - (14 << 23);
-    const float inverse = __uint_as_float((254 << 23) - unit);
-    const auto convert = [&](uint32_t x) {
-      return pack<FP16>(inverse * low(x), inverse * high(x));
-    };
-#pragma unroll
-    for (int step = 0; step < kSteps; ++step) {
-      pairs[step] = {convert(pairs[step].x), convert(pairs[step].y)};
-    }
-    return __uint_as_float(unit);
   }
 };
 

@@ -5,10 +5,8 @@
 #include <utility>
 
 #include "cuda/common/key_loads.cuh"
-#include "cuda/common/row_blocks.cuh"
-#include "cuda/common/runtime.h"
 #include "cuda/common/warp_products.cuh"
-#include "cuda/prefill_plan/combine.cuh"
+#include "cuda/prefill_plan/one_item.cuh"
 #include "cuda/prefill_sm80/widen_rows.cuh"
 
 namespace kernelcut::sm80 {
@@ -99,38 +97,12 @@ KC_DEVICE void prefill_block(const KernelParams& p, const Plan& plan, const Item
    ...);
 }
 
-// Finds the item of this block's number, which has no tiles if the call has fewer.
-template <class Shape>
-KC_DEVICE void find_item(const KernelParams& p, const Plan& plan, int resident, Item& item) {
-  extern __shared__ __align__(128) uint4 tiles[];
-  const int number = blockIdx.x;
-  if (threadIdx.x == 0) item.tiles = 0;
-  if (!plan.slot_count) {
-    if (threadIdx.x >= 32) return;
-    RowBlocks<Shape::kRows>::visit_own(p, [&](const HeadGroup& group, int first_row) {
-      if (threadIdx.x == 0) item = whole_item<Shape>(p, group, first_row, Shape::kRows);
-    });
-    return;
-  }
-  Cut cut = {};
-  if (!plan.queued) cut = choose_cut<Shape>(p, plan, resident, *reinterpret_cast<CutSums*>(tiles));
-  if (threadIdx.x >= 32) return;
-  const QueuedSequence own = plan.queued ? entries_near(plan.queue, number)
-                                         : plan_in_warp<Shape>(p, plan, cut, number == 0);
-  __syncwarp();
-  if (own.first_item <= number && number < own.end_item) item = item_of<Shape>(p, own, number);
-}
-
 template <class Config>
 __global__ void __launch_bounds__(32 * Config::kWarps)
     prefill_kernel(const __grid_constant__ KernelParams p, const __grid_constant__ Plan plan,
                    int resident) {
   __shared__ Item item;
-  find_item<PrefillShape<Config>>(p, plan, resident, item);
-  // While the first warp looks the item up.
-  if (warp_index() == 1) clear_padding(p, blockIdx.x * 32 + lane_index(), gridDim.x * 32);
-  __syncthreads();
-  if (item.tiles == 0) return;
+  if (!take_item<PrefillShape<Config>>(p, plan, resident, item)) return;
   prefill_block<Config>(p, plan, item, std::make_index_sequence<Config::kRowTiles>{});
 }
 
@@ -139,22 +111,7 @@ void prefill(const AttentionParams& call, LaunchContext& context) {
   using Shape = PrefillShape<Config>;
   static Kernel plain(prefill_kernel<Config>, 32 * Config::kWarps, Shape::kSharedBytes);
   static Kernel general(prefill_kernel<General<Config>>, 32 * Config::kWarps, Shape::kSharedBytes);
-  Kernel& kernel = call.general ? general : plain;
-
-  const KernelParams p = KernelParams::of<Config>(call);
-  const int resident = kernel.resident_blocks(context);
-  const int64_t whole = most_whole_items<Shape>(p);
-  const int slots = slots_for<Shape>(p, resident);
-  const bool fills_gpu = whole > kDealtRounds * resident;
-  // A large batch with no cache has no long keys behind few queries, and is not worth a plan.
-  if (slots == 0 || (fills_gpu && p.cu_seqlens_k)) {
-    return kernel.launch(context, RowBlocks<Shape::kRows>::grid(p), Start::kInOrder, p, Plan{},
-                         resident);
-  }
-  const int64_t blocks = whole + slots;
-  const Plan plan = start_plan<Shape>(p, context, resident, kUnbounded, fills_gpu || !fits_warp(p));
-  kernel.launch(context, blocks, Start::kInOrder, p, plan, resident);
-  finish_plan<Shape>(p, context, resident, plan);
+  launch_items<Shape>(call.general ? general : plain, KernelParams::of<Config>(call), context);
 }
 
 }  // namespace kernelcut::sm80

@@ -23,25 +23,6 @@ struct Warpgroups {
       kHelpers * (kRegistersAtLaunch - kHelperRegisters) / Config::kConsumers / 8 * 8;
 };
 
-// Gives this block all its items, with no queue. The plan is made where the tiles will lie.
-template <class Config>
-KC_DEVICE void deal_work(const KernelParams& p, const Plan& plan, bool loads_whole_tiles,
-                         const SharedMemory<Config>& shared, char* tiles) {
-  static_assert(kDealtRounds < SharedMemory<Config>::kWorkSlots);
-  const Cut cut = choose_cut<Shape<Config>>(p, plan, gridDim.x, *reinterpret_cast<CutSums*>(tiles));
-  if (!plan.row_steps) fence_async_proxy(), __syncthreads();
-  const int round = warp_index();
-  if (round > kDealtRounds) return;
-  // Back and forth, so that those with the costliest items get the cheapest next.
-  const int item = round * gridDim.x + (round % 2 ? gridDim.x - 1 - blockIdx.x : blockIdx.x);
-  const QueuedSequence own = plan_in_warp<Shape<Config>>(p, plan, cut, item == 0);
-  const bool holds_item = own.first_item <= item && item < own.end_item;
-  if (lane_index() == 0) shared.work(round).tiles = 0;
-  __syncwarp();
-  if (holds_item) shared.work(round) = work_of<Config>(p, own, item, loads_whole_tiles);
-  shared.work_ready(round).arrive();
-}
-
 template <class Config>
 __global__ void __launch_bounds__(Warpgroups<Config>::kThreads, 1)
     prefill_kernel(const __grid_constant__ KernelParams p, const __grid_constant__ TensorMaps maps,
@@ -61,7 +42,8 @@ __global__ void __launch_bounds__(Warpgroups<Config>::kThreads, 1)
     clear_padding(p, blockIdx.x * kConsumers + threadIdx.x - helpers, gridDim.x * kConsumers);
   }
   if (!plan.queued) {
-    deal_work(p, plan, maps.loads_whole_tiles(), shared, memory);
+    deal_work<Shape<Config>>(p, plan, maps.loads_whole_tiles(), shared, memory, blockIdx.x,
+                             gridDim.x);
   } else if (blockIdx.x >= plan.queue->blocks) {
     return;
   }

@@ -39,7 +39,8 @@ class Producer {
     uint32_t item = 0;
     int rank = 0;
     const auto publish = [&](int number) {
-      const Work work = find_work<Config>(p_, plan.queue, number, maps_.loads_whole_tiles(), rank);
+      const Work work =
+          find_work<Shape<Config>>(p_, plan.queue, number, maps_.loads_whole_tiles(), rank);
       shared_.work_done(item).wait(item / Shared::kWorkSlots % 2 ^ 1);
       if (fresh_lane_index() == 0) shared_.work(item) = work;
       shared_.work_ready(item).arrive();

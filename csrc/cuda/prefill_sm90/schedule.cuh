@@ -20,13 +20,13 @@ struct Work : Item {
   bool streams;     // tells L2 that the keys are read once
 };
 
-template <class Config>
+template <class Shape>
 KC_DEVICE Work work_of(const KernelParams& p, const QueuedSequence& entry, int number,
                        bool loads_whole_tiles) {
-  constexpr int kKeys = Config::kBlockKeys;
-  const Item item = item_of<Shape<Config>>(p, entry, number);
+  constexpr int kKeys = Shape::kBlockKeys;
+  const Item item = item_of<Shape>(p, entry, number);
   // A tile that reaches past the keys in use gets zeros there, row by row.
-  const KeyRange in_use = item.group.used_keys<Config>(p);
+  const KeyRange in_use = item.group.used_keys<Shape>(p);
   return {item,
           {!in_use.covers(item.last_key_tile, kKeys),
            loads_whole_tiles ? item.tiles - !in_use.covers(item.keys(kKeys).begin, kKeys) : 0},
@@ -35,7 +35,7 @@ KC_DEVICE Work work_of(const KernelParams& p, const QueuedSequence& entry, int n
 
 // Looks an item up, searching on from `rank`, where the last one was found. Called by a whole warp.
 // Past the last item, it has no tiles.
-template <class Config>
+template <class Shape>
 KC_DEVICE Work find_work(const KernelParams& p, Queue* queue, int number, bool loads_whole_tiles,
                          int& rank) {
   const QueuedSequence* entries = queue->entries();
@@ -46,7 +46,7 @@ KC_DEVICE Work find_work(const KernelParams& p, Queue* queue, int number, bool l
         __popc(__ballot_sync(kAllLanes, probe < sequences && entries[probe].end_item <= number));
   }
   if (rank >= sequences) return {};
-  return work_of<Config>(p, entries[rank], number, loads_whole_tiles);
+  return work_of<Shape>(p, entries[rank], number, loads_whole_tiles);
 }
 
 }  // namespace kernelcut::sm90

@@ -4,7 +4,7 @@
 #include "cuda/common/convert.cuh"
 #include "cuda/common/hopper_ptx.cuh"
 #include "cuda/common/tile.cuh"
-#include "cuda/prefill_sm90/schedule.cuh"
+#include "cuda/prefill_sm90/work_slots.cuh"
 
 namespace kernelcut::sm90 {
 
@@ -46,7 +46,7 @@ struct Ring {
 // are always widened: those cores would round the weights to 3 bits of mantissa, and their sums
 // keep too few bits for a long sequence. What is to be widened lands in a ring of its own first.
 template <class Config>
-struct SharedMemory {
+struct SharedMemory : WorkSlots {
   using Q = typename Config::Q;
   using KV = typename Config::KV;
   static constexpr int kRows = 64 * Config::kConsumers, kKeys = Config::kBlockKeys;
@@ -58,13 +58,6 @@ struct SharedMemory {
   using Values = Ring<Tile<Widened<KV>, kKeys, Config::kHeadDimV>, Config::kStages>;
   using StoredKeys = Ring<Tile<KV, kKeys, Config::kHeadDimQK>, kWidensKeys ? 2 : 0, LaneBarrier>;
   using StoredValues = Ring<Tile<KV, kKeys, Config::kHeadDimV>, kWidensValues ? 2 : 0, LaneBarrier>;
-
-  static constexpr int kWorkSlots = 4;  // more than the scheduler can get ahead
-
-  struct Control {
-    uint64_t work_ready[kWorkSlots], work_done[kWorkSlots], work_wanted;
-    Work work[kWorkSlots];
-  };
 
   template <class... Rings>
   static constexpr int kTilesOf = (Rings::kTileBytes + ...);
@@ -85,8 +78,7 @@ struct SharedMemory {
   StoredValues stored_values;
   uint32_t transposers;
 
-  KC_DEVICE explicit SharedMemory(char* memory)
-      : control_(reinterpret_cast<Control*>(memory + kControlAt)) {
+  KC_DEVICE explicit SharedMemory(char* memory) : WorkSlots(memory + kControlAt) {
     uint32_t tiles = shared_address(memory);
     // Or the compiler derives the address anew, slowly, at each use.
     asm("" : "+r"(tiles));
@@ -105,38 +97,9 @@ struct SharedMemory {
     values.init(kWidensValues ? 4 : 1, kConsumerWarps);
     stored_keys.init(1, 4);
     stored_values.init(1, 4);
-    for (int slot = 0; slot < kWorkSlots; ++slot) {
-      work_ready(slot).init(1);
-      work_done(slot).init(warps);
-    }
-    work_wanted().init(1);
+    WorkSlots::init(warps);
     fence_async_proxy();
   }
-
-  KC_DEVICE Work& work(uint32_t item) const { return control_->work[item % kWorkSlots]; }
-  KC_DEVICE Barrier work_wanted() const { return {shared_address(&control_->work_wanted)}; }
-  KC_DEVICE Barrier work_ready(uint32_t item) const {
-    return {shared_address(&control_->work_ready[item % kWorkSlots])};
-  }
-
-  KC_DEVICE LaneBarrier work_done(uint32_t item) const {
-    return {shared_address(&control_->work_done[item % kWorkSlots])};
-  }
-
-  // Calls visit(work, tiles) for each item that this block takes.
-  template <class Visit>
-  KC_DEVICE void for_each_work(Visit visit) const {
-    for (uint32_t item = 0;; ++item) {
-      work_ready(item).wait(item / kWorkSlots % 2);
-      const int tiles = uniform(work(item).tiles);
-      if (tiles == 0) return;
-      visit(work(item), tiles);
-      work_done(item).arrive();
-    }
-  }
-
- private:
-  Control* control_;
 };
 
 }  // namespace kernelcut::sm90

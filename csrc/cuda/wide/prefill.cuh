@@ -1,41 +1,44 @@
-// Prefill for wide heads: a block takes a run of packed rows through all their keys.
+// Prefill for wide heads on mma.sync: a block takes one work item through its keys.
 #pragma once
 
-#include "common/padding.h"
-#include "cuda/common/row_blocks.cuh"
-#include "cuda/common/runtime.h"
+#include "cuda/prefill_plan/one_item.cuh"
 #include "cuda/wide/block.cuh"
 
 namespace kernelcut::wide {
 
 template <class Config>
+struct PrefillShape : Config {
+  static constexpr int kRows = Block<Config>::kRows, kRowStep = kRows;
+  static_assert(Block<Config>::kSharedBytes + sizeof(Item) <= Config::kMostSharedBytes);
+};
+
+template <class Config>
 __global__ void __launch_bounds__(Block<Config>::kThreads, 1)
-    prefill_kernel(const __grid_constant__ Params p) {
-  constexpr int kRows = Block<Config>::kRows, kKeys = Config::kBlockKeys;
-  RowBlocks<kRows>::visit_own(p, [&](HeadGroup group, int block_row) {
-    group.cut_axis<Config>(p, block_row, kRows);
-    const KeyRange keys = group.visible<Config>(p, block_row, kRows);
-    Block<Config>::attend(p, group, block_row, keys, keys.begin / kKeys * kKeys,
-                          key_tiles<kKeys>(keys),
-                          [&](int first_row, const auto& output, auto& softmax) {
-                            store_output<Slice<Config>>(p, group, first_row, output, softmax);
-                          });
-  });
-  constexpr int kClearingBlocks = 1024;  // few enough that an int counts their threads
-  if (blockIdx.x < kClearingBlocks) {
-    clear_padding(p, blockIdx.x * blockDim.x + threadIdx.x,
-                  min(gridDim.x, kClearingBlocks) * blockDim.x);
-  }
+    prefill_kernel(const __grid_constant__ Params p, const __grid_constant__ Plan plan,
+                   int resident) {
+  using Shape = PrefillShape<Config>;
+  __shared__ Item item;
+  if (!take_item<Shape>(p, plan, resident, item)) return;
+  const HeadGroup& group = item.group;
+  const KeyRange own_keys = item.keys(Config::kBlockKeys);
+  const auto finish = [&](int first_row, const auto& output, auto& softmax) {
+    auto* const partial = item.slot < 0
+                              ? nullptr
+                              : plan.partials<Shape>(item.slot) + (first_row - item.first_row) / 16;
+    store_rows<Slice<Config>>(p, group, first_row, own_keys, output, softmax, partial);
+  };
+  Block<Config>::attend(p, group, item.first_row,
+                        group.visible<Config>(p, item.first_row, item.rows), own_keys.begin,
+                        item.tiles, finish);
 }
 
 template <class Config>
-void prefill(const AttentionParams& p, LaunchContext& context) {
-  if constexpr (!Config::kGeneral) {
-    if (p.general) return prefill<General<Config>>(p, context);
-  }
+void prefill(const AttentionParams& call, LaunchContext& context) {
   using Shape = Block<Config>;
-  static Kernel kernel(prefill_kernel<Config>, Shape::kThreads, Shape::kSharedBytes);
-  kernel.launch(context, RowBlocks<Shape::kRows>::grid(p), Start::kInOrder, Params::of<Config>(p));
+  static Kernel plain(prefill_kernel<Config>, Shape::kThreads, Shape::kSharedBytes);
+  static Kernel general(prefill_kernel<General<Config>>, Shape::kThreads, Shape::kSharedBytes);
+  launch_items<PrefillShape<Config>>(call.general ? general : plain, Params::of<Config>(call),
+                                     context);
 }
 
 }  // namespace kernelcut::wide

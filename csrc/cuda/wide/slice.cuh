@@ -6,7 +6,8 @@
 
 namespace kernelcut::wide {
 
-template <class Config>
+// Runs of kWarps warps take the slices in turn.
+template <class Config, int kWarps = 1>
 struct Slice : Config {
   static constexpr int kHeadDimQK = kMainDims / Config::kSlices, kHeadDimV = kHeadDimQK;
 };
@@ -21,12 +22,12 @@ struct RestOfHead : Config {
 
 namespace kernelcut::cuda {
 
-template <class Config>
-struct HeadPart<wide::Slice<Config>> {
+template <class Config, int kWarps>
+struct HeadPart<wide::Slice<Config, kWarps>> {
   static constexpr bool kHidesKeys = !Config::kSparse;
 
   KC_DEVICE static int first_dim() {
-    return threadIdx.x / 32 % Config::kSlices * wide::Slice<Config>::kHeadDimV;
+    return threadIdx.x / (32 * kWarps) % Config::kSlices * wide::Slice<Config>::kHeadDimV;
   }
 
   KC_DEVICE static auto row_product(const KernelParams& base, const HeadGroup& group, int row,
