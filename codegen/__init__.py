@@ -1,11 +1,13 @@
 """Plans a build from a selection of kernels, and writes its sources. Never imports torch."""
 
 from .compile.extension import build_ext_with
-from .declare.archs import Arch, Archs
+from .declare.arch_scheme import Archs
+from .declare.archs import Arch
+from .declare.attributes import Feature
 from .declare.axis import Axis, Context, Enum, Settings, camel
 from .declare.backend import Backend
 from .declare.cost import Cost
-from .declare.family import Family, Feature, Kernel, Source
+from .declare.family import Family, Kernel, Source
 from .declare.implementation import Implementation
 from .declare.library import Command, Library
 from .declare.loading import load_library

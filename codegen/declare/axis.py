@@ -54,13 +54,6 @@ class Enum:
     spell: Callable[[Any], str] = camel  # a member's name, after its k
 
 
-class _Switch(str):
-    """A name such as "false" or "on", which a rule or a template may test as it reads."""
-
-    def __bool__(self) -> bool:
-        return _TRUTH[self.lower()]
-
-
 @dataclass(frozen=True)
 class Axis:
     """Its values are names, booleans, integers or tuples. A size may also be None.
@@ -104,8 +97,9 @@ class Axis:
         if not all(isinstance(value, str) for value in choices):
             raise UserError(f"axis {name}: names are text; use of_bools, of_ints or of_tuples")
         truths = [_TRUTH.get(value.lower()) for value in choices]
-        if None not in truths and len(set(truths)) == len(truths):
-            choices = tuple(map(_Switch, choices))
+        if len(truths) == 2 and set(truths) == {False, True}:
+            # As text, both would be true in a rule and in a template.
+            raise UserError(f"axis {name}: {' and '.join(choices)} make a flag, so use of_bools")
         return cls._of_choices(name, choices, default, cpp or _spellings_in(values))
 
     @classmethod
@@ -241,6 +235,17 @@ class Axis:
 
     def declares(self, value: Hashable) -> bool:
         return value in self._declared
+
+    def can_hold(self, value: Any) -> bool:
+        """Whether a C++ point can have the value."""
+        if not self.is_numeric:
+            return value in (self.members or self.wildcard)
+        if value is None:
+            return None in self.wildcard
+        parts = value if self.is_array and isinstance(value, tuple) else (value,)
+        return len(parts) == self.width and all(
+            hasattr(part, "__index__") and int(part) in _INT_RANGE for part in parts
+        )
 
     @cached_property
     def is_bool(self) -> bool:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from .archs import Archs
+from .arch_scheme import Archs
 from .compiler import Compiler
 from .cost import Cost
 

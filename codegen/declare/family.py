@@ -1,18 +1,18 @@
-"""What a kernel family declares: its axes, rules, implementations and C++ signature."""
+"""A family of kernels: what its attributes mean for a point, a kernel and a unit."""
 
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, make_dataclass
 from typing import Any, Generic
 
-from ..errors import UserError
 from . import checks, names
 from .archs import Target
-from .axis import Axis, Context
-from .backend import BACKENDS, USUAL, Backend
+from .attributes import FamilyAttributes
+from .axis import Context
+from .backend import BACKENDS, Backend
 from .cost import Cost
 from .grouping import group
 from .implementation import Implementation as Implementation
@@ -28,14 +28,6 @@ from .rules import (
     holds,
 )
 from .term import Term
-
-
-@dataclass(frozen=True)
-class Feature:
-    """An argument of a call that no selector names, but that a limit may depend on."""
-
-    name: str
-    used: Callable[[Any], bool] = lambda value: value is not None and value is not False
 
 
 @dataclass(frozen=True)
@@ -60,32 +52,19 @@ class Source:
     context: Mapping[str, object] = field(default_factory=dict)
 
 
-class Family(Generic[P]):
-    """Subclass it, and set at least the attributes that have no default."""
-
-    name: str
-    axes: Sequence[Axis]
-    signature: str  # the C++ function type of every launcher
-    header: str  # declares the types of the signature
-    template: str  # of a unit, which defines the launcher `name`
-
-    point: Callable[..., P]  # a frozen dataclass, made from the axes unless it is set
-    implementations: Sequence[Implementation] = tuple(Implementation(name, name) for name in USUAL)
-    unsupported: Sequence[Unsupported[P]] = ()
-    not_selected: Sequence[NotSelected[P]] = ()
-    folds: Sequence[Fold[P] | RoundUp] = ()
-    features: Sequence[Feature] = ()
-    limits: Sequence[Limit[P]] = ()
-    unit_by: Sequence[str] | None = None  # kernels that agree on these axes share a unit
-    always = False  # every build has all its valid points, whatever is selected
+class Family(FamilyAttributes[P]):
+    """Subclass it, and set the attributes of its base."""
 
     def __init__(self) -> None:
         if isinstance(self.unit_by, str):
             self.unit_by = (self.unit_by,)
-        checks.check_family(self)
+        if isinstance(self.preference, str):
+            self.preference = (self.preference,)
+        checks.check_family(self, Family)
         self.axis = {axis.name: axis for axis in self.axes}
         if not hasattr(self, "point"):
-            self.point = make_dataclass("Point", list(self.axis), frozen=True)
+            derived = {name: property(function) for name, function in self.derived.items()}
+            self.point = make_dataclass("Point", list(self.axis), namespace=derived, frozen=True)
         self.ops = self.axis["op"].wildcard if "op" in self.axis else ()
         self.closed_axes = [axis for axis in self.axes if axis.closed]
         # Each fold as a function, and the axes on which a call goes up to a built kernel.
@@ -124,11 +103,11 @@ class Family(Generic[P]):
         return ("",)
 
     def implementing(self, point: P) -> tuple[Implementation, ...]:
-        """Those with a kernel for a valid point. The others leave their archs to these."""
+        """Those that could have a kernel for a point. The others leave their archs to these."""
+        able = (i for i in self.implementations if not self._refusal(point, i.backend, i.name))
         if type(self).variants is Family.variants:
-            return tuple(self.implementations)
-        own = self.implementations
-        return tuple(i for i in own if self.variants(self.fold(point, i.name), i.name))
+            return tuple(able)
+        return tuple(i for i in able if self.variants(self.fold(point, i.name), i.name))
 
     def variant_name(self, point: P, implementation: str, variant: str) -> str:
         return "_".join(filter(None, (self.kernel_name(point, implementation), variant)))
@@ -147,13 +126,17 @@ class Family(Generic[P]):
 
     def unit_name(self, kernel: Kernel[P]) -> str:
         """Kernels with the same one share a unit."""
-        if self.unit_by is None:
-            return kernel.name
-        return self._named(kernel.point, kernel.implementation.name, self.unit_by)
+        own = kernel.implementation
+        if self.unit_by is not None:
+            return self._named(kernel.point, own.units_of or own.name, self.unit_by)
+        if own.units_of:
+            return self.variant_name(kernel.point, own.units_of, kernel.variant)
+        return kernel.name
 
     def unit(self, kernel: Kernel[P]) -> Source:
         """The template and the variables that instantiate a kernel."""
-        return Source(self.template, self._variables(kernel, kernel.name, self.axis))
+        derived = {name: function(kernel.point) for name, function in self.derived.items()}
+        return Source(self.template, self._variables(kernel, kernel.name, self.axis) | derived)
 
     def shared_unit(self, name: str, kernels: Sequence[Kernel[P]]) -> Source:
         """The source of a unit. Its template gets ``kernels``, with the variables of each."""
@@ -202,20 +185,28 @@ class Family(Generic[P]):
         return first
 
     def _refusal(self, point: P, backend: str, implementation: str) -> Rule | None:
-        rules = (
-            r for r in self.unsupported if r.holds_for(implementation) and r.applies(point, backend)
-        )
-        strange = [
-            axis for axis in self.closed_axes if not axis.declares(getattr(point, axis.name))
-        ]
-        if not strange:
-            return next(rules, None)
-        with suppress(LookupError, ArithmeticError):  # rules need expect only the declared values
-            if rule := next(rules, None):
+        if all(axis.declares(getattr(point, axis.name)) for axis in self.closed_axes):
+            if rule := self.broken_rule(point, backend, implementation):
                 return rule
             folded = self.fold(point, implementation)
-            strange = [axis for axis in strange if not axis.declares(getattr(folded, axis.name))]
-        return Undeclared.of(strange[0]) if strange else None
+        else:
+            folded = point
+            with suppress(LookupError, ArithmeticError):  # rules need expect only declared values
+                if rule := self.broken_rule(point, backend, implementation):
+                    return rule
+                folded = self.fold(point, implementation)
+            for axis in self.closed_axes:
+                if not any(axis.declares(getattr(each, axis.name)) for each in (point, folded)):
+                    return Undeclared.of(axis)
+        rule = None if folded == point else self.broken_rule(folded, backend, implementation)
+        return rule and rule.after_folds
+
+    def broken_rule(self, point: P, backend: str, implementation: str) -> Unsupported[P] | None:
+        """The first rule that applies to this very point, with no folds."""
+        for rule in self.unsupported:
+            if rule.holds_for(implementation) and rule.applies(point, backend):
+                return rule
+        return None
 
     def limit(
         self, point: P, implementation: str, features: frozenset[str], variant: str = ""
@@ -232,15 +223,13 @@ class Family(Generic[P]):
         """With no implementation, only the folds that hold for all apply."""
         for rule in self.steps:
             if rule.holds_for(implementation):
-                point = rule.into(point)
+                point = rule.apply(point)
         return point
 
     def folding(self, point: P, implementation: str) -> Iterator[tuple[Fold[P], P]]:
         """Each fold that changes a point, with what it makes of it."""
         for rule in self.steps:
-            before, point = point, rule.into(point) if rule.holds_for(implementation) else point
-            if type(point) is not type(before):
-                raise UserError(f"fold {rule.name} must return a point, got {point!r}")
+            before, point = point, rule.apply(point) if rule.holds_for(implementation) else point
             if point != before:
                 yield rule, point
 

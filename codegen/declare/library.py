@@ -11,12 +11,12 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import UserError, unknown
-from . import checks
 from .archs import AnyArch, Arch, Target
 from .axis import Axis
 from .backend import BACKENDS, Backend
 from .cost import Cost
 from .family import Family, Implementation
+from .library_checks import check_archs, check_families
 from .option import Option, Options
 from .term import Term
 
@@ -59,7 +59,8 @@ class Library:
 
     def __post_init__(self) -> None:
         vars(self)["templates"] = Path(self.templates)
-        checks.check_library(self)
+        check_families(self.name, self.families, self.default_ops)
+        check_archs(self.name, self.families, self.backend, self.oldest_arch)
 
     @cached_property
     def _by_op(self) -> dict[Any, Family[Any]]:
@@ -134,6 +135,26 @@ class Library:
                 targets |= dict.fromkeys(own, Target((), ()))
         return targets
 
+    def able(self, family: Family[Any], options: Options) -> list[Implementation]:
+        """Those that run on some arch of a build, whether or not another is ahead of them there."""
+        return [each for each in family.implementations if self.targets([each], options)]
+
+    def share(
+        self, family: Family[Any], implementations: Sequence[Implementation], options: Options
+    ) -> dict[Implementation, Target]:
+        """As ``targets``, but an arch goes to the first in the preference that takes it."""
+        named = {each.name: each for each in implementations}
+        others = [each for each in implementations if each.name not in family.preference]
+        targets, left = self.targets(others, options), options
+        for each in (named[name] for name in family.preference if name in named):
+            if target := self.targets([each], left).get(each):
+                targets[each] = target
+                left = replace(left, archs=tuple(a for a in left.archs if a not in target.archs))
+                if not self.archs_of(each.backend, left):
+                    backends = tuple(name for name in left.backends if name != each.backend)
+                    left = replace(left, backends=backends)
+        return targets
+
     @cached_property
     def axes(self) -> tuple[Axis, ...]:
         """What a selector may name. An axis that families share takes the values of each."""
@@ -184,6 +205,18 @@ class Library:
         if not parts:
             raise UserError(problems[0])
         return parts
+
+    def passed_over(self, term: Term) -> dict[Family[Any], str]:
+        """The families that a term is for but selects nothing from, each with the reason."""
+        parts, reasons = self.split(term), {}
+        for family in (each for each in self._addressed(term) if each not in parts):
+            try:
+                _narrowed(term, family.axis)
+                lacked = sorted({*term.named, *term.wildcards} - family.axis.keys())
+                reasons[family] = f"it has no axis {' or '.join(lacked)}"
+            except UserError as error:
+                reasons[family] = str(error)
+        return reasons
 
     def _addressed(self, term: Term) -> list[Family[Any]]:
         selectable = [family for family in self.families if not family.always] or [*self.families]

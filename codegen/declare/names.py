@@ -19,6 +19,7 @@ _CPP_KEYWORDS = re.compile(
 )
 # Beside the axes in a unit's template and in the manifest.
 _TAKEN = ("name", "backend", "implementation")
+TEMPLATE_VARIABLES = (*_TAKEN, "cpp", "kernels")
 
 
 def check_identifier(what: str, name: object) -> None:

@@ -19,6 +19,8 @@ class Option:
     normalise: Callable[[str], str] = str
     adds: bool = False  # its values add to those of a config file, and do not replace them
     backend: str = ""  # that a build must have for any value but the default
+    # Given its value in a build, what a command that adds kernels sets it to, or "" for nothing.
+    kept: Callable[[str], str] = lambda _: ""
 
     def variable(self, library: str) -> str:
         return f"{library}_{self.name}".upper()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, ClassVar, Generic, TypeVar
 
 from ..errors import UserError
@@ -54,6 +55,11 @@ class Unsupported(Rule, _Scoped, Generic[P]):
     applies: Callable[[P, str], object]  # to a point on a backend
     on: Sequence[str] | None = None
 
+    @cached_property
+    def after_folds(self) -> Unsupported[P]:
+        """As it refuses a point for the kernel that the point would run on."""
+        return replace(self, reason=f"it folds into a point where {self.reason}")
+
 
 @dataclass(frozen=True)
 class Undeclared(Rule):
@@ -77,6 +83,12 @@ class Fold(Rule, _Scoped, Generic[P]):
     kind = "folded"
     into: Callable[[P], P]
     on: Sequence[str] | None = None
+
+    def apply(self, point: P) -> P:
+        folded = self.into(point)
+        if type(folded) is not type(point):
+            raise UserError(f"fold {self.name} must return a point, got {folded!r}")
+        return folded
 
 
 @dataclass(frozen=True)

@@ -60,14 +60,17 @@ def _as_text(name: str, value: object) -> str:
 def write_plan(plan: Plan, out: Path) -> list[SourceFile]:
     from . import writer  # planning alone has no need of jinja2
 
-    writer.write(writer.render(plan), out)
+    # Another library in this folder may have a unit of the same name.
+    own, owners = plan.library.name, writer.libraries_in(out)
+    renamed = {u.file: f"{own}_{u.file}" for u in plan.units if owners.get(u.file, own) != own}
+    writer.write({renamed.get(name, name): t for name, t in writer.render(plan).items()}, out)
     sources = []
     for unit in plan.units:
         backend = unit.kernels[0].backend
         compiler = plan.options.compilers.get(backend.name)
         sources.append(
             SourceFile(
-                out / unit.file,
+                out / renamed.get(unit.file, unit.file),
                 [*backend.flags, *unit.flags],
                 backend.name,
                 unit.implementation.name,

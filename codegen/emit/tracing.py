@@ -7,7 +7,8 @@ value. An integer is read in the first of three ways that the function can work 
 2. for a size, as each value up to twice the largest that the build knows;
 3. as each value that the build knows.
 
-The last two leave the other values undecided.
+The last two leave the other values undecided. So does an exception, but only if the function
+raises it for a real point too, and then the caller is told in ``failures``.
 """
 
 from __future__ import annotations
@@ -19,6 +20,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..declare.axis import Axis
+from ..declare.rules import Fold, Unsupported
+from ..errors import UserError
 from .symbolic import NeedsValue, Run
 
 _MOST_RUNS = 70_000
@@ -27,6 +30,10 @@ UNDECIDED = object()  # the outcome for values on which the function could not b
 _COPIED = object()
 
 _Path = list[tuple[str, bool]]
+
+
+class _Unknown(BaseException):
+    """An integer is none of those that are tried. No handler in the traced function takes it."""
 
 
 @dataclass
@@ -48,31 +55,31 @@ class Tracer:
         known: Mapping[str, Sequence[Any]],
         literal: Callable[[Axis, Any], str],
     ) -> None:
-        self._axes, self._known, self._literal = axes, known, literal
+        self._point, self._axes, self._known, self._literal = point, axes, known, literal
         self._stand_in = _stand_in_class(point, axes, self._read)
         self._run = Run(())
         self._values: dict[str, Any] = {}  # that this run has read
         self._integers = self._as_number
         self._listed_only: Collection[str] = ()
         self.guessed = False  # whether the last trace left some size to the third way
+        self.failures: list[dict[str, Any]] = []  # the values for which its function raised
+        self._name = ""  # of the rule that is being traced
 
-    def test(
-        self, applies: Callable[[Any, str], object], backend: str, listed_only: Collection[str]
-    ) -> Any:
+    def test(self, rule: Unsupported[Any], backend: str, listed_only: Collection[str]) -> Any:
         """Its outcomes are True and False. No value but a known one is valid for `listed_only`."""
-        self._listed_only = listed_only
-        return self._trace(lambda point: bool(applies(point, backend)))
+        self._name, self._listed_only = rule.name, listed_only
+        return self._trace(lambda point: bool(rule.applies(point, backend)))
 
-    def changes(self, into: Callable[[Any], Any]) -> Any:
+    def changes(self, fold: Fold[Any]) -> Any:
         """Its outcomes are tuples of C++ assignments to ``folded``."""
-        self._listed_only = ()
-        return self._trace(lambda point: self._assignments(into(point)))
+        self._name, self._listed_only = fold.name, ()
+        return self._trace(lambda point: self._assignments(fold.into(point)))
 
     def _assignments(self, point: Any) -> tuple[str, ...]:
         is_stand_in = isinstance(point, self._stand_in)
         lines = []
         for axis in self._axes:
-            if is_stand_in and axis.name not in vars(point)["_changed"]:
+            if is_stand_in and axis.name not in point._changed:
                 continue
             value = getattr(point, axis.name)
             text = self._literal(axis, value)
@@ -92,13 +99,17 @@ class Tracer:
     def _runs(self, function: Callable[[Any], Any], most: int) -> list[tuple[_Path, Any]]:
         runs: list[tuple[_Path, Any]] = []
         turns: list[bool] = []
+        self.failures = []
         while len(runs) < most:
             self._run, self._values = Run(turns), {}
             try:
                 outcome = function(self._stand_in())
-            except Exception:  # such as a look-up of a value that an earlier rule refuses
+            except _Unknown:
+                outcome = UNDECIDED
+            except Exception as error:  # such as a look-up of a value that an earlier rule refuses
                 if self._integers == self._as_number and self._read_integers():
                     raise NeedsValue from None
+                self._confirm(function, error)
                 outcome = UNDECIDED
             runs.append((list(self._run.path.items()), outcome))
             turns = list(self._run.path.values())
@@ -108,6 +119,19 @@ class Tracer:
                 return runs
             turns[-1] = False
         raise NeedsValue
+
+    def _confirm(self, function: Callable[[Any], Any], error: Exception) -> None:
+        """An exception that the stand-in alone brings about would hide kernels from C++."""
+        values = dict(self._values)
+        try:
+            function(self._point(**{a.name: values.get(a.name, a.wildcard[0]) for a in self._axes}))
+        except type(error):
+            self.failures.append(values)
+        else:
+            raise UserError(
+                f"rule {self._name} cannot be compiled to C++, as it raises {error!r} on a "
+                "stand-in for a point: read the point's axes as attributes"
+            ) from error
 
     def _read_integers(self) -> bool:
         return any(a.is_numeric and self._values.get(a.name) is not None for a in self._axes)
@@ -143,7 +167,7 @@ class Tracer:
         sizes = [size for size in self._known[axis.name] if size is not None]
         low, high, name = min(1, *sizes), 2 * max(sizes), f"p.{axis.name}"
         if self._run.choose(f"{name} < {low} || {name} > {high}"):
-            raise LookupError
+            raise _Unknown
         while low < high:
             middle = (low + high) // 2
             low, high = (
@@ -155,7 +179,7 @@ class Tracer:
         for value in self._known[axis.name]:
             if self._is(axis, value):
                 return value
-        raise LookupError
+        raise _Unknown
 
 
 def _stand_in_class(point: Any, axes: Sequence[Axis], read: Callable[[Axis], Any]) -> type:
@@ -173,14 +197,20 @@ def _stand_in_class(point: Any, axes: Sequence[Axis], read: Callable[[Axis], Any
 
     def initialise(self: Any, *values: object, **named: object) -> None:
         named |= zip((axis.name for axis in axes), values, strict=False)
-        vars(self)["_changed"] = {k: v for k, v in named.items() if v is not _COPIED}
+        object.__setattr__(self, "_changed", {k: v for k, v in named.items() if v is not _COPIED})
+
+    def fields(self: Any) -> dict[str, Any]:
+        return {axis.name: getattr(self, axis.name) for axis in axes}
 
     def equals(self: Any, other: object) -> bool:
         same = (getattr(self, axis.name) == getattr(other, axis.name) for axis in axes)
         return isinstance(other, point) and all(same)
 
     methods = {"__init__": initialise, "__eq__": equals, "__hash__": point.__hash__}
-    return type("Point", (point,), {**methods, **{axis.name: field(axis) for axis in axes}})
+    for_vars = {"__slots__": ("_changed",), "__dict__": property(fields)}
+    return type(
+        "Point", (point,), {**methods, **for_vars, **{axis.name: field(axis) for axis in axes}}
+    )
 
 
 def _tree(runs: Sequence[tuple[_Path, Any]], depth: int = 0) -> Any:

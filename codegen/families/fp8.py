@@ -27,6 +27,7 @@ OPTION = Option(
     "on adds FP8 to defaults, wildcards and models, and off forbids it "
     "(default: auto, only where a selector names it)",
     _mode,
+    kept=lambda mode: "auto" if mode == "off" else "",  # off would forbid a new FP8 kernel
 )
 
 

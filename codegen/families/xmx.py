@@ -17,6 +17,7 @@ OPTION = Option(
     "on adds SYCL kernels for the matrix engine, which no GPU has run yet (default: off)",
     _mode,
     backend="sycl",
+    kept=lambda mode: "on" if mode == "on" else "",
 )
 
 

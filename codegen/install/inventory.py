@@ -8,7 +8,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from ..declare.archs import AnyArch, Archs
+from ..declare.arch_scheme import Archs
+from ..declare.archs import AnyArch
 from ..declare.axis import Axis
 from ..declare.family import Family, Implementation, Rule
 from ..declare.library import Library
@@ -16,7 +17,7 @@ from ..declare.option import Options
 from ..declare.term import Term
 from ..errors import KernelNotBuiltError
 from ..select import selector
-from ..select.options import options_for
+from ..select.rebuilding import options_for
 from .rebuild import pip_command
 
 
@@ -65,7 +66,10 @@ class Inventory:
             (own,) = (i for i in family.implementations if i.name == entry["implementation"])
             own_target = None if "target" in family.axis else entry.get("target")
             target = own_target or manifest["targets"].get(own.name)
-            folded, scheme = family.fold(point, own.name), library.backend(own.backend).archs
+            # A second pass of the folds could move a point that they have already made.
+            is_folded = type(family).describe is Family.describe
+            folded = point if is_folded else family.fold(point, own.name)
+            scheme = library.backend(own.backend).archs
             self.kernels[name] = Built(name, family, own, folded, entry, target, scheme)
             self._points[family, own.name].add(self.kernels[name].point)
 
@@ -87,13 +91,19 @@ class Inventory:
         return [self.kernels[name] for name in names if name in self.kernels]
 
     def implementations(self, backend: str, arch: AnyArch | None = None) -> list[str]:
-        """Those with a kernel that runs on a device. One made for this very arch comes first."""
-        ranks: dict[str, tuple[bool, bool]] = {}
+        """Those with a kernel that runs on a device, best first.
+
+        A family's preference decides, and after it one made for this very arch comes first.
+        """
+        ranks: dict[str, tuple[int, bool, bool]] = {}
         for kernel in self.kernels.values():
-            own = kernel.implementation
+            own, preference = kernel.implementation, kernel.family.preference
             if own.backend == backend and own.name not in ranks and kernel.runs_on(arch):
                 by_ptx = bool(arch and kernel.target and str(arch) not in kernel.target["archs"])
-                ranks[own.name] = (by_ptx, not own.archs)
+                place = (
+                    preference.index(own.name) - len(preference) if own.name in preference else 0
+                )
+                ranks[own.name] = (place, by_ptx, not own.archs)
         declared = (each.name for each in self.library.implementations if each.name in ranks)
         return sorted(declared, key=ranks.__getitem__)
 
@@ -161,7 +171,8 @@ class Inventory:
     ) -> Rule | None:
         family = self.library.family_of(point)
         if arch and not named:
-            named = [each.name for each in self.takers(family, backend, arch)]
+            device = Options("", (backend,), (arch,), self.manifest["options"])
+            named = [each.name for each in self.library.able(family, device)]
         return family.refusal(point, backend, *named)
 
     def selector(self, points: Sequence[Any]) -> str:
@@ -177,6 +188,6 @@ class Inventory:
         if self.library.rebuild:
             command = self.library.rebuild(options_for(*wanted))
         else:
-            command = pip_command(*wanted, self.library.name)
+            command = pip_command(*wanted)
         message = f"{cause}. To add it and keep what is built, run:\n  {command}"
         return KernelNotBuiltError(message, select or self.manifest["selector"])

@@ -4,18 +4,24 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
+from itertools import islice
 from typing import Any
 
+from ..declare.axis import Axis
 from ..declare.family import Implementation
 from ..declare.library import Library
 from ..declare.option import Options
 from ..errors import UserError, unknown
 from ..select.selection import select
+from .comparison import difference
 from .inventory import Built, Inventory
 
-_Call = Callable[..., str | Iterable[str]]
+_Call = Callable[..., Any]
+_Tolerance = float | Callable[[Any], float]
+
+_MOST_STEPS = 64  # in search of a size that the rules allow
 
 
 def check_dispatch(
@@ -24,31 +30,44 @@ def check_dispatch(
     call: _Call,
     *,
     chosen: Collection[str] = (),
+    reference: Callable[[Any], Any] | None = None,
+    rtol: _Tolerance = 1e-5,
+    atol: _Tolerance = 1e-8,
 ) -> None:
     """For a test. ``call(point)`` makes a real call, and returns the name of the kernel that ran.
 
-    Each point that a built kernel serves must reach it, and each kernel must be reached. Any other
-    point must raise: ValueError with the rule that refuses it, or a miss whose selector adds it.
+    Each point that a built kernel serves must reach it, sizes that round up to it included, and
+    each kernel must be reached. Any other point must raise: ValueError with the rule that refuses
+    it, or a miss whose selector adds it.
 
     With a list of implementations, it is ``call(point, implementation)``. ``chosen`` names the axes
     that the library picks for itself: a call may then run any built kernel that agrees on the rest.
     It may also make several calls, and return all their names.
+
+    With ``reference``, a call returns a pair of that and its result, which must be close to
+    ``reference(point)``. Either tolerance may be a function of the point.
     """
     __tracebackhide__ = True
     known = {each.name: each for each in built.library.implementations}
     names = [implementation] if isinstance(implementation, str) else list(implementation)
     problems: list[str] = []
+
+    def compare(point: Any, result: Any) -> str | None:
+        assert reference
+        relative, absolute = (each(point) if callable(each) else each for each in (rtol, atol))
+        return difference(result, reference(point), relative, absolute)
+
     for name in names:
         if name not in known:
             raise unknown("implementation", name, known)
         own = call if isinstance(implementation, str) else partial(_call_on, call, name)
-        found = _Check(built, known[name], own, chosen).problems()
+        found = _Check(built, known[name], own, chosen, compare if reference else None).problems()
         problems += (f"{name}: {problem}" if len(names) > 1 else problem for problem in found)
     if problems:
         raise AssertionError("\n".join(problems))
 
 
-def _call_on(call: _Call, implementation: str, point: Any) -> str | Iterable[str]:
+def _call_on(call: _Call, implementation: str, point: Any) -> Any:
     return call(point, implementation)
 
 
@@ -58,6 +77,7 @@ class _Check:
     implementation: Implementation
     call: _Call
     chosen: Collection[str]
+    compare: Callable[[Any, Any], str | None] | None
 
     def problems(self) -> Iterator[str]:
         library, name = self.built.library, self.implementation.name
@@ -69,6 +89,7 @@ class _Check:
             and any(each.backend == self.implementation.backend for each in family.implementations)
         ]
         every = [*self.built.requested, *(p for f in library.families for p in f.points())]
+        every += self._rounded()
         reached: set[str] = set()
         for point in library.ordered(every):
             if library.family_of(point) not in elsewhere and (problem := self._try(point, reached)):
@@ -77,6 +98,25 @@ class _Check:
         yield from (f"no call reached {kernel}" for kernel in own if kernel not in reached)
         if not own:
             yield f"no kernel is built for {name}"
+
+    def _rounded(self) -> Iterator[Any]:
+        """For each size of each kernel, one just under it and one far down, if it serves them."""
+        for kernel in self.built.kernels.values():
+            if kernel.implementation.name != self.implementation.name or not kernel.family.steps:
+                continue
+            for axis in kernel.family.axes:
+                if axis.is_numeric and axis.name not in self.chosen:
+                    for values in _smaller(axis, getattr(kernel.point, axis.name)):
+                        points = (replace(kernel.point, **{axis.name: v}) for v in values)
+                        yield from islice((p for p in points if self._is_served(p)), 1)
+
+    def _is_served(self, point: Any) -> bool:
+        family, own = self.built.library.family_of(point), self.implementation
+        try:
+            is_valid = not family.refusal(point, own.backend, own.name)
+        except LookupError:  # a rule that knows listed sizes alone, of which the build has told
+            return False
+        return is_valid and bool(self.built.candidates(point, own.name))
 
     def _try(self, point: Any, reached: set[str]) -> str | None:
         library, own = self.built.library, self.implementation
@@ -96,10 +136,16 @@ class _Check:
             if serving or (rule and not self.chosen):
                 return f"raised {error!r}"
             return None if self.chosen else _wrong_with_selector(library, point, hint)
-        ran = [result] if isinstance(result, str) else list(result)
+        if self.compare and not (isinstance(result, tuple) and len(result) == 2):
+            raise TypeError("with a reference, a call returns the kernel's name and its result")
+        names, output = result if self.compare else (result, None)
+        ran = [names] if isinstance(names, str) else list(names)
         reached.update(ran)
         wrong = [name for name in ran if not self._may_run(name, point, serving)]
-        return f"ran {', '.join(wrong) or 'nothing'}" if wrong or not ran else None
+        if wrong or not ran:
+            return f"ran {', '.join(wrong) or 'nothing'}"
+        problem = self.compare and self.compare(point, output)
+        return f"{', '.join(ran)} is wrong: {problem}" if problem else None
 
     def _may_run(self, name: str, point: Any, serving: Collection[Built]) -> bool:
         kernel = self.built.kernels.get(name)
@@ -112,6 +158,20 @@ class _Check:
             return False  # it may fall back on another implementation, but only for want of its own
         is_valid = not family.refusal(meant, own.backend, own.name)
         return is_valid and kernel in self.built.candidates(meant, own.name)
+
+
+def _smaller(axis: Axis, value: Any) -> Iterator[list[Any]]:
+    """For each int of a value, a run down from it, and one up from near the listed size below."""
+    for at, size in enumerate(axis.encode(value)):
+        listed = (axis.encode(each)[at] for each in axis.wildcard)
+        below = max((each for each in listed if 0 < each < size), default=0)
+        far = below + max(1, (size - below) // 4)
+        for sizes in (range(size - 1, below, -1), range(far, size)):
+            own = sizes[:_MOST_STEPS]
+            if axis.is_array:
+                yield [tuple.__new__(type(value), (*value[:at], s, *value[at + 1 :])) for s in own]
+            else:
+                yield list(own)
 
 
 def wrong_with_hint(library: Library, point: Any, miss: Any) -> str | None:

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from ..compile.backends import BACKENDS
-from ..select.options import options_for
+from ..select.rebuilding import options_for
 
 _FIRST_PIP_WITH_SHORT_SETTINGS = (23, 1)
 
@@ -23,20 +23,22 @@ def pip_command(
     select: str,
     backend: str | None = None,
     arch: str | None = None,
-    library: str = "kernelcut",
 ) -> str:
     """A shell line that builds what a manifest holds, plus a selector, a backend and an arch.
 
     It spells out the built points, so it needs no model file, and no default or old exclusion
     can change its meaning. A wheel does not record its source, so ``path/to/LIBRARY`` stands in.
     """
+    library = manifest["library"]
     settings = options_for(manifest, select, backend, arch)
     settings = {name: shlex.quote(text) for name, text in settings.items()}
     is_new = backend not in manifest["options"]["backends"]
     needs = BACKENDS[backend].requires if backend in BACKENDS and is_new else ()
     install = Installation.of(library)
     source = install.source or [f"path/to/{library}"]
-    command = shlex.join([*install.installer, *install.destination, *source, *needs])
+    command = shlex.join(
+        [*install.offer, *install.installer, *install.destination, *source, *needs]
+    )
     if not install.takes_settings:
         variables = (f"{library.upper()}_{name.upper()}={text}" for name, text in settings.items())
         return " ".join(["env", *variables, command])
@@ -52,6 +54,7 @@ class Installation:
     takes_settings: bool = True  # of pip's -C, which only scikit-build-core hands on to CMake
     origin: Mapping[str, Any] = field(default_factory=dict)
     folder: Path | None = None
+    needs_generator: bool = False  # by its name alone, which no index has
 
     @classmethod
     def of(cls, library: str) -> Installation:
@@ -67,7 +70,13 @@ class Installation:
             builder is None or builder[1] == "scikit-build-core",
             json.loads(record.read_text("direct_url.json") or "{}"),
             Path(str(record.locate_file(""))).resolve(),
+            any(re.match(r"kernelcut[-_.]codegen[^@]*$", each) for each in record.requires or ()),
         )
+
+    @property
+    def offer(self) -> list[str]:
+        """What goes before the installer, so that an isolated build finds the generator."""
+        return [sys.executable, "-m", f"{__package__}.offer"] if self.needs_generator else []
 
     @property
     def installer(self) -> list[str]:

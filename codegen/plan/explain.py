@@ -63,19 +63,13 @@ def explain(plan: Plan, text: str) -> dict[Any, Answer]:
 def _answer(plan: Plan, judge: Judge, built: _Built, point: Any) -> Answer:
     family = plan.library.family_of(point)
     met: list[Rule] = []
-    able = []
-    targets = plan.library.targets(family.implementations, plan.options)
-    if any(not family.refusal(point, backend) for backend in plan.options.backends):
-        targets = plan.library.targets(family.implementing(point), plan.options)
+    able: list[Implementation] = []
+    usual = plan.library.share(family, family.implementations, plan.options)
+    targets = plan.library.share(family, family.implementing(point), plan.options)
     for backend in plan.options.backends:
-        own = [each for each in targets if each.backend == backend]
-        if not own and (rule := family.refusal(point, backend)):
-            met.append(rule)
-        for each in own:
-            if rule := family.refusal(point, backend, each.name):
-                met.append(rule)
-            else:
-                able.append(each)
+        own = [[each.name] for each in usual if each.backend == backend]
+        met += filter(None, (family.refusal(point, backend, *names) for names in own or [[]]))
+        able += [each for each in targets if each.backend == backend]
     if not able:
         return Answer("unsupported", (), tuple(dict.fromkeys(met)) or (_NO_IMPLEMENTATION,))
 

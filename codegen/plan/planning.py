@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from typing import Any
 
@@ -24,14 +24,14 @@ _LEAST_OWN_PART = 0.02
 
 @dataclass(frozen=True)
 class Unit:
-    """A source file to compile. Its kernels have one implementation."""
+    """A source file to compile. Its kernels have one backend and the same flags."""
 
     name: str
     kernels: Sequence[Kernel[Any]]
 
-    @property
+    @cached_property
     def target(self) -> Target:
-        return self.kernels[0].target
+        return Target.union(kernel.target for kernel in self.kernels)
 
     @property
     def implementation(self) -> Implementation:
@@ -80,15 +80,19 @@ class Plan:
 
     @cached_property
     def units(self) -> list[Unit]:
-        groups: dict[tuple[str, Implementation, Target], list[Kernel[Any]]] = defaultdict(list)
+        # Kernels that would share a unit cannot where their archs differ, unless they are
+        # declared to: then the unit is compiled for the archs of all.
+        hosts = {kernel.implementation.units_of for kernel in self.all_kernels}
+        groups: dict[tuple[str, object], list[Kernel[Any]]] = defaultdict(list)
         for kernel in self.all_kernels:
-            key = (kernel.family.unit_name(kernel), kernel.implementation, kernel.target)
-            groups[key].append(kernel)
-        # Kernels that would share a unit cannot where their archs differ.
-        uses = Counter(name for name, _, _ in groups)
+            own = kernel.implementation
+            is_joint = own.units_of or own.name in hosts
+            compiled = (own.units_of or own.name, own.flags) if is_joint else (own, kernel.target)
+            groups[kernel.family.unit_name(kernel), compiled].append(kernel)
+        uses = Counter(name for name, _ in groups)
         return [
             Unit(name if uses[name] == 1 else kernels[0].name, kernels)
-            for (name, _, _), kernels in groups.items()
+            for (name, _), kernels in groups.items()
         ]
 
     @cached_property
@@ -135,39 +139,53 @@ def _kernels(
     requested: Sequence[P],
     pruned: Counter[Rule],
 ) -> list[Kernel[P]]:
-    targets_of = cache(lambda implementations: library.targets(implementations, options))
-    targets = {point: targets_of(family.implementing(point)) for point in requested}
+    shares = cache(lambda implementations: library.share(family, implementations, options))
+    usual = shares(tuple(family.implementations))
     taken: set[tuple[Rule, P, str]] = set()  # a fold counts once, and a refusal once a backend
-    kernels: list[Kernel[P]] = []
-    for name in options.backends:
-        backend = library.backend(name)
-        taken.update((rule, p, name) for p in requested if (rule := family.refusal(p, name)))
-        for each in (each for each in family.implementations if each.backend == name):
-            served: dict[P, list[P]] = defaultdict(list)
-            for point in (point for point in requested if each in targets[point]):
-                if rule := family.refusal(point, name, each.name):
-                    taken.add((rule, point, name))
-                    continue
-                folded = point
-                for fold, folded in family.folding(point, each.name):
-                    taken.add((fold, point, ""))
-                    _check_folded(family, fold, folded)
-                served[folded].append(point)
-            for key, own in served.items():
-                shared = (family, each, backend, targets[own[0]][each], key, tuple(own))
-                for variant in family.variants(key, each.name):
-                    kernels.append(
-                        Kernel(family.variant_name(key, each.name, variant), *shared, variant)
-                    )
+    served: dict[Implementation, dict[P, dict[P, Target]]] = defaultdict(lambda: defaultdict(dict))
+    for point in requested:
+        able = family.implementing(point)
+        for backend in options.backends:
+            if all(each.backend != backend for each in able):
+                taken.update((r, point, backend) for r in [family.refusal(point, backend)] if r)
+        for each in usual:
+            if each not in able and (rule := family.refusal(point, each.backend, each.name)):
+                taken.add((rule, point, each.backend))
+        for each, target in shares(able).items():
+            folded = point
+            for fold, folded in family.folding(point, each.name):
+                taken.add((fold, point, ""))
+                _check_folded(family, fold, folded)
+            served[each][folded][point] = target
     pruned.update(rule for rule, _, _ in taken)
+
+    kernels: list[Kernel[P]] = []
+    for backend in options.backends:
+        for each in (each for each in family.implementations if each.backend == backend):
+            for key, own in served[each].items():
+                target = _for_all(library, options, each, own.values())
+                shared = (family, each, library.backend(backend), target, key, tuple(own))
+                for variant in family.variants(key, each.name):
+                    name = family.variant_name(key, each.name, variant)
+                    kernels.append(Kernel(name, *shared, variant))
     return kernels
+
+
+def _for_all(
+    library: Library, options: Options, implementation: Implementation, targets: Iterable[Target]
+) -> Target:
+    """Points that fold into one kernel may each have come to it for other archs."""
+    first, *others = dict.fromkeys(targets)
+    if not others:
+        return first
+    archs = tuple(a for a in options.archs if any(a in each.archs for each in (first, *others)))
+    return library.targets([implementation], replace(options, archs=archs))[implementation]
 
 
 def _check_folded(family: Family[P], fold: Rule, point: P) -> None:
     for axis in family.axes:
-        value = getattr(point, axis.name)
-        if axis.members and value not in axis.members:
-            raise UserError(f"fold {fold.name} gives {axis.name}={value}, which the axis lacks")
+        if not axis.can_hold(value := getattr(point, axis.name)):
+            raise UserError(f"fold {fold.name} gives {axis.name}={value!r}, which the axis lacks")
 
 
 def _check_names(kernels: Sequence[Kernel[Any]]) -> None:

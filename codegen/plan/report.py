@@ -9,6 +9,7 @@ from typing import Any
 
 from ..declare.family import Family, Kernel
 from ..declare.grouping import group, merge_rows
+from ..select.rebuilding import kept_options, selector_of
 from .planning import Plan
 
 _MOST_SOURCES = 12  # a recording can have hundreds
@@ -19,6 +20,7 @@ def contents(plan: Plan) -> dict[str, object]:
     library, options = plan.library, plan.options
     return {
         "schema": 1,
+        "library": library.name,
         "options": {
             "select": options.select,
             "config": str(options.file.path) if options.file else "",
@@ -26,8 +28,9 @@ def contents(plan: Plan) -> dict[str, object]:
             "archs": [str(arch) for arch in options.archs],
             **options.settings,
         },
+        "kept": kept_options(library, options),
         "targets": {name: target.as_data() for name, target in plan.targets.items()},
-        "selector": library.selector(plan.requested),
+        "selector": selector_of(library, plan.selection),
         "requested": [library.fields(point) for point in plan.requested],
         "kernels": [_entry(plan, kernel) for kernel in plan.kernels],
         "always": [_entry(plan, kernel) for kernel in plan.always],

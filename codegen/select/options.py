@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
-from ..declare.archs import AnyArch, NoArchLeft, Wishes
+from ..declare.arch_scheme import NoArchLeft, Wishes
+from ..declare.archs import AnyArch
 from ..declare.backend import Backend
 from ..declare.compiler import Compiler
 from ..declare.library import Library
@@ -15,8 +15,11 @@ from ..declare.option import Config, Option, Options
 from ..errors import UserError, notice, unknown
 from ..given import Given
 from . import config
+from .packing import unpack
 
-_SELECT = Option("select", "a selector: terms of axis=values clauses, joined by ';'", adds=True)
+_SELECT = Option(
+    "select", "a selector: terms of axis=values clauses, joined by ';'", unpack, adds=True
+)
 _CONFIG = Option("config", "a kernels.toml that holds these options, a preset's name, or none")
 _BACKENDS = Option("backends", "the backends to build (default: those whose compiler is found)")
 _ARCHS = Option(
@@ -163,24 +166,3 @@ def parse_archs(library: Library, word: str) -> Sequence[AnyArch]:
         except UserError as error:
             problems.append(str(error))
     raise UserError(f"archs: {'; '.join(problems)}")
-
-
-def options_for(
-    manifest: Mapping[str, Any], select: str, backend: str | None = None, arch: str | None = None
-) -> dict[str, str]:
-    """The build options for what a manifest holds, plus a selector, a backend and an arch."""
-    options = manifest["options"]
-    settings = {
-        "select": _joined("; ", manifest["selector"], select),
-        "backends": _joined(",", *options["backends"], backend),
-        "archs": _joined(";", *options["archs"], arch),
-        "xmx": "on" if options.get("xmx") == "on" else "",
-        # These may still be set in the shell, and would forbid or exclude the new kernel.
-        "config": "none" if options.get("config") else "",
-        "fp8": "auto" if options.get("fp8") == "off" else "",
-    }
-    return {name: text for name, text in settings.items() if text}
-
-
-def _joined(separator: str, *parts: str | None) -> str:
-    return separator.join(dict.fromkeys(filter(None, parts)))

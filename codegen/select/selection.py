@@ -64,6 +64,7 @@ def select(library: Library, options: Options) -> Selection:
     if origins and not kept:
         raise UserError(f"the selection yields no kernel: {EXCLUDED} every selected point")
 
+    _report_empty_families(library, terms, [*origins, *dropped])
     selected = {point: list(dict.fromkeys(origins[point])) for point in kept}
     for point, own in selected.items():
         for origin in own:
@@ -113,15 +114,15 @@ def points_of(
 
 
 class Judge:
-    """Applies the rules of the implementations that a build has."""
+    """Applies the rules of the implementations that can run on a build's archs."""
 
     def __init__(self, library: Library, options: Options) -> None:
         self._library, self._settings = library, options.settings
         self._places: dict[Family[Any], dict[str, list[str]]] = {}
         for family in library.families:
-            built = library.targets(family.implementations, options)
+            able = library.able(family, options)
             self._places[family] = {
-                backend: [each.name for each in built if each.backend == backend]
+                backend: [each.name for each in able if each.backend == backend]
                 for backend in options.backends
             }
 
@@ -135,6 +136,17 @@ class Judge:
         return next(
             (r for r in family.not_selected if r.applies(point, term, self._settings)), None
         )
+
+
+def _report_empty_families(library: Library, terms: Iterable[Term], points: Iterable[Any]) -> None:
+    """Families may read a word differently, so a term that was meant for all may miss one."""
+    reached = {*library.by_family(points), *(each for each in library.families if each.always)}
+    for term in terms if len(reached) < len(library.families) else ():
+        passed_over = {} if term.excludes else library.passed_over(term)
+        for family, reason in passed_over.items():
+            if family not in reached:
+                notice(f"{term.origin} leaves family {family.name} with no kernel: {reason}")
+                reached.add(family)
 
 
 def _report_emptiness(library: Library, term: Term, verdicts: Mapping[Any, Rule | None]) -> None:

@@ -92,13 +92,6 @@ def test_verify_never_passes_what_it_cannot_run(capsys, monkeypatch):
     assert [kernel["status"] for kernel in report["kernels"]] == ["not run"] * len(KERNELS)
 
 
-def test_shards_cover_each_kernel_once(capsys, monkeypatch):
-    monkeypatch.setattr(verify, "local_implementations", dict)
-    shards = [verified(capsys, "--shard", f"{i}/3")[1]["kernels"] for i in range(3)]
-    names = [kernel["name"] for shard in shards for kernel in shard]
-    assert sorted(names) == sorted(kernel["name"] for kernel in KERNELS)
-
-
 def test_read_only_install(tmp_path):
     site, home = tmp_path / "site", tmp_path / "home"
     shutil.copytree(Path(kernelcut.__file__).parent, site / "kernelcut")

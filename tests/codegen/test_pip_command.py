@@ -9,7 +9,12 @@ import pytest
 
 from kernelcut.codegen import pip_command
 
-MANIFEST = {"selector": "q=bf16", "options": {"backends": ["cpu"], "archs": [], "fp8": "auto"}}
+MANIFEST = {
+    "library": "kernelcut",
+    "kept": {},
+    "selector": "q=bf16",
+    "options": {"backends": ["cpu"], "archs": [], "fp8": "auto"},
+}
 
 
 @pytest.fixture

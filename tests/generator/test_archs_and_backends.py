@@ -14,6 +14,7 @@ from kernelcut.codegen import (
     Backend,
     Implementation,
     Inventory,
+    RoundUp,
     Unsupported,
     UserError,
     generate,
@@ -113,6 +114,59 @@ def test_a_miss_knows_the_rules_of_the_gpu(tmp_path):
         built(declared, backends="cuda", archs="8.0", select="split=true")
 
 
+def test_what_the_nearest_implementation_refuses_goes_to_the_next(tmp_path):
+    only_split = Unsupported("split", "it always splits", lambda p, _: not p.split, on=["ada"])
+    own = [gpu("ampere", "8.0+PTX"), gpu("ada", "8.9")]
+    families = [family("f", Axis.of_bools("split"), implementations=own, unsupported=[only_split])]
+    assert codes(tmp_path, families, "8.9") == {
+        "f_ampere": "sm_80 compute_80",
+        "f_ada_split": "sm_89",
+    }
+    narrow = built(library(tmp_path, *families), backends="cuda", archs="8.9", select="split=true")
+    assert narrow.miss([families[0].point(False)], "cuda", Arch(8, 9)).select == "split=false"
+
+
+def test_a_kernel_has_the_archs_of_every_point_that_folds_into_it(tmp_path):
+    declared = family(
+        "f",
+        Axis.of_sizes("n", [32, 64]),
+        implementations=[ANY_GPU, gpu("h", "9.0a")],
+        unsupported=[Unsupported("whole", "whole tiles", lambda p, _: p.n % 64 == 33, on=["h"])],
+        folds=[RoundUp("tile", "tiles", "n", to=64)],
+    )
+    own = library(tmp_path, declared, extra_backends=NO_NVCC)
+    kernels = built(own, backends="cuda", archs="8.0;9.0", select="n=32,33").kernels
+    assert kernels["f_any_64"].target["archs"] == ["8.0", "9.0"]
+
+
+@pytest.mark.parametrize(
+    ("archs", "expected"),
+    [
+        ("8.0", {"f_mma": "sm_80", "f_any_split": "sm_80 compute_80"}),
+        ("9.0", {"f_any": "sm_90 compute_90", "f_any_split": "sm_90 compute_90"}),
+    ],
+)
+def test_only_the_first_preferred_implementation_that_can_is_built(tmp_path, archs, expected):
+    declared = family(
+        "f",
+        Axis.of_bools("split"),
+        implementations=[ANY_GPU, gpu("old", "8.0"), gpu("mma", "8.0")],
+        preference=["mma", "any", "old"],
+        unsupported=[Unsupported("no-split", "it cannot", lambda p, _: p.split, on=["mma"])],
+    )
+    assert codes(tmp_path, [declared], archs) == expected
+
+
+@pytest.mark.parametrize("unit_by", [None, ()])
+def test_one_unit_holds_the_kernels_of_two_archs(tmp_path, unit_by):
+    own = [gpu("sm80", "8.0"), Implementation("sm86", "cuda", ["8.6"], units_of="sm80")]
+    declared = family("f", SPLIT, implementations=own, unit_by=unit_by)
+    assert codes(tmp_path, [declared], "8.0;8.6") == {"f_sm80": "sm_80 sm_86"}
+    (unit,) = (tmp_path / "out").glob("*.cu")
+    assert "f_sm80_nosplit()" in unit.read_text() and "f_sm86_nosplit()" in unit.read_text()
+    assert codes(tmp_path, [declared], "8.6") == {"f_sm86": "sm_86"}
+
+
 def test_a_library_brings_a_backend(tmp_path):
     archs = Archs("gfx[0-9a-f]+", "--offload-arch={}", default=("gfx90a",))
     hip = Backend("hip", ".hip", program="g++", archs=archs, flags=["-fPIC"])
@@ -150,8 +204,15 @@ def test_a_new_arch_takes_one_record_and_leaves_the_other_kernels_alone():
     assert routes == ["sm100", "sm80"]
 
 
-def test_the_core_names_no_backend():
-    stages = [Path(codegen.__file__).with_name(name) for name in ("select", "plan", "emit")]
-    modules = [path for stage in stages for path in stage.glob("*.py")]
-    assert len(modules) > 10
-    assert [path.name for path in modules if re.search("(?i)cuda|nvcc", path.read_text())] == []
+def test_the_core_names_no_backend_and_none_of_kernelcuts_options():
+    def naming(pattern, *stages):
+        modules = [
+            p for name in stages for p in Path(codegen.__file__).with_name(name).rglob("*.py")
+        ]
+        assert len(modules) > 10
+        return [path.name for path in modules if re.search(pattern, path.read_text(), re.I)]
+
+    assert naming("cuda|nvcc", "select", "plan", "emit") == []
+    assert (
+        naming("fp8|xmx|head_dim", "declare", "select", "plan", "emit", "compile", "install") == []
+    )

@@ -52,7 +52,9 @@ MAIN = """
 #include <cstdio>
 #include "first_tables.h"
 #include "second_tables.h"
-int main() { std::printf("%d %d", first::FTable::at(0)(), second::FTable::require({}, {2})()); }
+int main() {
+  std::printf("%d %d", first::FTable::kernels()[0](), second::FTable::require({}, {2})());
+}
 """
 
 

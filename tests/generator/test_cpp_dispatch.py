@@ -5,7 +5,7 @@ import math
 from dataclasses import replace
 
 import pytest
-from libraries import CPU, family, inventory, library, run_program
+from libraries import CPU, family, inventory, kernels, library, run_program
 
 from kernelcut.codegen import Axis, Fold, Implementation, RoundUp, Unsupported, generate
 
@@ -175,3 +175,29 @@ def test_a_template_that_leaves_out_a_kernel_is_refused(tmp_path):
     batched = family("f", Axis.of_bools("split"), unit_by=())
     with pytest.raises(ValueError, match="does not define f_cpu_nosplit"):
         generate(library(tmp_path, batched, unit="void {{ name }}() {}"), tmp_path / "out")
+
+
+def test_the_best_implementation_follows_the_preference(tmp_path):
+    declared = family(
+        "f",
+        Axis.of_ints("n", [1, 2, 3, 4]),
+        implementations=[CPU, OTHER],
+        preference=["other", "cpu"],
+        unsupported=[
+            Unsupported("odd", "even alone", lambda p, _: p.n % 2, on=["other"]),
+            Unsupported("large", "too large", lambda p, _: p.n > 3),
+        ],
+    )
+    sources = generate(library(tmp_path, declared), tmp_path / "out", select="n=1,2")
+    assert kernels(sources) == ["f_cpu_1", "f_other_2"]
+    body = """for (int n : {1, 2, 3, 4}) try {
+      std::puts(FTable::require_best({Implementation::kCpu, Implementation::kOther}, {n})());
+    } catch (const std::exception& error) {
+      std::printf("%.35s\\n", error.what());
+    }"""
+    assert run_program(sources, body).splitlines() == [
+        "f_cpu_1",
+        "f_other_2",
+        "demo has no kernel for n=3 on cpu. ",
+        "no build serves n=4 on cpu: too lar",
+    ]

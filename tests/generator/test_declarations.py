@@ -25,6 +25,7 @@ from kernelcut.codegen.cli import main
 SPLIT = Axis.of_bools("split")
 WIDTH = Axis.of_sizes("width", [64, 128], default=[64])
 NEVER = Unsupported("never", "no", lambda p, _: False)
+GUEST = Implementation("guest", "cpu", flags=["-DGUEST"], units_of="cpu")
 
 
 @pytest.mark.parametrize(
@@ -55,6 +56,17 @@ NEVER = Unsupported("never", "no", lambda p, _: False)
         (lambda: family("f", SPLIT, unsupported=[replace(NEVER, on=["gpu"])]), "'gpu'"),
         (lambda: family("f", SPLIT, implementations=[Implementation("h", "hip")]), "backend 'hip'"),
         (lambda: family("f", SPLIT, implementations=[Implementation("g", "cuda", "x")]), "'x'"),
+        (lambda: Axis.of_names("x", ["false", "true"]), "use of_bools"),
+        (lambda: family("f", SPLIT, unsuported=[NEVER]), "did you mean unsupported"),
+        (lambda: family("f", SPLIT, unitby=["split"]), "did you mean unit_by"),
+        (lambda: family("f", SPLIT, Folds=[]), "did you mean folds"),
+        (lambda: family("f", SPLIT, rules=[NEVER]), "rule never is in rules"),
+        (lambda: family("f", SPLIT, fold=[]), "fold is a method"),
+        (lambda: family("f", SPLIT, preference=["gpu"]), "preference: unknown implementation"),
+        (lambda: family("f", SPLIT, derived={"split": lambda p: 1}), "cannot be called 'split'"),
+        (lambda: family("f", SPLIT, derived={"n": lambda: 1}), r"function of \(point\)"),
+        (lambda: family("f", SPLIT, implementations=[CPU, GUEST]), "backend and flags of cpu"),
+        (lambda: family("f", SPLIT, implementations=[GUEST]), "units_of: unknown"),
         (lambda: type(family("f", SPLIT)), "an instance"),
     ],
 )
@@ -63,10 +75,9 @@ def test_a_declaration_that_cannot_work_is_refused(tmp_path, declare, message):
         library(tmp_path, declare())
 
 
-@pytest.mark.parametrize("axis", [SPLIT, Axis.of_names("split", ["false", "true"])])
-def test_a_flag_is_tested_as_it_reads(tmp_path, axis):
+def test_a_flag_is_tested_as_it_reads(tmp_path):
     unit = "{{ name }} {{ split }} {% if split %}yes{% else %}no{% endif %}"
-    *units, _ = generate(library(tmp_path, family("f", axis), unit=unit), tmp_path / "out")
+    *units, _ = generate(library(tmp_path, family("f", SPLIT), unit=unit), tmp_path / "out")
     assert [u.path.read_text().split()[-2:] for u in units] == [["false", "no"], ["true", "yes"]]
 
 
@@ -110,6 +121,47 @@ def test_a_selector_covers_every_family_that_has_its_values(pair, tmp_path, sele
 def test_a_value_that_no_family_has_is_an_error(pair, tmp_path, options, message):
     with pytest.raises(UserError, match=message):
         generate(pair, tmp_path / "out", **options)
+
+
+def test_a_family_that_a_term_leaves_empty_is_named(tmp_path, capsys):
+    forward = family("fwd", Axis.of_names("op", ["fwd"]), Axis.of_tuples("hdim", [(128, 128)]))
+    backward = family("bwd", Axis.of_names("op", ["bwd"]), Axis.of_ints("hdim", [128]))
+    declared = library(tmp_path, forward, backward)
+    assert kernels(generate(declared, tmp_path / "out", select="hdim=128")) == ["bwd_cpu_128"]
+    assert "leaves family fwd with no kernel: unknown hdim '128'" in capsys.readouterr().err
+    for select in ("op=bwd hdim=128", "hdim=128; hdim=128/128"):
+        generate(declared, tmp_path / "out", select=select)
+        assert capsys.readouterr().err == ""
+
+
+def test_a_derived_value_reaches_rules_and_templates(tmp_path):
+    declared = family(
+        "f",
+        WIDTH,
+        derived={"bytes": lambda p: 4 * p.width, "tile": lambda p: (p.bytes // 64, 8)},
+        unsupported=[Unsupported("fit", "too large", lambda p, _: p.bytes > 256)],
+    )
+    own = library(tmp_path, declared, unit="{{ name }}<{{ bytes }}, {{ tile }}>")
+    unit, _ = generate(own, tmp_path / "out", select="width=*")
+    assert unit.path.read_text().endswith("f_cpu_64<256, 4, 8>")
+
+
+def test_two_libraries_share_a_folder(tmp_path):
+    first = library(tmp_path, family("f", WIDTH))
+    second, out = replace(first, name="second"), tmp_path / "out"
+    kept = {source.path: source.path.read_text() for source in generate(first, out)}
+    wide = generate(second, out, select="width=*")
+    narrow = generate(second, out)
+    assert {path: path.read_text() for path in kept} == kept
+    assert set(out.glob("*.cpp")) == {*kept, *(source.path for source in narrow)}
+    assert len(wide) == 3 and len(list(out.glob("*.cpp"))) == 4
+
+
+def test_a_kernel_keeps_the_point_that_the_folds_gave_it(tmp_path):
+    double = Fold("double", "two halves", lambda p: replace(p, width=2 * p.width))
+    declared = family("f", WIDTH, folds=[double])
+    kernel = built(library(tmp_path, declared)).kernel(declared.make_point(width=64), "cpu")
+    assert kernel.name == "f_cpu_128"
 
 
 def test_rules_and_folds_hold_for_the_implementations_that_they_name(tmp_path):

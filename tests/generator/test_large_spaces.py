@@ -1,13 +1,24 @@
 """Spaces with the shapes and the sizes of three real libraries."""
 
 import itertools
+import random
 import time
 from collections import Counter
 from dataclasses import replace
 
-from libraries import family, kernels, library
+import pytest
+from libraries import built, family, kernels, library
 
-from kernelcut.codegen import Arch, Axis, Fold, Implementation, RoundUp, Unsupported, generate
+from kernelcut.codegen import (
+    Arch,
+    Axis,
+    Fold,
+    Implementation,
+    RoundUp,
+    Unsupported,
+    UserError,
+    generate,
+)
 from kernelcut.codegen.declare.option import Options
 from kernelcut.codegen.plan.planning import make_plan
 
@@ -117,3 +128,31 @@ def test_marlin_is_planned_within_two_seconds(tmp_path):
     assert (len(plan.kernels), len(plan.units)) == ((21 + 7) * 6 * 18, 21 + 7)
     assert plan.estimate.cpu_seconds < len(plan.kernels)
     assert time.process_time() - start < 2
+
+
+def rebuilt_after_a_miss(declared, missing, **options):
+    """Checks that the command of a miss adds its point and no other, and gives the message."""
+    declared = replace(declared, rebuild=lambda options: options["select"])
+    before = built(declared, **options)
+    message = str(before.miss([missing], options["backends"]))
+    after = built(declared, **{**options, "select": message.splitlines()[-1]})
+    assert set(after.requested) == {*before.requested, missing}
+    return message
+
+
+def test_a_miss_is_short_where_rules_have_cut_up_the_selection(tmp_path):
+    declared = marlin(tmp_path)
+    missing = declared.families[0].make_point(group_blocks=8)
+    select = "types=kFloat16/kU4,kS8/kS4 group_blocks=-1,4"
+    message = rebuilt_after_a_miss(declared, missing, backends="cuda", archs="8.0", select=select)
+    assert "types=kFloat16/kU4,kS8/kS4 group_blocks=-1,4 m_blocks=* tile=*; " in message
+
+
+def test_a_miss_is_short_where_no_few_terms_cover_the_selection(tmp_path):
+    declared = xpu_kernels(tmp_path)
+    missing, *points = random.Random(0).sample(list(declared.families[1].points()), 67)
+    select = declared.selector(points)
+    message = rebuilt_after_a_miss(declared, missing, backends="sycl", select=select)
+    assert len(select) > 2500 and len(message) < 800
+    with pytest.raises(UserError, match="is damaged"):
+        built(declared, backends="sycl", select=message.splitlines()[-1][:-120])

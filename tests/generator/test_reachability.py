@@ -1,7 +1,10 @@
 """check_dispatch must pass a right dispatcher, and name what each wrong one does."""
 
+import math
+from contextlib import nullcontext
 from dataclasses import replace
 
+import numpy
 import pytest
 from libraries import CPU, built, family, library
 
@@ -76,3 +79,37 @@ def test_a_tile_that_the_library_never_picks_is_reported(inventory):
     check_dispatch(inventory, "cpu", picking(32, 64), chosen=["tile"])
     with pytest.raises(AssertionError, match=r"^no call reached bwd_cpu_nosplit_64\nno call"):
         check_dispatch(inventory, "cpu", picking(32), chosen=["tile"])
+
+
+def test_a_size_that_should_round_up_is_tried(inventory):
+    call = dispatcher(inventory)
+
+    def listed_alone(point):
+        if point.tile not in (16, 32, 64):
+            raise KernelNotBuiltError("not built", "tile=32")
+        return call(point, "cpu")
+
+    with pytest.raises(AssertionError, match=r"^op=fwd split=false tile=20: raised"):
+        check_dispatch(inventory, "cpu", listed_alone)
+
+
+@pytest.mark.parametrize(
+    ("result", "problem"),
+    [
+        (numpy.array([[1.0, math.nan, -math.inf]]) * 1.001, None),
+        (numpy.array([[1.1, math.nan, -math.inf]]), r"result\[0\]\[0\] is 1.1, and the ref"),
+        ([[math.nan, math.nan, -math.inf]], r"result\[0\]\[0\] is nan"),
+        ([[1.0, math.nan, 0.0]], r"result\[0\]\[2\] is 0.0"),
+        ([1.0], "another shape"),
+    ],
+)
+def test_results_are_compared_with_a_reference(inventory, result, problem):
+    call = dispatcher(inventory)
+    with pytest.raises(AssertionError, match=problem) if problem else nullcontext():
+        check_dispatch(
+            inventory,
+            "cpu",
+            lambda point: (call(point, "cpu"), result),
+            reference=lambda point: [[1.0, math.nan, -math.inf]],
+            rtol=lambda point: 0.01,
+        )

@@ -67,6 +67,6 @@ def test_a_width_between_the_selected_ones_is_served_and_recorded(run):
 def test_the_command_in_a_miss_adds_the_kernel(run):
     message = run("python", "-c", MISS)
     assert "no kernel for dtype=float32 fp8=e4m3 width=2000 on the cpu backend" in message
-    run(*shlex.split(message.splitlines()[-1]))
+    run("env", "-u", "PIP_FIND_LINKS", *shlex.split(message.splitlines()[-1]))
     assert run("python", "-c", MISS).strip() == "norm_cpu_float32_e4m3_2048"
     assert "2 passed" in run("pytest", "--import-mode=importlib", "project/test_rmsnorm.py")

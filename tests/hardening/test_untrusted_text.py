@@ -111,7 +111,7 @@ def test_the_shell_reads_the_pip_command_as_words(tmp_path, monkeypatch, text):
     monkeypatch.setattr(sys, "executable", str(python))
 
     manifest = {"selector": text, "options": {"backends": ["cpu"], "archs": [text]}}
-    command = pip_command(manifest, "q=fp16")
+    command = pip_command({"library": "kernelcut", "kept": {}, **manifest}, "q=fp16")
     words = subprocess.check_output(["bash", "-c", command], cwd=tmp_path, text=True).split("\0")
     select, archs = f"-Ckernelcut.select={text}; q=fp16", f"-Ckernelcut.archs={text}"
     assert {str(folder), f"file:///{text}", select, archs} <= set(words)

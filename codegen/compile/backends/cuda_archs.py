@@ -5,16 +5,15 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from ...declare.archs import Arch, Archs, NoArchLeft, Target, Wishes
+from ...declare.arch_scheme import Archs, NoArchLeft, Wishes
+from ...declare.archs import Arch, Target
 from ...declare.compiler import Compiler
+from ...declare.implementation import Implementation
 from ...errors import UserError, did_you_mean, notice
 from ...given import Given
 from . import cuda_toolkit
-
-if TYPE_CHECKING:
-    from ...declare.implementation import Implementation
 
 OLDEST = Arch(8, 0)  # for a library that sets none
 _DEFAULT = "8.0;9.0"
@@ -187,10 +186,7 @@ def _ptx_for(
 
 
 def _listed(implementation: Implementation) -> list[Spelled]:
-    words = list(implementation.archs)
-    if implementation.arch:
-        words[0] += "a"
-    return [arch for word in words for arch in parse(word)]
+    return [arch for word in implementation.archs for arch in parse(word)]
 
 
 def _claims(own: Spelled, arch: Arch) -> bool:

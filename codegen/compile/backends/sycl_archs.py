@@ -6,11 +6,12 @@ import shutil
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ...declare.archs import AnyArch, Archs, NoArchLeft, Wishes
+from ...declare.arch_scheme import Archs, NoArchLeft, Wishes
+from ...declare.archs import AnyArch
 from ...declare.compiler import Compiler
 from ...errors import UserError, did_you_mean
 
-# As ocloc names them. csrc/sycl/xmx/engine.h knows each one's matrix engine.
+# As ocloc names them.
 _GPUS = ("pvc", "acm-g10", "acm-g11", "acm-g12", "bmg-g21", "lnl-m")
 _ALCHEMIST = ("acm-g10", "acm-g11", "acm-g12")
 _OTHER_NAMES = {

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import argparse
 import json
-import re
 import sys
 from collections import Counter
 from dataclasses import asdict
@@ -33,20 +32,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--backend", choices=BACKENDS, help="only the kernels of one backend")
     parser.add_argument("--verbose", action="store_true", help="name each call before it runs")
     parser.add_argument("--json", action="store_true", help="print the outcomes as JSON")
-    parser.add_argument("--shard", type=_shard, help=argparse.SUPPRESS)
-
-
-def _shard(text: str) -> slice:
-    match = re.fullmatch(r"(\d+)/(\d+)", text)
-    if not match or int(match[1]) >= int(match[2]):
-        raise argparse.ArgumentTypeError(f"must be i/n with i from 0 to n-1; got {text!r}")
-    return slice(int(match[1]), None, int(match[2]))
 
 
 def run(args: argparse.Namespace) -> int:
     kernels = choose_kernels(args.select, args.kernel, args.backend)
     devices = local_implementations()
-    outcomes = _check_kernels(_share(kernels, args.shard), devices, args.verbose)
+    outcomes = _check_kernels(kernels, devices, args.verbose)
     misses = [
         check_misses(name, device)
         for name, device in devices.items()
@@ -71,11 +62,6 @@ def run(args: argparse.Namespace) -> int:
     if ran_nothing:
         print("error: this machine can run none of these kernels", file=sys.stderr)
     return 0 if ok else 1
-
-
-def _share(kernels: list[Built], shard: slice | None) -> list[Built]:
-    points = list(dict.fromkeys(kernel.point for kernel in kernels))[shard or slice(None)]
-    return [kernel for kernel in kernels if kernel.point in points]
 
 
 def _check_kernels(kernels: list[Built], devices: dict[str, str], verbose: bool) -> list[Outcome]:
