@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass
 from typing import Any, Generic
 
 from .. import Family, Feature, Implementation, Kernel, P, Rule, Source, camel
-from . import dims, words
+from . import dims, rows, words
 from .arguments import Call
 from .capabilities import CAPABILITIES
 from .dtypes import DTYPES
@@ -111,7 +111,11 @@ class RecordedFamily(Family[P]):
 
     def headers(self) -> Mapping[str, Source]:
         declared = {"dtypes": DTYPES, "dims": dims, "off_words": words.OFF}
-        headers = {"kernelcut_declared.h": Source("declared.h.j2", declared)}
+        layouts = {"layouts": list(rows.ROW_LAYOUTS.values()), "index_keys": rows.INDEX_KEYS}
+        headers = {
+            "kernelcut_declared.h": Source("declared.h.j2", declared),
+            "kernelcut_rows.h": Source("rows.h.j2", layouts),
+        }
         for call in self.calls:
             headers[f"{call.name}_call.h"] = Source("call.h.j2", {"call": call})
         return headers

@@ -1,5 +1,5 @@
 // The append of compat.flash_attn_with_kvcache, which the cache's kernel runs.
-#include "binding/dispatch.h"
+#include "binding/cache_op.h"
 #include "binding/element_rows.h"
 #include "cache_append_call.h"
 #include "common/append_params.h"
@@ -140,12 +140,7 @@ py::object call(py::handle router, py::handle arguments) {
     for (AppendedRows& rows : p.rows) rows.tokens = 0;
   }
 
-  const auto* kernel = route<CacheTable>(router, reader.lengths, {CacheTable::Op::kCache});
-  if (!kernel) return use_reference();
-  CacheParams request{};
-  request.append = &p;
-  Launches(reader.lengths).run(*kernel, request);
-  return py::none();
+  return run_cache_op(router, reader.lengths, &p, true);
 }
 
 const Export exported("cache_append", call);

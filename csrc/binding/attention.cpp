@@ -50,12 +50,11 @@ bool has_short_sequences(const AttentionParams& p, int64_t max_seqlen_q, int sho
 template <class AnyTable>
 unsigned features_of(const AttentionArguments& a, const AttentionParams& p) {
   const unsigned features = a.features<AnyTable>() | AnyTable::kTokenScales * p.has_token_scales() |
-                            AnyTable::kExponentRows * p.exponent_rows;
+                            feature_of<AnyTable>(p.rows);
   const bool is_latent = p.score_dims() == kLatentDims + kRopeDims && p.head_dim_v == kLatentDims;
   if (!is_latent) return features;
   return features | AnyTable::kSeparateV * (p.value_form == ValueForm::kApart) |
-         AnyTable::kScaledRows * p.scaled_rows | AnyTable::kKvHeads * (p.kv_heads > 1) |
-         AnyTable::kVast * is_vast(p);
+         AnyTable::kKvHeads * (p.kv_heads > 1) | AnyTable::kVast * is_vast(p);
 }
 
 // `decode`, if there is one, takes the sequences of up to `short_queries` from `kernel`. A kernel

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <cstddef>
 
 #include "binding/dispatch.h"
 #include "binding/overlap.h"
@@ -88,7 +87,7 @@ void check_operands(const AttentionArguments& a, AttentionParams& p) {
   p.heads = checked_size(a.q, 1);
   p.head_dim_qk = checked_head_dim(a.q);
   p.nvfp4 = holds_nvfp4(a);
-  p.head_dim_v = holds_descales(a) ? ScaledRow::kLatentDims
+  p.head_dim_v = holds_descales(a) ? kLatentDims
                  : p.nvfp4         ? nvfp4_head_dim(a.v)
                                    : checked_head_dim(a.v);
   p.pages = a.k.dims() == 4 ? checked_size(a.k, 0) : 1;
@@ -104,6 +103,7 @@ void check_operands(const AttentionArguments& a, AttentionParams& p) {
   p.q = rows_of(a.q);
   p.k = p.nvfp4 ? nvfp4_view(a.k) : rows_of(a.k);
   p.v = p.nvfp4 ? nvfp4_view(a.v) : rows_of(a.v);
+  if (p.nvfp4) require_whole_nvfp4_pages(a.k, a.v);
 }
 
 bool same_rows(const TensorView& a, const TensorView& b) {
@@ -150,32 +150,39 @@ void require_aligned_rows(const Tensor& k, const TensorView& rows, int alignment
   }
 }
 
-void check_exponent_rows(const AttentionArguments& a, AttentionParams& p) {
-  if (a.q_v) reject(a.q_v, "be None over cache rows of ", kExponentSlotBytes, " bytes");
-  check_rows_with_descales(a, p, ExponentRow::kDims);
-  if (a.k.dims() != 4 || p.kv_heads != 1) {
-    reject(a.k, "have shape [pages, page size, 1, ", kExponentSlotBytes, "]");
-  }
-  if (p.page_size > 1 && p.pages && p.k.token_stride != kExponentSlotBytes) {
-    reject(a.k, "be contiguous within each page");
-  }
+// The whole row is both the key and the value.
+void check_square_rows(const AttentionArguments& a, AttentionParams& p, const RowLayout& layout) {
+  if (a.q_v) reject(a.q_v, "be None over cache rows of ", layout.slot_bytes(), " bytes");
+  check_rows_with_descales(a, p, layout.dims());
   require_aligned_rows(a.k, p.k, 8);
-  p.k.token_stride = p.v.token_stride = sizeof(ExponentRow);
-  p.exponent_rows = true;
 }
 
 // Leaves the call in the q_v form, whichever it came in.
-void check_scaled_rows(const AttentionArguments& a, AttentionParams& p) {
-  check_rows_with_descales(a, p, ScaledRow::kRopeDims + (a.q_v ? 0 : ScaledRow::kLatentDims));
+void check_latent_rows(const AttentionArguments& a, AttentionParams& p, const RowLayout& layout) {
+  check_rows_with_descales(a, p, a.q_v ? layout.rope_dims : layout.dims());
   require_aligned_rows(a.k, p.k, 16);
   if (!a.q_v) {
     p.q_v = p.q;
-    p.q = from_column<BF16>(p.q, ScaledRow::kLatentDims);
-    p.head_dim_qk = ScaledRow::kRopeDims;
+    p.q = from_column<BF16>(p.q, kLatentDims);
+    p.head_dim_qk = layout.rope_dims;
   }
-  p.k = from_column<char>(p.k, offsetof(ScaledRow, rope));
+  p.k = from_column<char>(p.k, layout.rope_at());
   p.value_form = ValueForm::kScored;
-  p.scaled_rows = true;
+}
+
+void check_row_format(const AttentionArguments& a, AttentionParams& p) {
+  p.rows = row_format(a);
+  const RowLayout layout = layout_of(p.rows);
+  if (layout.descales_apart && (a.k.dims() != 4 || p.kv_heads != 1)) {
+    reject(a.k, "have shape [pages, page size, 1, ", layout.slot_bytes(), "]");
+  }
+  (layout.dims() == kLatentDims ? check_square_rows : check_latent_rows)(a, p, layout);
+  if (!layout.descales_apart) return;
+  if (p.page_size > 1 && p.pages && p.k.token_stride != layout.slot_bytes()) {
+    reject(a.k, "be contiguous within each page");
+  }
+  require_whole_pages(a.k);
+  p.k.token_stride = p.v.token_stride = layout.row_bytes();
 }
 
 void check_indices(const AttentionArguments& a, AttentionParams& p) {
@@ -296,10 +303,7 @@ AttentionParams check_inputs(const AttentionArguments& arguments) {
   check_operands(arguments, p);
   check_value_form(arguments, p);
   if (arguments.indices) check_indices(arguments, p);
-  if (holds_descales(arguments)) {
-    (arguments.k.size(-1) == kExponentSlotBytes ? check_exponent_rows : check_scaled_rows)(
-        arguments, p);
-  }
+  if (holds_descales(arguments)) check_row_format(arguments, p);
   check_layout(arguments, p);
   check_options(arguments, p);
   check_masks(arguments, p);

@@ -9,10 +9,14 @@ namespace kernelcut {
 
 inline constexpr DLDataType kInt32{kDLInt, 32, 1};
 
-// Whether k and v are both a cache of ScaledRows or of ExponentRows.
+inline RowFormat row_format(const AttentionArguments& a) {
+  const bool may_have_one = a.indices && is_quantised(a.k) && a.k.dims();
+  return may_have_one ? format_of_slots(a.k.size(-1)) : RowFormat::kPlain;
+}
+
+// Whether k and v are both a cache whose rows hold their own descales.
 inline bool holds_descales(const AttentionArguments& a) {
-  return a.indices && is_quantised(a.k) && a.k.dims() &&
-         (a.k.size(-1) == sizeof(ScaledRow) || a.k.size(-1) == kExponentSlotBytes);
+  return row_format(a) != RowFormat::kPlain;
 }
 
 inline bool holds_nvfp4(const AttentionArguments& a) {

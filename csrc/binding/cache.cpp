@@ -1,5 +1,5 @@
 // The write of new K and V to a paged cache.
-#include "binding/dispatch.h"
+#include "binding/cache_op.h"
 #include "binding/element_rows.h"
 #include "binding/nvfp4_cache.h"
 #include "binding/slot_mapping.h"
@@ -13,14 +13,14 @@ struct Side {
   Tensor source, cache, scale, scale_cache;
 };
 
-TensorView checked_rows(const Tensor& tensor, const Tensor& key, CacheParams& p) {
+TensorView checked_rows(const Tensor& tensor, const Tensor& key, CacheWriteParams& p) {
   require_same_device(tensor, key);
   require_dense_rows(tensor);
   p.wide_packets &= suits_wide_packets(tensor);
   return view_of(tensor);
 }
 
-TensorView checked_scale_cache(const Side& side, const CacheParams& p) {
+TensorView checked_scale_cache(const Side& side, const CacheWriteParams& p) {
   Tensor scales = side.scale_cache;
   scales.name = side.scale.name;
   if (p.cache_type == DType::kNVFP4 || is_quantised(p.source_type)) {
@@ -36,7 +36,7 @@ TensorView checked_scale_cache(const Side& side, const CacheParams& p) {
   return {scales.data(), table.page_stride, table.of_page.batch_stride, table.of_page.head_stride};
 }
 
-CacheWrite check_side(const Side& side, const Side& keys, CacheParams& p) {
+CacheWrite check_side(const Side& side, const Side& keys, CacheWriteParams& p) {
   const Tensor &source = side.source, &cache = side.cache, &key = keys.source;
   require_same_dtype(source, key);
   require_same_dtype(cache, keys.cache);
@@ -84,7 +84,7 @@ py::object write(py::handle router, py::handle arguments) {
   if (k.source.dims() != 3) reject(k.source, "have shape [tokens, KV heads, head dim]");
   if (k.cache.dims() != 4) reject(k.cache, "have shape [pages, page size, KV heads, head dim]");
 
-  CacheParams p{};
+  CacheWriteParams p{};
   p.source_type = element_type(k.source);
   p.cache_type = is_bytes(k.cache) ? DType::kNVFP4 : element_type(k.cache);
   if (is_quantised(p.source_type)) require_same_dtype(k.source, k.cache);
@@ -95,6 +95,7 @@ py::object write(py::handle router, py::handle arguments) {
   check_slot_mapping(slots, k.source, p);
   p.k = check_side(k, k, p);
   if (v.source) p.v = check_side(v, k, p);
+  if (p.cache_type == DType::kNVFP4) require_whole_nvfp4_pages(k.cache, v.cache);
   if (overlap(v.cache, k.cache)) {
     reject(v.cache,
            "not share memory with key_cache; pass None for values that are part of the keys");
@@ -106,13 +107,7 @@ py::object write(py::handle router, py::handle arguments) {
   }
   if (checks_metadata(k.source)) check_slots_exist(slots, k.cache, p);
 
-  const auto* kernel = route<CacheTable>(router, k.source, {CacheTable::Op::kCache});
-  if (!kernel) return use_reference();
-  {
-    Launches launches(k.source);
-    if (p.tokens > 0 && p.heads > 0 && p.capacity() > 0) launches.run(*kernel, p);
-  }
-  return py::none();
+  return run_cache_op(router, k.source, &p, p.tokens > 0 && p.heads > 0 && p.capacity() > 0);
 }
 
 const Export exported("cache_write", write);

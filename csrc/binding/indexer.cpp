@@ -110,22 +110,23 @@ py::object paged(py::handle router, py::handle arguments) {
 py::object top_k(py::handle router, py::handle dims, py::handle arguments) {
   const int head_dim = static_cast<int>(count_of("head_dim", dims));
   IndexerTopKArguments a(arguments);
-  const int rows = size_of("numRows", a.numRows);
+  const int rows = size_of("num_rows", a.num_rows);
   IndexerParams p{Task::kTopK};
-  p.top_k = size_of("topK", a.topK);
+  p.top_k = size_of("topk_tokens", a.topk_tokens);
   p.logits = given_logits(a.logits, rows, a.stride0, a.stride1);
-  p.indices = given_indices(a.indices, a.logits, rows, p.top_k);
-  p.index_stride = a.indices.stride(0);
+  p.indices = given_indices(a.raw_topk_indices, a.logits, rows, p.top_k);
+  p.index_stride = a.raw_topk_indices.stride(0);
   if (a.next_n) {
-    a.rowEnds.name = "seq_lens";
+    a.cu_seqlen_ke.name = "seq_lens";
     if (*a.next_n == 0) fail("next_n must be at least 1; got 0");
-    p.rows = with_lengths(rows_of(rows, size_of("next_n", *a.next_n), p.logits.columns), a.rowEnds,
-                          a.logits, Extent::kAtLeast);
+    p.rows = with_lengths(rows_of(rows, size_of("next_n", *a.next_n), p.logits.columns),
+                          a.cu_seqlen_ke, a.logits, Extent::kAtLeast);
   } else {
-    p.rows = with_ranges(rows_of(rows, rows, p.logits.columns), a.rowStarts, a.rowEnds, a.logits,
-                         Extent::kAtLeast);
+    p.rows = with_ranges(rows_of(rows, rows, p.logits.columns), a.cu_seqlen_ks, a.cu_seqlen_ke,
+                         a.logits, Extent::kAtLeast);
   }
-  for (const Tensor* read : {&a.logits, &a.rowStarts, &a.rowEnds}) require_apart(a.indices, *read);
+  for (const Tensor* read : {&a.logits, &a.cu_seqlen_ks, &a.cu_seqlen_ke})
+    require_apart(a.raw_topk_indices, *read);
   const auto* kernel = kernel_for(router, a.logits, head_dim, 0);
   if (!kernel) return use_reference();
   launch(a.logits, *kernel, p, rows && p.top_k);

@@ -4,6 +4,7 @@
 
 #include "binding/dispatch.h"
 #include "binding/views.h"
+#include "binding/whole_pages.h"
 
 namespace kernelcut::indexer {
 namespace {
@@ -105,6 +106,7 @@ IndexerKeys paged_keys(const Tensor& q, const Tensor& kv_cache, const Tensor& bl
   if (keys.pages && keys.page_size > 1 && kv_cache.stride(1) != slot_bytes) {
     reject(kv_cache, "be contiguous within each page");
   }
+  require_whole_pages(kv_cache);
   require_aligned(kv_cache, 1, 4);
   keys.scales = reinterpret_cast<const char*>(keys.data) + keys.page_size * dim;
   keys.page_stride = kv_cache.stride(0);
@@ -125,7 +127,7 @@ IndexerLogits given_logits(const Tensor& logits, int64_t rows, int64_t row_strid
                            int64_t column_stride) {
   float* data = data_of<float>(logits, kFloat, logits);
   if (logits.dims() != 2 || checked_size(logits, 0) < rows) {
-    reject(logits, "have shape [rows, keys], with at least numRows = ", rows, " rows");
+    reject(logits, "have shape [rows, keys], with at least num_rows = ", rows, " rows");
   }
   const int64_t strides[] = {row_stride, column_stride};
   for (int dim = 0; dim < 2; ++dim) {
@@ -139,7 +141,8 @@ IndexerLogits given_logits(const Tensor& logits, int64_t rows, int64_t row_strid
 int32_t* given_indices(const Tensor& indices, const Tensor& logits, int rows, int64_t top_k) {
   int32_t* data = data_of<int32_t>(indices, kIndex, logits);
   if (indices.dims() != 2 || indices.size(0) < rows || checked_size(indices, 1) != top_k) {
-    reject(indices, "have shape [numRows or more, topK], which is [", rows, ", ", top_k, "]");
+    reject(indices, "have shape [num_rows or more, topk_tokens], which is [", rows, ", ", top_k,
+           "]");
   }
   require_dense_rows(indices);
   if (rows > 1 && indices.stride(0) < top_k) reject(indices, "have rows that do not overlap");

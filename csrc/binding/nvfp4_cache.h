@@ -2,6 +2,7 @@
 #pragma once
 
 #include "binding/views.h"
+#include "binding/whole_pages.h"
 #include "common/nvfp4.h"
 
 namespace kernelcut {
@@ -34,6 +35,16 @@ inline TensorView nvfp4_view(const Tensor& cache) {
   }
   const auto of_values = [](int64_t step) { return step / kNvfp4BlockBytes * (kNvfp4Block / 2); };
   return {cache.data(), cache.stride(0), of_values(cache.stride(1)), of_values(cache.stride(2))};
+}
+
+// vLLM keeps V as the later heads of K's pages, and a graph writes one of the two at a time.
+inline void require_whole_nvfp4_pages(const Tensor& k, const Tensor& v) {
+  const int64_t k_bytes = k.size(1) * k.size(2) * k.size(3);
+  const bool may_be_halves = !v || v.data() == static_cast<char*>(k.data()) + k_bytes;
+  for (const Tensor* cache : {&k, &v}) {
+    if (*cache) require_whole_pages(*cache, 1);
+    if (!may_be_halves) require_whole_pages(*cache, 2);
+  }
 }
 
 }  // namespace kernelcut

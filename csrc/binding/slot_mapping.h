@@ -3,16 +3,16 @@
 
 #include "binding/dispatch.h"
 #include "binding/views.h"
-#include "common/cache_params.h"
+#include "common/slots.h"
 
 namespace kernelcut {
 
-inline void read_slots(const Tensor& slots, CacheParams& p) {
+inline void read_slots(const Tensor& slots, Slots& p) {
   p.slots = slots.data();
   p.slot_stride = slots.stride(0);
 }
 
-inline void check_slot_mapping(const Tensor& slots, const Tensor& source, CacheParams& p) {
+inline void check_slot_mapping(const Tensor& slots, const Tensor& source, Slots& p) {
   p.slots_are_int64 = slots.view.dtype == DLDataType{kDLInt, 64, 1};
   if (!p.slots_are_int64 && !(slots.view.dtype == DLDataType{kDLInt, 32, 1})) {
     reject<TypeError>(slots, "be torch.int64 or torch.int32");
@@ -27,7 +27,7 @@ inline void check_slot_mapping(const Tensor& slots, const Tensor& source, CacheP
   read_slots(slots, p);
 }
 
-inline void check_slots_exist(const Tensor& slots, const Tensor& cache, CacheParams p) {
+inline void check_slots_exist(const Tensor& slots, const Tensor& cache, Slots p) {
   HostCopies on_host;
   read_slots(on_host(slots), p);
   for (int token = 0; token < p.tokens; ++token) {

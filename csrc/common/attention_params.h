@@ -6,6 +6,7 @@
 #include "common/launch.h"
 #include "common/mask_params.h"
 #include "common/views.h"
+#include "kernelcut_rows.h"
 
 namespace kernelcut {
 
@@ -61,8 +62,9 @@ struct AttentionParams {
   ValueForm value_form;
   TensorView q_v;      // [total_q, heads, head_dim_v], for kScored
   KeyIndices indices;  // for the sparse op: see common/sparse.h
-  bool scaled_rows;    // a kScored sparse call whose v and k point into ScaledRows
-  bool exponent_rows;  // a kInKeys sparse call whose k and v point to ExponentRows
+  // Unless it is kPlain, the call is sparse and v points to such rows. So does k, or in a kScored
+  // call to their rope.
+  RowFormat rows;
 
   TokenScalars k_scales, v_scales;  // in place of k_descale and v_descale
   bool nvfp4;                       // k and v are such caches: see common/nvfp4.h

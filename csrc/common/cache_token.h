@@ -1,7 +1,7 @@
 // Writes one token's K and V to its slot. A backend shares out the tokens and their packets.
 #pragma once
 
-#include "common/cache_params.h"
+#include "common/cache_write_params.h"
 
 namespace kernelcut {
 
@@ -11,7 +11,8 @@ KC_INLINE void copy_packet(const CacheWrite& write, Place from, Place to) {
 }
 
 template <int kWidth>
-KC_INLINE void cache_packet(const CacheParams& p, const CacheWrite& write, Place from, Place to) {
+KC_INLINE void cache_packet(const CacheWriteParams& p, const CacheWrite& write, Place from,
+                            Place to) {
   if (p.source_type != p.cache_type) {
     store_floats(write.cache, p.cache_type, to,
                  load_floats<kWidth>(write.source, p.source_type, from),
@@ -28,7 +29,7 @@ KC_INLINE void cache_packet(const CacheParams& p, const CacheWrite& write, Place
 // Writes the token's packets `worker`, `worker + workers` and so on. kWidth is kPacketWidth if
 // p.wide_packets, else 1. A slot outside the cache is left out: a GPU cannot report it.
 template <int kWidth>
-KC_INLINE void cache_token(const CacheParams& p, int token, int worker, int workers) {
+KC_INLINE void cache_token(const CacheWriteParams& p, int token, int worker, int workers) {
   const int64_t slot = p.slot(token);
   if (!p.holds(slot)) return;
   const int page = slot / p.page_size, position = slot % p.page_size;

@@ -3,41 +3,26 @@
 
 #include <type_traits>
 
+#include "common/scaled_row.h"
 #include "common/sequence.h"
 
 namespace kernelcut {
 
-// A cache row that carries its own descales, one for each group of the latent dims.
-struct ScaledRow {
-  static constexpr int kLatentDims = kernelcut::kLatentDims, kRopeDims = kernelcut::kRopeDims;
-  static constexpr int kGroupDims = 128;
-
-  E4M3 latent[kLatentDims];
-  float descales[kLatentDims / kGroupDims];
-  BF16 rope[kRopeDims];
-};
-
-// A cache row that is both the key and the value. Its descales are powers of two, whose exponents
-// follow the last row of its page.
-struct ExponentRow {
-  static constexpr int kDims = kLatentDims, kFp8Dims = kDims - kRopeDims, kGroupDims = 64;
-  static constexpr int kExponentBytes = 8;  // one for each group, and a spare one
-
-  E4M3 latent[kFp8Dims];
-  BF16 rope[kRopeDims];
-
-  KC_INLINE static const uint8_t* exponents(const AttentionParams& p, KeyPlace at) {
-    return p.k.row<const uint8_t>(at.page, p.page_size, 0) + int64_t{at.slot} * kExponentBytes;
+// kPlain unless a slot of some declared row has so many bytes.
+inline RowFormat format_of_slots(int64_t bytes) {
+  for (const RowFormat format : kRowFormats) {
+    if (layout_of(format).slot_bytes() == bytes) return format;
   }
+  return RowFormat::kPlain;
+}
 
-  KC_INLINE static float descale(uint8_t exponent) { return float_from_bits(exponent << 23); }
-};
+// For a call whose rows are not kPlain, and have this layout.
+KC_INLINE StoredRow stored_row(const AttentionParams& p, const RowLayout& layout, KeyPlace at,
+                               int kv_head) {
+  return {layout, p.v.row<char>(at.page, at.slot, kv_head), at.slot, p.page_size};
+}
 
-inline constexpr int kExponentSlotBytes = sizeof(ExponentRow) + ExponentRow::kExponentBytes;
-
-enum class RowFormat { kPlain, kScaled, kExponents };
-
-// The sparse kernel of these dtypes also serves caches of ScaledRows and of ExponentRows.
+// The sparse kernel of these dtypes also serves the rows that hold their own descales.
 template <class Q, class KV>
 inline constexpr bool kMeetScaledRows = std::is_same_v<Q, BF16> && std::is_same_v<KV, E4M3>;
 

@@ -1,12 +1,13 @@
 // Writes one token to a cache whose scales the write works out, or that is int8 or NVFP4.
 #pragma once
 
-#include "common/cache_params.h"
+#include "common/cache_write_params.h"
 #include "common/nvfp4.h"
 
 namespace kernelcut {
 
-KC_INLINE float source_at(const CacheParams& p, const CacheWrite& write, Place from, int column) {
+KC_INLINE float source_at(const CacheWriteParams& p, const CacheWrite& write, Place from,
+                          int column) {
   from.column = column;
   return load_floats<1>(write.source, p.source_type, from).at[0];
 }
@@ -18,7 +19,7 @@ KC_INLINE float larger_size(float largest, float value) {
 }
 
 // Takes a row's largest value to that of the cache's dtype. A row of zeros gets a tiny one.
-KC_INLINE float found_scale(const CacheParams& p, const CacheWrite& write, Place from) {
+KC_INLINE float found_scale(const CacheWriteParams& p, const CacheWrite& write, Place from) {
   float largest = 0;
   for (from.column = 0; p.wide_packets && from.column < write.head_dim;
        from.column += kPacketWidth) {
@@ -32,8 +33,8 @@ KC_INLINE float found_scale(const CacheParams& p, const CacheWrite& write, Place
 }
 
 // The dims from `from.column` up to `end`.
-KC_INLINE void quantise_bytes(const CacheParams& p, const CacheWrite& write, Place from, Place to,
-                              int end) {
+KC_INLINE void quantise_bytes(const CacheWriteParams& p, const CacheWrite& write, Place from,
+                              Place to, int end) {
   const bool finds = write.found_scales.data;
   const float scale =
       finds ? found_scale(p, write, from) : write.scale.at(from.token, from.head, 1);
@@ -57,8 +58,8 @@ KC_INLINE uint32_t nearest_e2m1(float value, float unit) {
 }
 
 // A block that holds NaN gets that for its scale.
-KC_INLINE void quantise_nvfp4(const CacheParams& p, const CacheWrite& write, Place from, Place to,
-                              int end) {
+KC_INLINE void quantise_nvfp4(const CacheWriteParams& p, const CacheWrite& write, Place from,
+                              Place to, int end) {
   const float scale = write.scale.at(from.token, from.head, 1);
   const Nvfp4Row row(write.cache, p.page_size * p.heads, write.head_dim, to.page, to.token,
                      to.head);
@@ -81,7 +82,7 @@ KC_INLINE void quantise_nvfp4(const CacheParams& p, const CacheWrite& write, Pla
 }
 
 // Writes the token's pieces `worker`, `worker + workers` and so on. A lone worker takes whole rows.
-KC_INLINE void quantise_token(const CacheParams& p, int token, int worker, int workers) {
+KC_INLINE void quantise_token(const CacheWriteParams& p, int token, int worker, int workers) {
   const int64_t slot = p.slot(token);
   if (!p.holds(slot)) return;
   const int page = slot / p.page_size, position = slot % p.page_size;

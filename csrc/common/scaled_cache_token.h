@@ -5,7 +5,6 @@
 
 namespace kernelcut {
 
-inline constexpr int kLeastGroupDims = 32;
 inline constexpr float kLargestE4M3 = 448.0f;
 
 // A packet in memory that is aligned to 4 bytes.
@@ -30,13 +29,14 @@ KC_INLINE void store_words(void* to, const Packet<T, kWidth>& packet) {
 }
 
 template <int kWidth>
-KC_INLINE Packet<float, kWidth> new_values(const ScaledCacheParams& p, int token, int column) {
-  const bool is_rope = column >= p.cache.fp8_dims;
-  const TensorView& source = is_rope ? p.write.rope : p.write.values;
-  if (is_rope) column -= p.cache.fp8_dims;
+KC_INLINE Packet<float, kWidth> new_values(const ScaledWriteParams& p, int token, int column) {
+  const bool is_rope = column >= p.cache.layout.fp8_dims;
+  const TensorView& source = is_rope ? p.rope : p.values;
+  if (is_rope) column -= p.cache.layout.fp8_dims;
+  if (!source.data) return {};
   Packet<float, kWidth> values;
   for (int i = 0; i < kWidth; ++i) {
-    values.at[i] = load_floats<1>(source, p.write.type, {0, token, 0, column + i}).at[0];
+    values.at[i] = load_floats<1>(source, p.type, {0, token, 0, column + i}).at[0];
   }
   return values;
 }
@@ -51,32 +51,34 @@ KC_INLINE float largest_magnitude(const Packet<float, kWidth>& values, float lar
   return largest;
 }
 
-// `largest` is that of the packet's group, and at least the write's least_maximum.
+// `largest` is that of the packet's group, and at least the layout's least_maximum.
 template <int kWidth>
-KC_INLINE void write_packet(const ScaledCacheParams& p, int64_t slot, int column,
+KC_INLINE void write_packet(const ScaledWriteParams& p, int64_t slot, int column,
                             Packet<float, kWidth> values, float largest) {
-  const ScaledPages& cache = p.cache;
-  const KeyPlace at = {int(slot) / cache.page_size, int(slot) % cache.page_size};
-  if (column >= cache.fp8_dims)
-    return store_words(cache.element(at, column), rounded<BF16>(values));
+  const RowLayout& layout = p.cache.layout;
+  const StoredRow row = p.cache.row({int(slot) / p.page_size, int(slot) % p.page_size});
+  char* const to = row.element(layout, column);
+  if (column >= layout.fp8_dims) return store_words(to, rounded<BF16>(values));
 
   constexpr uint32_t kMantissa = (1 << 23) - 1;
   uint32_t descale = bits_of(largest / kLargestE4M3);
-  if (p.write.powers_of_two) descale = (descale + kMantissa) & ~kMantissa;
+  if (p.powers_of_two) descale = (descale + kMantissa) & ~kMantissa;
   for (float& value : values.at) value /= float_from_bits(descale);
-  store_words(cache.element(at, column), rounded<E4M3>(values));
-  if (column % cache.group_dims) return;
-  char* const stored = cache.descale(at, column);
-  if (!cache.exponents) return store_words(stored, Packet<uint32_t, 1>{descale});
-  stored[0] = descale >> 23;
-  if (column + cache.group_dims == cache.fp8_dims) stored[1] = 0;  // the spare byte
+  store_words(to, rounded<E4M3>(values));
+  if (column % layout.group_dims) return;
+  const int group = column / layout.group_dims;
+  if (!layout.exponents) return store_words(row.descales + 4 * group, Packet<uint32_t, 1>{descale});
+  row.descales[group] = descale >> 23;
+  if (column + layout.group_dims < layout.fp8_dims) return;
+  KC_ROLLED
+  for (int spare = group + 1; spare % 4; ++spare) row.descales[spare] = 0;
 }
 
 // For a backend that gives one worker a whole group, from `first` on.
 template <int kWidth>
-KC_INLINE void write_group(const ScaledCacheParams& p, int token, int64_t slot, int first) {
-  const int end = clamp_to(first + p.cache.group_dims, 0, p.cache.dims());
-  float largest = p.write.least_maximum;
+KC_INLINE void write_group(const ScaledWriteParams& p, int token, int64_t slot, int first) {
+  const int end = clamp_to(first + p.cache.layout.group_dims, 0, p.cache.layout.dims());
+  float largest = p.cache.layout.least_maximum;
   for (int column = first; column < end; column += kWidth) {
     largest = largest_magnitude(new_values<kWidth>(p, token, column), largest);
   }
@@ -92,7 +94,7 @@ struct GatheredKey {
   int out_page, out_row;
 };
 
-KC_INLINE GatheredKey gathered_key(const ScaledGather& g, int row) {
+KC_INLINE GatheredKey gathered_key(const ScaledGatherParams& g, int row) {
   if (!g.offsets.data) {
     const int sequence = row / g.width, index = row % g.width, length = g.lengths.at(sequence);
     const int count = g.counts.at(sequence, length);
@@ -109,40 +111,39 @@ KC_INLINE GatheredKey gathered_key(const ScaledGather& g, int row) {
 }
 
 // Its page is -1 if there is no such key, which a GPU cannot report.
-KC_INLINE KeyPlace gathered_place(const ScaledCacheParams& p, const GatheredKey& key) {
-  const ScaledGather& g = p.gather;
+KC_INLINE KeyPlace gathered_place(const ScaledGatherParams& p, const GatheredKey& key) {
   if (key.sequence < 0 || key.position < 0 || key.position >= kUnbounded) return {-1, 0};
   const int entry = int(key.position) / p.cache.page_size;
-  if (entry >= g.table_width) return {-1, 0};
-  const int page = g.block_table[key.sequence * g.table_stride + entry];
+  if (entry >= p.table_width) return {-1, 0};
+  const int page = p.block_table[key.sequence * p.table_stride + entry];
   return {page >= 0 && page < p.cache.pages ? page : -1, int(key.position) % p.cache.page_size};
 }
 
 // The row's packets `worker`, `worker + workers` and so on.
 template <int kWidth>
-KC_INLINE void gather_row(const ScaledCacheParams& p, int row, int worker, int workers) {
-  const ScaledPages& cache = p.cache;
-  const GatheredKey key = gathered_key(p.gather, row);
+KC_INLINE void gather_row(const ScaledGatherParams& p, int index, int worker, int workers) {
+  const RowLayout& layout = p.cache.layout;
+  const GatheredKey key = gathered_key(p, index);
   const KeyPlace at = gathered_place(p, key);
   if (at.page < 0) return;
-  char* const out = p.gather.out.row<char>(key.out_page, key.out_row, 0);
-  for (int column = worker * kWidth; column < cache.dims(); column += workers * kWidth) {
-    if (column >= cache.fp8_dims) {
-      store_words(out + 2 * column, load_words<BF16, kWidth>(cache.element(at, column)));
+  const StoredRow row = p.cache.row(at);
+  char* const out = p.out.row<char>(key.out_page, key.out_row, 0);
+  for (int column = worker * kWidth; column < p.dims; column += workers * kWidth) {
+    if (column >= layout.fp8_dims) {
+      store_words(out + 2 * column, load_words<BF16, kWidth>(row.element(layout, column)));
       continue;
     }
-    const auto stored = load_words<E4M3, kWidth>(cache.element(at, column));
-    const char* const descale_at = cache.descale(at, column);
-    const uint32_t descale = cache.exponents ? uint32_t{uint8_t(*descale_at)} << 23
-                                             : load_words<uint32_t, 1>(descale_at).at[0];
-    if (p.gather.descales.data) {
-      char* const descales = p.gather.descales.row<char>(key.out_page, key.out_row, 0);
+    const auto stored = load_words<E4M3, kWidth>(row.element(layout, column));
+    const int group = column / layout.group_dims;
+    const float descale = row.descale(layout, group);
+    if (p.descales.data) {
       store_words(out + column, stored);
-      if (column % cache.group_dims) continue;
-      store_words(descales + column / cache.group_dims * 4, Packet<uint32_t, 1>{descale});
+      if (column % layout.group_dims) continue;
+      store_words(p.descales.row<char>(key.out_page, key.out_row, 0) + 4 * group,
+                  Packet<float, 1>{descale});
     } else {
       Packet<float, kWidth> values = widened(stored);
-      for (float& value : values.at) value *= float_from_bits(descale);
+      for (float& value : values.at) value *= descale;
       store_words(out + 2 * column, rounded<BF16>(values));
     }
   }

@@ -101,7 +101,6 @@ BAD = {
         for name in (
             "host_kv_lens",
             "output_scale",
-            "gather_kv_indices",
             "mask_mod",
             "block_sparse_tensors",
             "aux_tensors",

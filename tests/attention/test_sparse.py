@@ -135,15 +135,42 @@ def test_rows_of_656_bytes_hold_latent_descales_and_rope(device):
     ("name", "change", "error", "message"),
     [
         ("q", lambda c: c["q"].half(), TypeError, "q must be torch.bfloat16 over"),
-        ("q", lambda c: c["q"][..., :512], ValueError, "q must have head dim 576 over"),
+        ("q", lambda c: c["q"][..., :448], ValueError, "q must have head dim 576 over"),
         ("v", lambda c: c["v"][..., :512], ValueError, "v must be k itself"),
         ("k_descale", lambda c: c["q"].new_ones(()), ValueError, "k_descale must be None"),
     ],
 )
 def test_bad_arguments_beside_rows_of_656_bytes(device, name, change, error, message):
-    call = sparse_call(device, "e4m3", scaled_rows=True)
+    call = sparse_call(device, "e4m3", row_bytes=656)
     with pytest.raises(error, match=message):
         sparse_attention(**call | {name: change(call)})
+
+
+def test_indices_past_the_valid_length_are_ignored(device):
+    indices = ints([[3, 9, 1 << 20], [40, 2, 3], [5, 6, 7]], device)
+    lengths = ints([2, 3, 0], device)
+    out = sparse_attention(*counting_cache(device), indices, gather_kv_valid_length=lengths)
+    assert_rows_are(out, [6, 15, 0])
+
+
+@pytest.mark.parametrize("overlapping", [False, True])
+def test_the_dense_call_takes_flashattention_4s_indices(device, overlapping):
+    """Each token is a sequence, and its keys start at rows 0, 10 and 20."""
+    q, k, v = counting_cache(device)
+    call = {
+        "max_seqlen_q": 1,
+        "cu_seqlens_q": ints([0, 1, 2, 3], device),
+        "max_seqlen_k": 40,
+        "cu_seqlens_k": ints([0, 10, 20, 64], device),
+        "seqused_k": ints([40, 40, 40], device) if overlapping else None,
+        "gather_kv_indices": ints([[3, 9, 50], [4, -1, 8], [5, 39, 7]], device),
+        "gather_kv_valid_length": ints([2, 3, 2], device),
+    }
+    compiled = torch.compile(flash_attn_varlen_func, fullgraph=True, backend="aot_eager")
+    for function in (flash_attn_varlen_func, compiled):
+        assert_rows_are(function(q, k, v, **call), [6, 16, 42])
+    with pytest.raises(ValueError, match="causal must be left out beside gather_kv_indices"):
+        flash_attn_varlen_func(q, k, v, **call, causal=True)
 
 
 def test_rows_of_584_bytes_have_their_exponents_after_the_page(device):
@@ -224,7 +251,7 @@ def test_bad_arguments_are_named(device, name, change, error, message):
         sparse_attention(**call | {name: change(call[name])})
 
 
-@pytest.mark.parametrize("options", [{"latent": "q_v"}, {"slots": True, "scaled_rows": True}])
+@pytest.mark.parametrize("options", [{"latent": "q_v"}, {"slots": True, "row_bytes": 656}])
 def test_it_compiles_as_one_graph(device, options):
     call = sparse_call(device, "e4m3", **options) | {"out": None}
     assert_right(call, torch.compile(sparse_attention, fullgraph=True, backend="aot_eager")(**call))

@@ -8,6 +8,7 @@ from tensors import ints
 
 import kernelcut
 from kernelcut._ops.scaled_cache import verify
+from kernelcut.codegen.families.cache import scaled
 
 ONE, LARGEST, MINUS_TWO_BF16 = 0x38, 0x7E, [0x00, 0xC0]
 
@@ -57,6 +58,45 @@ def test_a_page_of_584_bytes_a_token(device):
     assert out[0].equal(torch.cat([0 * k, k, 0 * k]))
 
 
+def test_a_row_of_528_bytes(device):
+    cache = unwritten(device, 2, 4, 528)
+    k = groups(device, [448.0 * 2.0**power for power in range(-8, 8)], 32)
+    kernelcut.quantize_and_insert_k_cache(k, cache, ints([6], device))
+    row = ([LARGEST] + [ONE] * 31) * 16 + [*range(119, 135)]
+    assert cache.flatten().tolist() == [9] * 6 * 528 + row + [9] * 528
+
+    out, pages = k.new_zeros(1, 1, 512), cache[:, :, None]
+    where = ints([3], device), ints([1], device), ints([[1]], device)
+    kernelcut.dequantize_and_gather_k_cache(out, cache, *where, block_size=4, offset=0)
+    assert out[0].equal(k)
+    assert kernelcut.sparse_attention(0 * out, pages, pages, ints([[6]], device))[0].equal(k)
+
+
+def test_a_model_with_no_rope_dims_stores_zeros_for_them(device):
+    cache, slots = unwritten(device, 1, 2, 656), ints([0, 1], device)
+    latent = torch.tensor([0.0, 1.0], device=device).bfloat16()[:, None].repeat(1, 512)
+    kernelcut.concat_and_cache_mla(latent, latent[:, :0], cache, slots, "fp8_ds_mla")
+    assert not cache[..., 528:].any()
+
+    q, operands = latent[None, 1:] / 16, (cache[:, :, None], cache[:, :, None], slots[None])
+    weight = torch.tensor(32 * 512**-0.5).sigmoid().item()
+    for out in (
+        kernelcut.sparse_attention(q, *operands),
+        kernelcut.sparse_attention(q[..., :0], *operands, q_v=q),
+    ):
+        assert out.flatten().tolist() == pytest.approx([weight] * 512, abs=2**-8)
+
+
+@pytest.mark.parametrize("room", [63, 65, 256])
+def test_flat_pages_of_an_unusual_size_need_their_block_size(device, room):
+    cache, slots = unwritten(device, 4, room * 584), ints([70], device)
+    k = torch.ones(1, 512, device=device).bfloat16()
+    with pytest.raises(ValueError, match=f"block_size must be given.* room for {room} tokens"):
+        kernelcut.quantize_and_insert_k_cache(k, cache, slots)
+    kernelcut.quantize_and_insert_k_cache(k, cache.view(4, room, 584), slots)
+    assert (cache != 9).nonzero()[0].tolist() == [70 // room, 70 % room * 576]
+
+
 @pytest.mark.parametrize(
     ("name", "scale", "codes"), [(None, 3, [LARGEST, ONE]), ("ue8m0", 4, [0x7A, 0x34])]
 )
@@ -80,8 +120,8 @@ def test_a_token_of_zeros_is_read_as_zeros(device):
 
 
 def test_the_reference_serves_the_same_calls(monkeypatch):
-    for name in ("scaled_cache_write", "scaled_cache_gather"):
-        monkeypatch.setattr(kernelcut._C, name, lambda *_: NotImplemented)
+    for call in scaled.CALLS:
+        monkeypatch.setattr(kernelcut._C, call.name, lambda *_: NotImplemented)
     assert [fault for check in verify.checks("cpu") for fault in check.run()] == []
 
 
@@ -120,6 +160,7 @@ def indexer_call():
         (write_call, "k_pe", lambda x: x.half(), "k_pe must have the dtype of kv_c"),
         (write_call, "k_pe", lambda _: None, "k_pe must be a torch.Tensor"),
         (write_call, "kv_cache", lambda x: x[..., :576], r"kv_cache must .* page size, 656\]"),
+        (write_call, "kv_cache", lambda x: x[..., :528], r"kv_cache must .* page size, 656\]"),
         (write_call, "kv_cache", lambda x: x.bfloat16(), "kv_cache must be torch.uint8"),
         (write_call, "kv_cache_dtype", lambda _: "fp8", "kv_cache must have rows of 576"),
         (write_call, "slot_mapping", lambda x: x + 1, r"8 slots of kv_cache.*\[1\] = 8"),

@@ -174,6 +174,50 @@ def scaled_gather():
     return Sample(kernelcut.cp_gather_indexer_k_quant_cache, arguments, metadata, written)
 
 
+def row_write():
+    arguments = {
+        "k": normal(5, 512),
+        "k_cache": torch.zeros(3, 16, 528, dtype=torch.uint8),
+        "slot_mapping": torch.tensor([47, 0, -1, 17, 16]),
+    }
+    return Sample(kernelcut.quantize_and_insert_k_cache, arguments, ("slot_mapping",), ("k_cache",))
+
+
+def index_key_write():
+    arguments = {
+        "k": normal(5, 128),
+        "kv_cache": torch.zeros(3, 16, 132, dtype=torch.uint8),
+        "slot_mapping": torch.tensor([47, 0, -1, 17, 16]),
+    }
+    return Sample(kernelcut.indexer_k_quant_and_cache, arguments, ("slot_mapping",), ("kv_cache",))
+
+
+def row_gather():
+    arguments = {
+        "src_cache": torch.randint(60, (6, 16, 656), dtype=torch.uint8),
+        "dst": normal(40, 576),
+        "block_table": torch.randperm(6).int().view(3, 2),
+        "workspace_starts": ints([0, 20, 21]),
+        "batch_size": 3,
+    }
+    function = kernelcut.cp_gather_and_upconvert_fp8_kv_cache
+    return Sample(function, arguments, ("block_table", "workspace_starts"), ("dst",))
+
+
+def last_row_gather():
+    arguments = {
+        "out": normal(3, 21, 512),
+        "k_cache": torch.randint(60, (6, 16, 584), dtype=torch.uint8),
+        "seq_lens": ints([32, 1, 19]),
+        "gather_lens": ints([20, 1, 7]),
+        "block_table": torch.randperm(6).int().view(3, 2),
+        "block_size": 16,
+        "offset": 1,
+    }
+    metadata = ("seq_lens", "gather_lens", "block_table")
+    return Sample(kernelcut.dequantize_and_gather_k_cache, arguments, metadata, ("out",))
+
+
 def merge_pair():
     arguments = {
         **{name: normal(5, 4, 64) for name in ("prefix_output", "suffix_output", "output")},
@@ -219,9 +263,11 @@ def paged_indexer(function, cache_name, **options):
 
 
 def top_k(function, ranges, **options):
-    sizes = {"numRows": 4, "stride0": 300, "stride1": 1, "topK": 16}
-    arguments = {"logits": torch.randn(4, 300), "indices": ints([[0] * 16] * 4)}
-    return Sample(function, arguments | ranges | sizes | options, tuple(ranges), ("indices",))
+    sizes = {"num_rows": 4, "stride0": 300, "stride1": 1, "topk_tokens": 16}
+    arguments = {"logits": torch.randn(4, 300), "raw_topk_indices": ints([[0] * 16] * 4)}
+    return Sample(
+        function, arguments | ranges | sizes | options, tuple(ranges), ("raw_topk_indices",)
+    )
 
 
 SAMPLES = {
@@ -236,6 +282,10 @@ SAMPLES = {
     "cache write": cache_write,
     "scaled write": scaled_write,
     "scaled gather": scaled_gather,
+    "row write": row_write,
+    "index key write": index_key_write,
+    "row gather": row_gather,
+    "last row gather": last_row_gather,
     "merge pair": merge_pair,
     "merge stack": merge_stack,
     "merge term": merge_term,
@@ -251,7 +301,7 @@ SAMPLES = {
     "paged indexer": lambda: paged_indexer(kernelcut.indexer_topk, "kv", topk=16),
     "prefill top-k": lambda: top_k(
         kernelcut.top_k_per_row_prefill,
-        {"rowStarts": ints([0, 3, 3, 200]), "rowEnds": ints([299, 150, 4, 300])},
+        {"cu_seqlen_ks": ints([0, 3, 3, 200]), "cu_seqlen_ke": ints([299, 150, 4, 300])},
     ),
     "decode top-k": lambda: top_k(
         kernelcut.top_k_per_row_decode, {"seq_lens": ints([300, 9])}, next_n=2

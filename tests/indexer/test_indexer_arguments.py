@@ -95,7 +95,7 @@ def test_a_head_dim_that_no_build_has_is_refused_with_its_rule(device):
         (2, lambda lengths: lengths[:1], ValueError, "seq_lens must have shape"),
         (3, lambda indices: indices.long(), TypeError, "indices must be torch.int32"),
         (3, lambda indices: indices[:1].expand(2, 4), ValueError, "rows that do not overlap"),
-        (4, lambda _: 3, ValueError, "at least numRows = 3 rows"),
+        (4, lambda _: 3, ValueError, "at least num_rows = 3 rows"),
         (5, lambda _: 10, ValueError, "stride0 must be that of logits"),
         (7, lambda _: 5, ValueError, r"indices must have shape .* \[2, 5\]"),
     ],
@@ -122,7 +122,7 @@ def test_bad_metadata_is_named_on_the_cpu_and_when_checks_are_on(plain, paged, m
             bad.logits()
     with pytest.raises(ValueError, match="max_seqlen_k must be at least the 90 keys of row 1"):
         kernelcut.fp8_mqa_logits(*plain.arguments, False, 89)
-    with pytest.raises(ValueError, match="rowStarts and rowEnds must give ranges"):
+    with pytest.raises(ValueError, match="cu_seqlen_ks and cu_seqlen_ke must give ranges"):
         top_k_in_ranges(plain.logits(), plain.starts, plain.ends + 1, 4)
 
 

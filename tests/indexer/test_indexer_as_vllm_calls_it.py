@@ -58,6 +58,12 @@ def test_top_k_takes_vllms_keywords(device):
     assert indices.tolist() == [[0, 2]]
     kernelcut.top_k_per_row_decode(logits, next_n=1, seq_lens=ints([5], device), **rest)
     assert indices.tolist() == [[1, 4]]
+    sizes = {"numRows": 1, "stride0": 5, "stride1": 1, "topK": 2}
+    starts, ends = ranges.values()
+    kernelcut.top_k_per_row_prefill(
+        logits, rowStarts=starts, rowEnds=ends, indices=indices, **sizes
+    )
+    assert indices.tolist() == [[0, 2]]
     with pytest.raises(TypeError, match="both of its names"):
         kernelcut.top_k_per_row_prefill(logits, **ranges, **rest, topK=2)
 

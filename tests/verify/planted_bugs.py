@@ -281,7 +281,7 @@ INDEXING = [
 
 WRITES = [
     *in_file(
-        "common/cache_params.h",
+        "common/slots.h",
         ("slot 0 is skipped", CACHE, "«slot >= 0»", "slot > 0"),
         (
             "int32 slots are taken to be dense",

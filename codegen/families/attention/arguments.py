@@ -19,6 +19,7 @@ from ..arguments import (
     Use,
     basic,
 )
+from ..rows import ROW_LAYOUTS
 
 # What csrc/common/mask.h applies. A kernel that is built on it accepts them all.
 MASKS = (
@@ -70,8 +71,7 @@ TOKEN_SCALES = Feature("token_scales")  # k_descale or v_descale has a value for
 # How a call at MLA's head dims can differ from MLA. At other head dims, no call has these.
 LATENT_FORMS = (
     Feature("separate_v"),  # v is no view of k, and there is no q_v
-    Feature("scaled_rows"),  # the cache's rows hold their own descales
-    Feature("exponent_rows"),  # its pages hold them, as powers of two; only at head dim 512
+    *(Feature(each.feature) for each in ROW_LAYOUTS.values()),  # the cache holds its own descales
     Feature("kv_heads", lambda heads: heads is not None and heads > 1),
     Feature("vast"),  # about 2^42 pairs of a row and a key
 )

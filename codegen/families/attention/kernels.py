@@ -8,6 +8,7 @@ from ..dims import LATENT_DIMS
 from ..dtypes import DTYPES
 from ..implementations import CPU, SM80, SM90
 from ..records import Record, Wgmma
+from ..rows import ROW_FEATURES
 from .arguments import MASKS
 from .axes import Point
 from .rules import is_wide
@@ -18,7 +19,7 @@ _PLAIN = frozenset(
     {"seqused_k", "causal", "window_size", "s_aux", "num_splits", "return_softmax_lse"}
 )
 _DENSE = _PLAIN | {"softcap", "alibi_slopes"}
-_WIDE = _DENSE | {"q_v", "separate_v", "scaled_rows", "exponent_rows", "kv_heads", "vast"}
+_WIDE = _DENSE | ROW_FEATURES | {"q_v", "separate_v", "kv_heads", "vast"}
 _GENERAL = {"token_scales", *(mask.name for mask in MASKS)}
 _MLA = _PLAIN | {"q_v", "scaled_rows", "exponent_rows"}
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from ..dtypes import FP8, HALVES
 from ..implementations import SYCL, XMX
 from ..records import Record
+from ..rows import ROW_FEATURES
 from .arguments import MASKS
 from .axes import Point
 from .rules import is_wide
@@ -18,7 +19,7 @@ _DENSE = frozenset(
         *(mask.name for mask in MASKS),
     }
 )
-_LATENT = frozenset({"q_v", "separate_v", "scaled_rows", "exponent_rows", "kv_heads", "vast"})
+_LATENT = ROW_FEATURES | {"q_v", "separate_v", "kv_heads", "vast"}
 
 
 @dataclass(frozen=True)

@@ -5,9 +5,9 @@ from typing import Any
 from ..builtin import Builtin
 from ..implementations import CPU, SM80, SM90, SYCL
 from ..records import Record
+from . import scaled
 from .append import APPEND
 from .arguments import WRITE
-from .scaled import SCALED_GATHER, SCALED_WRITE
 
 _RECORDS: tuple[Record[Any], ...] = (
     Record(CPU, "cpu/cache/kernel.h", "cpu::cache"),
@@ -16,4 +16,4 @@ _RECORDS: tuple[Record[Any], ...] = (
     Record(SYCL, "sycl/cache/kernel.h", "xpu::cache"),
 )
 
-FAMILY = Builtin("cache", (WRITE, APPEND, SCALED_WRITE, SCALED_GATHER), _RECORDS)
+FAMILY = Builtin("cache", (WRITE, APPEND, *scaled.CALLS), _RECORDS)

@@ -47,13 +47,13 @@ TOP_K = Call(
     "indexer_top_k",
     (
         basic("logits", TENSOR),
-        basic("rowStarts", OPTIONAL_TENSOR),
-        basic("rowEnds", TENSOR),  # with a next_n, it is seq_lens
+        basic("cu_seqlen_ks", OPTIONAL_TENSOR),
+        basic("cu_seqlen_ke", TENSOR),  # with a next_n, it is seq_lens
         basic("next_n", OPTIONAL_COUNT),
-        basic("indices", WRITTEN),
-        basic("numRows", COUNT),
+        basic("raw_topk_indices", WRITTEN),
+        basic("num_rows", COUNT),
         basic("stride0", INTEGER),
         basic("stride1", INTEGER),
-        basic("topK", COUNT),
+        basic("topk_tokens", COUNT),
     ),
 )

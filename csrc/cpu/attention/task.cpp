@@ -13,7 +13,8 @@
 namespace kernelcut::cpu {
 
 bool is_wide(const AttentionParams& p, const Routines& routines, const Sequence& s) {
-  if (!routines.bundles || p.value_form == ValueForm::kScored || p.exponent_rows) return true;
+  if (!routines.bundles || p.value_form == ValueForm::kScored || p.rows != RowFormat::kPlain)
+    return true;
   // Each bundle of an invariant call transposes the keys, and a third would cost more than a panel.
   if (is_invariant(p)) return int64_t{s.q_len} * ceil_div(p.group(), kMaxBundleRows) > 2;
   return int64_t{s.q_len} * p.group() >= KC_FOR_ACTIVE_ISA(kMinWideRows);

@@ -48,21 +48,18 @@ class WidenedRows {
   int64_t offsets_[kTileKeys];
 };
 
-// Descales the latent dims that have been widened from a ScaledRow, and appends the others.
-inline void finish_scaled_row(const void* stored, float* to) {
-  const ScaledRow& row = *static_cast<const ScaledRow*>(stored);
-  for (const float descale : row.descales) {
-    for (int d = 0; d < ScaledRow::kGroupDims; ++d) *to++ *= descale;
+// Descales the FP8 dims of a row, which have been widened, and appends its rope.
+inline void finish_row(const RowLayout& layout, StoredRow row, float* to) {
+  for (int group = 0, groups = layout.groups(); group < groups; ++group) {
+    const float descale = row.descale(layout, group);
+    for (int first = 0; first < layout.group_dims; first += kLeastGroupDims) {
+      for (int d = 0; d < kLeastGroupDims; ++d) *to++ *= descale;
+    }
   }
-  for (const BF16 value : row.rope) *to++ = to_float(value);
-}
-
-// The same for an ExponentRow.
-inline void finish_exponent_row(const void* stored, const uint8_t* exponents, float* to) {
-  for (int d = 0; d < ExponentRow::kFp8Dims; ++d) {
-    *to++ *= ExponentRow::descale(exponents[d / ExponentRow::kGroupDims]);
+  const auto* rope = reinterpret_cast<const BF16*>(row.start + layout.rope_at());
+  for (int first = 0; first < layout.rope_dims; first += kRopeDims) {
+    for (int d = 0; d < kRopeDims; ++d) *to++ = to_float(*rope++);
   }
-  for (const BF16 value : static_cast<const ExponentRow*>(stored)->rope) *to++ = to_float(value);
 }
 
 inline void widen_nvfp4(Nvfp4Row row, int dim, float* to) {
@@ -102,16 +99,11 @@ struct Tile {
   // Widens the rows that scores are made from: with q_v, each is V's row and then K's.
   void read_scored(const AttentionParams& p, const Routines& routines, int kv_head,
                    float* to) const {
-    if (p.exponent_rows) return read_exponent_rows(p, routines, to);
+    if (p.rows != RowFormat::kPlain) return read_descaled(p, routines, kv_head, to);
     if (p.value_form != ValueForm::kScored) return read(p, routines, k, p.k_scales, kv_head, to);
     for (int index = 0; index < k.count; ++index, to += row_stride(p.score_dims())) {
-      const RowList latent = v.list(routines, kv_head, index, 1);
-      routines.read_kv(latent, to);
-      if (p.scaled_rows) {
-        finish_scaled_row(static_cast<const char*>(latent.data) + *latent.offsets, to);
-      } else {
-        routines.read_kv(k.list(routines, kv_head, index, 1), to + v.dim);
-      }
+      routines.read_kv(v.list(routines, kv_head, index, 1), to);
+      routines.read_kv(k.list(routines, kv_head, index, 1), to + v.dim);
     }
   }
 
@@ -137,11 +129,12 @@ struct Tile {
     }
   }
 
-  void read_exponent_rows(const AttentionParams& p, const Routines& routines, float* to) const {
-    k.read(routines, 0, to);
-    for (int index = 0; index < k.count; ++index, to += row_stride(k.dim)) {
-      const char* row = static_cast<const char*>(p.k.data) + k.offsets[index];
-      finish_exponent_row(row, ExponentRow::exponents(p, places_[index]), to);
+  void read_descaled(const AttentionParams& p, const Routines& routines, int kv_head,
+                     float* to) const {
+    const RowLayout layout = layout_of(p.rows);
+    for (int index = 0; index < v.count; ++index, to += row_stride(layout.dims())) {
+      routines.read_kv(v.list(routines, kv_head, index, 1), to);
+      finish_row(layout, stored_row(p, layout, places_[index], kv_head), to);
     }
   }
 

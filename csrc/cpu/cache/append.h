@@ -7,7 +7,7 @@
 namespace kernelcut::cpu {
 
 template <class Config>
-void append(const AppendParams& p, LaunchContext& context) {
+void run(const AppendParams& p, LaunchContext& context) {
   int64_t elements = 0;
   for (const AppendedRows& rows : p.rows) {
     elements += int64_t{rows.tokens} * rows.heads * rows.head_dim;

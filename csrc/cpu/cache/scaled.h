@@ -6,15 +6,21 @@
 
 namespace kernelcut::cpu {
 
-inline void scaled_cache(const CacheParams& call, LaunchContext& context) {
-  const ScaledCacheParams& p = *call.scaled;
-  for_each_token(p.tokens, p.cache.dims(), context, [&](int token) {
-    if (p.gathers) return gather_row<kLeastGroupDims>(p, token, 0, 1);
-    const int64_t slot = call.slot(token);
-    for (int first = 0; call.holds(slot) && first < p.cache.dims(); first += p.cache.group_dims) {
+template <class Config>
+void run(const ScaledWriteParams& p, LaunchContext& context) {
+  const RowLayout& layout = p.cache.layout;
+  for_each_token(p.tokens, layout.dims(), context, [&](int token) {
+    const int64_t slot = p.slot(token);
+    for (int first = 0; p.holds(slot) && first < layout.dims(); first += layout.group_dims) {
       write_group<kLeastGroupDims>(p, token, slot, first);
     }
   });
+}
+
+template <class Config>
+void run(const ScaledGatherParams& p, LaunchContext& context) {
+  for_each_token(p.rows, p.dims, context,
+                 [&](int row) { gather_row<kLeastGroupDims>(p, row, 0, 1); });
 }
 
 }  // namespace kernelcut::cpu

@@ -1,39 +1,16 @@
-// Writes new K and V to a paged cache. A block takes a token.
+// Runs an op of the cache family.
 #pragma once
 
-#include "common/cache_token.h"
-#include "common/quantise_token.h"
+#include "common/cache_params.h"
 #include "cuda/cache/append.cuh"
 #include "cuda/cache/scaled.cuh"
-#include "cuda/common/runtime.h"
+#include "cuda/cache/write.cuh"
 
 namespace kernelcut::cuda {
 
-inline constexpr int kCacheThreads = 128;
-
-template <class Config, int kWidth>
-__global__ void __launch_bounds__(kCacheThreads)
-    cache_kernel(const __grid_constant__ CacheParams p) {
-  cache_token<kWidth>(p, blockIdx.x, threadIdx.x, kCacheThreads);
-}
-
 template <class Config>
-__global__ void __launch_bounds__(kCacheThreads)
-    quantise_kernel(const __grid_constant__ CacheParams p) {
-  quantise_token(p, blockIdx.x, threadIdx.x, kCacheThreads);
-}
-
-template <class Config>
-void cache(const CacheParams& p, LaunchContext& context) {
-  if (p.append) return append<Config>(*p.append, context);
-  if (p.scaled) return scaled_cache<Config>(p, context);
-  static Kernel wide(cache_kernel<Config, kPacketWidth>, kCacheThreads, 0);
-  static Kernel narrow(cache_kernel<Config, 1>, kCacheThreads, 0);
-  static Kernel quantise(quantise_kernel<Config>, kCacheThreads, 0);
-  (p.quantises_rows() ? quantise
-   : p.wide_packets   ? wide
-                      : narrow)
-      .launch(context, p.tokens, Start::kInOrder, p);
+void cache(const CacheParams& op, LaunchContext& context) {
+  std::visit([&](const auto* p) { run<Config>(*p, context); }, op);
 }
 
 }  // namespace kernelcut::cuda

@@ -9,39 +9,53 @@ namespace kernelcut::cuda {
 
 inline constexpr int kScaledWarps = 4, kScaledWidth = 4, kScaledWarpDims = 32 * kScaledWidth;
 
-// A gathered row has one warp, and a written one as many as cover it.
-KC_INLINE int warps_of_token(const ScaledCacheParams& p) {
-  return p.gathers ? 1 : ceil_div(p.cache.dims(), kScaledWarpDims);
+KC_INLINE int warps_of_token(const ScaledWriteParams& p) {
+  return ceil_div(p.cache.layout.dims(), kScaledWarpDims);
 }
 
 template <class Config>
 __global__ void __launch_bounds__(32 * kScaledWarps)
-    scaled_cache_kernel(const __grid_constant__ CacheParams call,
-                        const __grid_constant__ ScaledCacheParams p) {
-  release_next_kernel();
+    scaled_write_kernel(const __grid_constant__ ScaledWriteParams p) {
+  const RowLayout& layout = p.cache.layout;
   const int warps = warps_of_token(p);
   const int token = blockIdx.x / warps * kScaledWarps + threadIdx.x / 32;
-  if (token >= p.tokens) return;
-  if (p.gathers) return gather_row<kScaledWidth>(p, token, lane_index(), 32);
-
   const int column = blockIdx.x % warps * kScaledWarpDims + kScaledWidth * lane_index();
-  const bool has_values = column < p.cache.dims();
-  const int64_t slot = call.slot(token);
+  wait_previous_kernel();
+  release_next_kernel();
+  if (token >= p.tokens) return;
+
+  const bool has_values = column < layout.dims();
+  const int64_t slot = p.slot(token);
   const auto values = new_values<kScaledWidth>(p, token, has_values ? column : 0);
-  float largest = largest_magnitude(values, p.write.least_maximum);
+  float largest = largest_magnitude(values, layout.least_maximum);
 #pragma unroll 1
-  for (int bit = 1; kScaledWidth * bit < p.cache.group_dims; bit *= 2) {
+  for (int bit = 1; kScaledWidth * bit < layout.group_dims; bit *= 2) {
     largest = fmaxf(largest, __shfl_xor_sync(kAllLanes, largest, bit));
   }
-  if (has_values && call.holds(slot)) write_packet(p, slot, column, values, largest);
+  if (has_values && p.holds(slot)) write_packet(p, slot, column, values, largest);
+}
+
+// A warp takes a row.
+template <class Config>
+__global__ void __launch_bounds__(32 * kScaledWarps)
+    scaled_gather_kernel(const __grid_constant__ ScaledGatherParams p) {
+  wait_previous_kernel();
+  release_next_kernel();
+  const int row = blockIdx.x * kScaledWarps + threadIdx.x / 32;
+  if (row < p.rows) gather_row<kScaledWidth>(p, row, lane_index(), 32);
 }
 
 template <class Config>
-void scaled_cache(const CacheParams& call, LaunchContext& context) {
-  static Kernel kernel(scaled_cache_kernel<Config>, 32 * kScaledWarps, 0);
-  const ScaledCacheParams& p = *call.scaled;
+void run(const ScaledWriteParams& p, LaunchContext& context) {
+  static Kernel kernel(scaled_write_kernel<Config>, 32 * kScaledWarps, 0);
   const int64_t blocks = int64_t{ceil_div(p.tokens, kScaledWarps)} * warps_of_token(p);
-  kernel.launch(context, blocks, Start::kInOrder, call, p);
+  kernel.launch(context, blocks, Start::kEarly, p);
+}
+
+template <class Config>
+void run(const ScaledGatherParams& p, LaunchContext& context) {
+  static Kernel kernel(scaled_gather_kernel<Config>, 32 * kScaledWarps, 0);
+  kernel.launch(context, ceil_div(p.rows, kScaledWarps), Start::kEarly, p);
 }
 
 }  // namespace kernelcut::cuda

@@ -1,4 +1,4 @@
-// The FP8 values of ExponentRows as BF16, which holds their products with a power of two exactly.
+// FP8 values under descales that are powers of two, as BF16, which holds their products exactly.
 #pragma once
 
 #include "cuda/common/convert.cuh"

@@ -64,14 +64,16 @@ void attend(const AttentionParams& call, LaunchContext& context) {
   using Q = typename Config::Q;
   using KV = typename Config::KV;
   if constexpr (kFormat == RowFormat::kPlain && Config::kSparse && kMeetScaledRows<Q, KV>) {
-    if (call.scaled_rows) return attend<Config, RowFormat::kScaled>(call, context);
-    if (call.exponent_rows) return attend<Config, RowFormat::kExponents>(call, context);
+    if (call.rows == RowFormat::kScaled) return attend<Config, RowFormat::kScaled>(call, context);
+    if (call.rows == RowFormat::kExponent)
+      return attend<Config, RowFormat::kExponent>(call, context);
   }
   Kernel& kernel = kernel_for<Config, kFormat>(call);
   static Kernel combine(combine_kernel<typename Config::O>, kCombineThreads, 0);
 
   Params p = {KernelParams::of<Config>(call), latent_terms<Q, KV>(call)};
-  if (kFormat == RowFormat::kExponents) p.terms = cut_terms<Q, KV>(call, ExponentRow::kFp8Dims);
+  if (kFormat == RowFormat::kExponent)
+    p.terms = cut_terms<Q, KV>(call, layout_of(kFormat).fp8_dims);
   p.narrow_q |= call.q_v.data && KernelParams::narrow<Q>(call.q_v, kLatentDims);
   if (!Config::kSparse && !kIsFp8<KV> && p.runs_of_16) {
     p.has_maps = encode_tensor_map(p.latent_map, p, p.terms.k_main, 2, kLatentDims, kWarpRows) &&

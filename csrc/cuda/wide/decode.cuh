@@ -73,14 +73,25 @@ __global__ void __launch_bounds__(Block<Config>::kThreads, 1)
 }
 
 template <class Config>
+void decode(const AttentionParams& call, LaunchContext& context);
+
+template <class Config, int kAt = 0>
+void decode_over_rows(const AttentionParams& call, LaunchContext& context) {
+  if constexpr (kAt < std::extent_v<decltype(kRowFormats)>) {
+    constexpr RowFormat kFormat = kRowFormats[kAt];
+    if (call.rows == kFormat) return decode<OverRows<Config, kFormat>>(call, context);
+    decode_over_rows<Config, kAt + 1>(call, context);
+  }
+}
+
+template <class Config>
 void decode(const AttentionParams& call, LaunchContext& context) {
   if constexpr (!Config::kGeneral && !Config::kSparse) {
     if (call.general) return decode<General<Config>>(call, context);
   }
-  if constexpr (Config::kSparse && !kScaledRows<Config> &&
+  if constexpr (Config::kSparse && kRowsOf<Config> == RowFormat::kPlain &&
                 kMeetScaledRows<typename Config::Q, typename Config::KV>) {
-    if (call.scaled_rows) return decode<OverScaledRows<Config>>(call, context);
-    if (call.exponent_rows) return decode<OverExponentRows<Config>>(call, context);
+    if (call.rows != RowFormat::kPlain) return decode_over_rows<Config>(call, context);
   }
   using Shape = Block<Config>;
   constexpr int kCombineThreads = 32 * DecodeWorkers<Scheduled<Config>>::kCombiners;

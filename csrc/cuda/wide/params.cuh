@@ -10,26 +10,26 @@ using namespace cuda;
 
 inline constexpr int kMainDims = kLatentDims, kRestDims = kRopeDims;
 
-// A config's twin for a cache of ScaledRows.
-template <class Config>
-struct OverScaledRows : Config {};
+// A config's twin for a cache whose rows hold their own descales.
+template <class Config, RowFormat kFormat, bool kExponents = layout_of(kFormat).exponents>
+struct OverRows : Config {};
 
-template <class Config>
-inline constexpr bool kScaledRows = false;
-template <class Config>
-inline constexpr bool kScaledRows<OverScaledRows<Config>> = true;
-
-// Its twin for a cache of ExponentRows, which BF16 holds exactly once they are descaled.
-template <class Config>
-struct OverExponentRows : Config {
+// BF16 holds these exactly once they are descaled.
+template <class Config, RowFormat kFormat>
+struct OverRows<Config, kFormat, true> : Config {
   using KV = BF16;
   static constexpr int kBlockKeys = 16, kSlots = 2;
 };
 
 template <class Config>
-inline constexpr bool kExponentRows = false;
+inline constexpr RowFormat kRowsOf = RowFormat::kPlain;
+template <class Config, RowFormat kFormat, bool kExponents>
+inline constexpr RowFormat kRowsOf<OverRows<Config, kFormat, kExponents>> = kFormat;
+
 template <class Config>
-inline constexpr bool kExponentRows<OverExponentRows<Config>> = true;
+inline constexpr bool kExponentRows = layout_of(kRowsOf<Config>).exponents;
+template <class Config>
+inline constexpr bool kScaledRows = kRowsOf<Config> != RowFormat::kPlain && !kExponentRows<Config>;
 
 // The type of the rest of a key.
 template <class Config>

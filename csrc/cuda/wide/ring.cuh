@@ -18,7 +18,8 @@ class Ring {
 
  public:
   static constexpr int kRestAt = MainTile::kBytes, kDescalesAt = kRestAt + RestTile::kBytes;
-  static constexpr int kDescaleBytes = kScaledRows<Config> ? sizeof(ScaledRow::descales) : 0;
+  static constexpr int kDescaleBytes =
+      kScaledRows<Config> ? layout_of(kRowsOf<Config>).descale_bytes() : 0;
   static constexpr int kSlotBytes = kDescalesAt + kKeys * kDescaleBytes;
   static constexpr int kBytes = kSlots * kSlotBytes;
 
@@ -92,33 +93,42 @@ class Ring {
 #pragma unroll
     for (int pass = 0; pass < kPasses; ++pass) {
       copy_async<kDescaleBytes>(target + row(pass) * kDescaleBytes,
-                                stored_row(p, p.v, pass) + sizeof(ScaledRow::latent),
-                                position_[pass] >= 0);
+                                stored_row(p, p.v, pass) + kMainDims, position_[pass] >= 0);
     }
   }
 
-  // These pass through registers, a block of the tile for each group.
+  // These pass through registers. A lane takes eight dims of each block of the tile.
   KC_DEVICE void store_exponent_rows(const Params& p, uint32_t tile) const {
-    static_assert(kParts == 1 && kPasses == 1);
-    constexpr int kGroups = ExponentRow::kFp8Dims / ExponentRow::kGroupDims;
+    constexpr RowLayout kLayout = layout_of(kRowsOf<Config>);
+    constexpr int kBlocks = kLayout.fp8_dims / 64, kBlockGroups = 64 / kLayout.group_dims;
+    constexpr int kExponentEights = kLayout.descale_bytes() / 8;
+    static_assert(kParts == 1 && kPasses == 1 && kLayout.dims() == kMainDims && kBlockGroups > 0);
+    static_assert(kLayout.descale_bytes() % 8 == 0 && kBlocks + (kLayout.rope_dims > 0) == 8);
     const int chunk = threadIdx.x % 8;
-    uint2 exponents = {}, stored[kGroups] = {}, rope[2] = {};
+    uint2 exponents[kExponentEights] = {}, stored[kBlocks] = {}, rope[2] = {};
     if (position_[0] >= 0) {
       const KeyPlace place = source_.place(p, position_[0], entry_[0]);
-      const auto* eights = reinterpret_cast<const uint2*>(p.k.row<char>(place.page, place.slot, 0));
-      exponents = *reinterpret_cast<const uint2*>(ExponentRow::exponents(p, place));
+      const StoredRow from = kernelcut::stored_row(p, kLayout, place, kv_head_);
+      const auto* eights = reinterpret_cast<const uint2*>(from.start);
 #pragma unroll
-      for (int group = 0; group < kGroups; ++group) stored[group] = eights[8 * group + chunk];
-      rope[0] = eights[8 * kGroups + 2 * chunk], rope[1] = eights[8 * kGroups + 2 * chunk + 1];
+      for (int i = 0; i < kExponentEights; ++i)
+        exponents[i] = reinterpret_cast<const uint2*>(from.descales)[i];
+#pragma unroll
+      for (int block = 0; block < kBlocks; ++block) stored[block] = eights[8 * block + chunk];
+      eights += kLayout.rope_at() / 8 + 2 * chunk;
+      if constexpr (kLayout.rope_dims > 0) rope[0] = eights[0], rope[1] = eights[1];
     }
     const uint32_t target = tile + MainTile::offset(row(0), chunk);
 #pragma unroll
-    for (int group = 0; group < kGroups; ++group) {
-      const uint32_t descales = descale_pair(exponents, group);
-      store_shared(target + group * MainTile::kBlockBytes, descaled(stored[group].x, descales),
-                   descaled(stored[group].y, descales));
+    for (int block = 0; block < kBlocks; ++block) {
+      const int first = block * kBlockGroups;
+      const uint32_t descales =
+          descale_pair(exponents[first / 8], first % 8 + chunk * kBlockGroups / 8);
+      store_shared(target + block * MainTile::kBlockBytes, descaled(stored[block].x, descales),
+                   descaled(stored[block].y, descales));
     }
-    store_shared(target + kGroups * MainTile::kBlockBytes, rope[0], rope[1]);
+    if constexpr (kLayout.rope_dims > 0)
+      store_shared(target + kBlocks * MainTile::kBlockBytes, rope[0], rope[1]);
   }
 
   // Missing keys and the columns from `dims` on become zeros.

@@ -1,4 +1,4 @@
-// The descales of ScaledRows, for a warp whose slice is one group of their dims.
+// The fp32 descales that rows hold, for a warp whose slice is one group of their dims.
 //
 // Each key's values have a descale of their own, which must go into its weight before that is
 // rounded to FP16. So its logarithm is added to the score, and a second softmax, whose maximum
@@ -19,7 +19,9 @@ class RowDescales {
 
   // Descales the slice's part of the scores of the keys in a slot of the ring.
   KC_DEVICE void apply(Scores& s, uint32_t slot, int slice) {
-    static_assert(kMainDims / Config::kSlices == ScaledRow::kGroupDims);
+    constexpr RowLayout kLayout = layout_of(kRowsOf<Config>);
+    static_assert(kLayout.fp8_dims == kMainDims && kLayout.rope_dims == kRestDims);
+    static_assert(kLayout.group_dims == kMainDims / Config::kSlices && !kLayout.descales_apart);
     constexpr int kStride = Ring<Config>::kDescaleBytes;
     const auto* own = static_cast<const float*>(__cvta_shared_to_generic(
         slot + Ring<Config>::kDescalesAt + 2 * (lane_index() % 4) * kStride));

@@ -123,7 +123,7 @@ class Tiles {
 
   // Whether the cache's rows carry their own descales.
   KC_INLINE static bool has_descales(const AttentionParams& p) {
-    return Config::kSparse && kMeetScaledRows<Q, KV> && (p.scaled_rows || p.exponent_rows);
+    return Config::kSparse && kMeetScaledRows<Q, KV> && p.rows != RowFormat::kPlain;
   }
 
   // Calls put(d, float) for one part of a row of K or V.
@@ -145,16 +145,9 @@ class Tiles {
 
   KC_INLINE static float descaled_element(const AttentionParams& p, bool of_v, KeyPlace at,
                                           int kv_head, int d) {
-    if (p.scaled_rows) {
-      const auto& row = *reinterpret_cast<const ScaledRow*>(p.v.row<KV>(at.page, at.slot, kv_head));
-      return of_v ? to_float(row.latent[d]) * row.descales[d / ScaledRow::kGroupDims]
-                  : to_float(row.rope[d]);
-    }
-    using Stored = ExponentRow;
-    const auto& row = *reinterpret_cast<const Stored*>(p.k.row<KV>(at.page, at.slot, 0));
-    if (d >= Stored::kFp8Dims) return to_float(row.rope[d - Stored::kFp8Dims]);
-    const uint8_t exponent = Stored::exponents(p, at)[d / Stored::kGroupDims];
-    return to_float(row.latent[d]) * Stored::descale(exponent);
+    const RowLayout layout = layout_of(p.rows);
+    const bool is_rope = !of_v && p.value_form == ValueForm::kScored;
+    return stored_row(p, layout, at, kv_head).value(layout, is_rope ? kLatentDims + d : d);
   }
 
   alignas(64) float floats_[std::max(kKeyFloats, kValues + kValueFloats)];

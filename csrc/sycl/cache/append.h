@@ -18,7 +18,7 @@ void submit_append(const AppendParams& p, sycl::queue& queue) {
 }
 
 template <class Config>
-void append(const AppendParams& p, LaunchContext& context) {
+void run(const AppendParams& p, LaunchContext& context) {
   with_queue(context, [&](sycl::queue& queue) {
     (p.wide_packets ? submit_append<Config, kPacketWidth> : submit_append<Config, 1>)(p, queue);
   });

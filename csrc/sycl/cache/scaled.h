@@ -7,21 +7,30 @@
 
 namespace kernelcut::xpu {
 
+inline constexpr int kScaledWidth = 4;
+
 template <class Config>
-void scaled_cache(const CacheParams& call, LaunchContext& context) {
-  constexpr int kWidth = 4;
+void run(const ScaledWriteParams& p, LaunchContext& context) {
   with_queue(context, [&](sycl::queue& queue) {
-    const ScaledCacheParams p = *call.scaled;
     queue.parallel_for(
         grid(sycl::range<3>(1, 1, p.tokens), 1), [=](sycl::nd_item<3> item) KC_SUB_GROUPS {
           const int token = item.get_group(2), worker = item.get_local_id(2);
-          if (p.gathers) return gather_row<kWidth>(p, token, worker, kLanes);
-          const int64_t slot = call.slot(token);
-          if (!call.holds(slot)) return;
-          const int step = p.cache.group_dims;
-          for (int first = worker * step; first < p.cache.dims(); first += kLanes * step) {
-            write_group<kWidth>(p, token, slot, first);
+          const int64_t slot = p.slot(token);
+          if (!p.holds(slot)) return;
+          const int step = p.cache.layout.group_dims;
+          for (int first = worker * step; first < p.cache.layout.dims(); first += kLanes * step) {
+            write_group<kScaledWidth>(p, token, slot, first);
           }
+        });
+  });
+}
+
+template <class Config>
+void run(const ScaledGatherParams& p, LaunchContext& context) {
+  with_queue(context, [&](sycl::queue& queue) {
+    queue.parallel_for(
+        grid(sycl::range<3>(1, 1, p.rows), 1), [=](sycl::nd_item<3> item) KC_SUB_GROUPS {
+          gather_row<kScaledWidth>(p, item.get_group(2), item.get_local_id(2), kLanes);
         });
   });
 }

@@ -74,8 +74,9 @@ class Producer {
     copy_rows<kKeys, Shape::kMainDims>(own_rows(tile), latent, narrow);
     constexpr int kRopeWidth = kRopeDims * sizeof(typename Shape::Rope) / sizeof(KV);
     copy_rows<kKeys, kRopeWidth>(own_rows(tile) + KeyTiles::kRopeAt, rope, narrow);
-    const void* descales = reinterpret_cast<const ScaledRow*>(latent)->descales;
-    if constexpr (Shape::kExponents) descales = ExponentRow::exponents(p_, key.place);
+    constexpr RowLayout kLayout = Shape::layout();
+    const void* descales =
+        reinterpret_cast<const char*>(latent) + kLayout.to_descales(key.place.slot, p_.page_size);
 #pragma unroll
     for (int pair = 0; pair < KeyTiles::kDescaleWords; pair += 2) {
       const int word = pair + lane_index() / kWarpRows;

@@ -123,7 +123,7 @@ class KeyProducts {
 
   // Each group's product is descaled in fp32, so nothing is rounded.
   KC_DEVICE void score_scaled_rows(Fragment& s) const {
-    constexpr int kGroupSteps = ScaledRow::kGroupDims / kStepDims;
+    constexpr int kGroupSteps = kScaledGroupDims / kStepDims;
     Fragment group;
     start_rope(s);
     multiply_widened(
@@ -208,7 +208,7 @@ class KeyProducts {
       const auto of_key = [&](int lower) {
         const uint32_t four = stored[i / 2][i % 2 * 2 + lower];
         if constexpr (!Shape::kExponents) return widen<FP16, typename Shape::KV>(four);
-        const int group = step * kStepDims / ExponentRow::kGroupDims;
+        const int group = step * kStepDims / kExponentGroupDims;
         return descaled(four, descale_pair(exponents_[lower], group));
       };
       const uint2 upper = of_key(0), lower = of_key(1);

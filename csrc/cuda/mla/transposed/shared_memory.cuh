@@ -7,6 +7,9 @@
 
 namespace kernelcut::mla::transposed {
 
+inline constexpr int kScaledGroupDims = layout_of(RowFormat::kScaled).group_dims;
+inline constexpr int kExponentGroupDims = layout_of(RowFormat::kExponent).group_dims;
+
 template <class Config, int kBlockRows, RowFormat kRowFormat>
 struct Shape {
   using Q = typename Config::Q;
@@ -15,11 +18,12 @@ struct Shape {
   static constexpr int kRows = kBlockRows, kMostSharedBytes = Config::kMostSharedBytes;
   static constexpr bool kSparse = Config::kSparse;
   static constexpr bool kScaled = kRowFormat == RowFormat::kScaled;
-  static constexpr bool kExponents = kRowFormat == RowFormat::kExponents;
+  static constexpr bool kExponents = kRowFormat == RowFormat::kExponent;
+  KC_INLINE static constexpr RowLayout layout() { return layout_of(kRowFormat); }
   static constexpr bool kWidensKeys = sizeof(Q) != sizeof(KV);
   // Only two tiles of 16-bit keys fit, so the summers take V into registers during its softmax.
   static constexpr bool kHoldsValues = !kIsFp8<KV>;
-  static constexpr int kMainDims = kExponents ? ExponentRow::kFp8Dims : kLatentDims;
+  static constexpr int kMainDims = kExponents ? layout_of(kRowFormat).fp8_dims : kLatentDims;
   using Rope = std::conditional_t<kScaled || kExponents, BF16, KV>;
   using Weight = std::conditional_t<kExponents, BF16, Widened<KV>>;  // and what FP8 widens to
 
@@ -32,7 +36,7 @@ struct Shape {
     using Latent = Tile<KV, kKeys, kLatentDims>;
     using Rest = Tile<Rope, kKeys, kRopeDims>;
     static constexpr int kDescaleWords =
-        (kScaled ? sizeof(ScaledRow::descales) : kExponents * ExponentRow::kExponentBytes) / 4;
+        kScaled || kExponents ? layout_of(kRowFormat).descale_bytes() / 4 : 0;
     static constexpr int kRopeAt = Latent::kBytes, kDescalesAt = kRopeAt + Rest::kBytes;
     static constexpr int kBytes = kDescalesAt + (kDescaleWords ? 1024 : 0);
 

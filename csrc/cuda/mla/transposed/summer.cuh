@@ -136,7 +136,7 @@ class Summer {
   // They are counted in a unit that follows the largest so far, and that keeps its product with any
   // FP8 value within FP16.
   KC_DEVICE uint32_t relative_descales(uint32_t keys) {
-    const int group = warp_ * kWarpDims / ScaledRow::kGroupDims;
+    const int group = warp_ * kWarpDims / kScaledGroupDims;
     const float2 own = shared_value<float2>(Shape::Keys::descale(keys, group, 2 * lane_index()));
     const uint32_t top =
         __reduce_max_sync(kAllLanes, __float_as_uint(fmaxf(fabsf(own.x), fabsf(own.y))));

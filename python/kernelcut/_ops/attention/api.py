@@ -58,7 +58,8 @@ def flash_attn_varlen_func(
     attention_chunk: int = 0,
     key_ranges: Tensor | None = None,
     attn_mask: Tensor | None = None,
-    gather_kv_indices: object = None,
+    gather_kv_indices: Tensor | None = None,
+    gather_kv_valid_length: Tensor | None = None,
 ) -> Any:
     """Attention over a batch of sequences of different lengths.
 
@@ -78,6 +79,8 @@ def flash_attn_varlen_func(
     heads, width] covers its sequence's last keys, and is boolean or added to the scores. With
     ``cp_world_size``, key j stands at ``j * cp_world_size + cp_rank`` of ``cp_tot_seqused_k`` keys.
 
+    ``gather_kv_indices`` [tokens, any count] makes it a call of ``sparse_attention``, with no mask.
+
     Masks align bottom-right, and a row that sees no key gives 0 with an LSE of -inf. An FP8
     operand needs its descale, except that ``fa_version=4`` takes a missing one for 1. ``s_aux``
     holds each head's sink logit. ``num_splits=1`` makes a sequence's result independent of its
@@ -92,7 +95,7 @@ def flash_attn_varlen_func(
         dropout_p
         or return_attn_probs
         or not (
-            None is host_kv_lens is output_scale is gather_kv_indices is mask_mod
+            None is host_kv_lens is output_scale is mask_mod
             and None is block_sparse_tensors is aux_tensors is aux_tensor_leading_dims
         )
     ):
@@ -148,6 +151,10 @@ def flash_attn_varlen_func(
         }
     if fa_version == 4:
         call["descales_are_optional"] = True
+    if gather_kv_indices is not None or gather_kv_valid_length is not None:
+        from kernelcut._ops.sparse.gathered import as_sparse
+
+        call = as_sparse(call, gather_kv_indices, gather_kv_valid_length)
     # The package loads this, and so torch, at the first call. An import here would slow each one.
     return attention.op.attend(call)
 
@@ -162,7 +169,6 @@ _UNIMPLEMENTED: dict[str, tuple[object, str]] = {
     "block_sparse_tensors": (None, "block sparsity"),
     "aux_tensors": (None, "custom masks"),
     "aux_tensor_leading_dims": (None, "custom masks"),
-    "gather_kv_indices": (None, "it in this call (use sparse_attention)"),
 }
 
 

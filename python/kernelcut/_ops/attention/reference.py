@@ -27,6 +27,7 @@ from kernelcut._ops.attention.masks import Masks, Seen
 from kernelcut._ops.cache import nvfp4
 from kernelcut._ops.sparse import scaled_rows
 from kernelcut._runtime.dtypes import USUAL_OUTPUT, is_quantised
+from kernelcut.codegen.families.dims import LATENT_DIMS
 
 _FP32_STEP = 2.0**-23
 _FP8_SUM_STEP = 2.0**-13
@@ -184,9 +185,14 @@ def attention(
 
 def sparse_attention(q: Tensor, k: Tensor, v: Tensor, indices: Tensor, **call: Any) -> Expected:
     """Takes the arguments of ``kernelcut.sparse_attention``."""
+    if (lengths := call.pop("gather_kv_valid_length", None)) is not None:
+        indices = indices.clone()
+        for row, length in zip(indices, lengths.tolist(), strict=True):
+            row[..., max(length, 0) :] = -1
     if scaled_rows.is_cache(k):
         k = scaled_rows.unpack(k)
-        k, v = k[..., -q.shape[-1] :], k[..., : scaled_rows.LATENT_DIMS]
+        first = 0 if call.get("q_v") is None else LATENT_DIMS
+        k, v = k[..., first : first + q.shape[-1]], k[..., :LATENT_DIMS]
     if indices.dim() == 3 and indices.shape[1] > 1:
         return _sparse_by_kv_head(q, k, v, indices, call)
     if call.get("cu_seqlens_q") is None:  # one sequence, whose positions are the cache's slots

@@ -80,7 +80,7 @@ def _typed(name: str, cache: Tensor, kv_cache_dtype: str) -> Tensor:
         raise TypeError(f"{name} must be a torch.Tensor; got {type(cache).__name__}")
     dtype = _NAMED_DTYPES.get(kv_cache_dtype, cache.dtype)
     if cache.dtype == torch.uint8 and dtype in LARGEST and kv_cache_dtype != "auto":
-        return cache.view(dtype)
+        return cache if dtype == torch.uint8 else cache.view(dtype)  # a new view forgets its base
     if cache.dtype != dtype or dtype == torch.uint8:
         raise TypeError(
             f"kv_cache_dtype must name what {name} holds, which is {cache.dtype}; "

@@ -41,6 +41,7 @@ class Case:
     scale_dtype: str | None = "fp32"  # None leaves the scales out
     as_bytes: str = ""  # the kv_cache_dtype under which the caches are passed as uint8
     finds_scales: bool = False  # the write works out a scale for each token and head
+    one_row: bool = False  # a token's K and V lie side by side, as vLLM keeps them
 
 
 def random_case(
@@ -71,13 +72,16 @@ def faults(case: Case, device: str) -> list[str]:
         slots = torch.stack([slots, -slots], dim=1)[:, 0]
 
     sources, caches, scales, results = [], [], [], {}
-    for dim, side in zip(case.head_dims, ("key", "value"), strict=False):
+    joint = torch.full((pages, case.heads, case.page_size, sum(case.head_dims)), 7.0)
+    halves = joint.to(device, cache_type).transpose(1, 2).split_with_sizes(case.head_dims, -1)
+    for dim, side, half in zip(case.head_dims, ("key", "value"), halves, strict=False):
         source = torch.randn(case.tokens + 1, case.heads, dim, generator=generator)
         source[case.tokens // 2, 0] = 0  # its scale cannot be its largest value over the dtype's
         sources.append(laid_out(source.to(device).to(source_type), case.layouts[0]))
         row = nvfp4.row_bytes(dim) if case.dtypes[1] == "nvfp4" else dim
         blank = torch.full((pages, case.page_size, case.heads, row), 7.0).to(device, cache_type)
         cache, wanted = (laid_out(blank, case.layouts[1]) for _ in range(2))
+        cache = half if case.one_row else cache
         scale = wanted_scale = _scale(case, blank, generator)
         results[f"{side}_cache"] = cache, wanted
         if case.finds_scales and scale is not None:
@@ -136,6 +140,8 @@ def checks(kernel: object, selected: object, device: str) -> Iterator[Check]:
         yield check(replace(usual, scale_shape=shape, scale_dtype=dtype, seed=seed))
     for name, dtype in _BYTE_CACHES.items():
         yield check(replace(usual, dtypes=("fp16", dtype), as_bytes=name))
+    for dtype in ("bf16", "e4m3", "int8"):
+        yield check(replace(usual, dtypes=("bf16", dtype), head_dims=(192, 128), one_row=True))
     yield check(replace(usual, tokens=700, scale_shape=()))  # enough to be shared out
     for case in (usual, replace(usual, dtypes=("bf16", "bf16"), scale_dtype=None, seed=1)):
         yield from in_every_manner(check(case), device)

@@ -5,7 +5,7 @@ The logit of row m and key n is ``sum over h of weights[m, h] * relu(q[m, h] . k
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import wraps
 from typing import Any, TypeVar
 
@@ -19,7 +19,7 @@ _Result = TypeVar("_Result")
 
 
 def _also_named(**ours: str) -> Callable[[Callable[..., _Result]], Callable[..., _Result]]:
-    """vLLM's Python wrappers have other names for the parameters than the ops beneath them."""
+    """DeepGEMM, and the ops beneath vLLM's functions, have other names for the parameters."""
 
     def decorate(function: Callable[..., _Result]) -> Callable[..., _Result]:
         @wraps(function)
@@ -34,7 +34,7 @@ def _also_named(**ours: str) -> Callable[[Callable[..., _Result]], Callable[...,
     return decorate
 
 
-_TOP_K_NAMES = {"raw_topk_indices": "indices", "num_rows": "numRows", "topk_tokens": "topK"}
+_TOP_K_NAMES = {"indices": "raw_topk_indices", "numRows": "num_rows", "topK": "topk_tokens"}
 
 
 def fp8_mqa_logits(
@@ -113,9 +113,9 @@ def fp8_fp4_paged_mqa_logits(
     return fp8_paged_mqa_logits(*operands, schedule_metadata, max_model_len).to(logits_dtype)
 
 
-@_also_named(block_size="block_kv")
+@_also_named(block_kv="block_size")
 def get_paged_mqa_logits_metadata(
-    context_lens: Tensor, block_kv: int, num_sms: int, indices: Tensor | None = None
+    context_lens: Tensor, block_size: int, num_sms: int, indices: Tensor | None = None
 ) -> Tensor:
     """The int32 (sequence, segment) at which each of ``num_sms`` equal shares starts, and the end.
 
@@ -127,37 +127,35 @@ def get_paged_mqa_logits_metadata(
     if context_lens.dim() not in (1, 2):
         shape = list(context_lens.shape)
         raise ValueError(f"context_lens must have shape [batch] or [batch, next_n]; got {shape}")
-    for name, value in (("block_kv", block_kv), ("num_sms", num_sms)):
+    for name, value in (("block_size", block_size), ("num_sms", num_sms)):
         if value < 1:
             raise ValueError(f"{name} must be at least 1; got {value}")
     lengths = context_lens if context_lens.dim() == 1 else context_lens.amax(1)
-    segments = -(-lengths // (block_kv * _PAGES_PER_SEGMENT))
+    segments = -(-lengths // (block_size * _PAGES_PER_SEGMENT))
     firsts = torch.nn.functional.pad(segments.cumsum(0), (1, 0))
     shares = firsts[-1] * torch.arange(num_sms + 1, device=lengths.device) // num_sms
     sequences = torch.searchsorted(firsts[1:], shares, right=True)
     return torch.stack([sequences, shares - firsts[sequences]], 1).int()
 
 
-@_also_named(cu_seqlen_ks="rowStarts", cu_seqlen_ke="rowEnds", **_TOP_K_NAMES)
+@_also_named(rowStarts="cu_seqlen_ks", rowEnds="cu_seqlen_ke", **_TOP_K_NAMES)
 def top_k_per_row_prefill(
     logits: Tensor,
-    rowStarts: Tensor,
-    rowEnds: Tensor,
-    indices: Tensor,
-    numRows: int,
+    cu_seqlen_ks: Tensor,
+    cu_seqlen_ke: Tensor,
+    raw_topk_indices: Tensor,
+    num_rows: int,
     stride0: int,
     stride1: int,
-    topK: int,
+    topk_tokens: int,
 ) -> None:
-    """Fills ``indices`` [rows, topK] with where each row's greatest logits are.
+    """Fills ``raw_topk_indices`` [rows, topk_tokens] with where each row's greatest logits are.
 
-    Only ``logits[m, rowStarts[m]:rowEnds[m]]`` is read. Indices count from the row's start, and
-    ascend; a short row is padded with -1. A tie goes to the earlier key.
+    Only ``logits[m, cu_seqlen_ks[m]:cu_seqlen_ke[m]]`` is read. Indices count from the row's start,
+    and ascend; a short row is padded with -1. A tie goes to the earlier key.
     """
-    sizes = {"numRows": numRows, "stride0": stride0, "stride1": stride1, "topK": topK}
-    ops.top_k(
-        {"logits": logits, "rowStarts": rowStarts, "rowEnds": rowEnds, "indices": indices, **sizes}
-    )
+    rows = {"cu_seqlen_ks": cu_seqlen_ks, "cu_seqlen_ke": cu_seqlen_ke}
+    _top_k(logits, rows, raw_topk_indices, num_rows, (stride0, stride1), topk_tokens)
 
 
 @_also_named(**_TOP_K_NAMES)
@@ -165,16 +163,15 @@ def top_k_per_row_decode(
     logits: Tensor,
     next_n: int,
     seq_lens: Tensor,
-    indices: Tensor,
-    numRows: int,
+    raw_topk_indices: Tensor,
+    num_rows: int,
     stride0: int,
     stride1: int,
-    topK: int,
+    topk_tokens: int,
 ) -> None:
     """As `top_k_per_row_prefill`, for the rows of `fp8_paged_mqa_logits` and its lengths."""
-    rows = {"rowEnds": _tensor("seq_lens", seq_lens), "next_n": _given("next_n", next_n)}
-    sizes = {"numRows": numRows, "stride0": stride0, "stride1": stride1, "topK": topK}
-    ops.top_k({"logits": logits, **rows, "indices": indices, **sizes})
+    rows = {"cu_seqlen_ke": _tensor("seq_lens", seq_lens), "next_n": _given("next_n", next_n)}
+    _top_k(logits, rows, raw_topk_indices, num_rows, (stride0, stride1), topk_tokens)
 
 
 def indexer_topk(
@@ -207,6 +204,18 @@ def indexer_topk(
         )
     operands = _paged(q, _tensor("kv", kv), weights, context_lens, block_table)
     return ops.paged({**operands, "max_context_len": max_seqlen_k, "topk": count})
+
+
+def _top_k(
+    logits: Tensor,
+    ranges: Mapping[str, object],
+    indices: Tensor,
+    rows: int,
+    strides: tuple[int, int],
+    count: int,
+) -> None:
+    sizes = {"num_rows": rows, "stride0": strides[0], "stride1": strides[1], "topk_tokens": count}
+    ops.top_k({"logits": logits, **ranges, "raw_topk_indices": indices, **sizes})
 
 
 def _contiguous(

@@ -72,7 +72,7 @@ def apis(kernel: Built) -> list[Api]:
     paged_forms = {"context_lens": by_sequence_and_by_row}
     hints = ("schedule_meta", "indices")
     # The strides of the logits are arguments of their own, so the logits stay where they are.
-    top_k: dict[str, Any] = {"written": ("indices",), "pinned": ("logits",)}
+    top_k: dict[str, Any] = {"written": ("raw_topk_indices",), "pinned": ("logits",)}
     return [
         Api(kernelcut.fp8_mqa_logits),
         Api(kernelcut.fp8_paged_mqa_logits, paged_forms, exempt=hints, rigid=("kv_cache",)),

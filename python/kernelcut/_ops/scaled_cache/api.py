@@ -2,21 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from torch import Tensor
 
 from kernelcut import _C
 from kernelcut._ops.cache.api import reshape_and_cache
 from kernelcut._ops.registration import Arguments, define_call, is_traced, with_defaults
 from kernelcut._ops.scaled_cache import reference
-from kernelcut._ops.sparse.scaled_rows import EXPONENT_BYTES
 from kernelcut._runtime.routing import current_router
-from kernelcut.codegen.families.cache.scaled import (
-    EXPONENT_ROWS,
-    INDEXER_PAGES,
-    SCALED_GATHER,
-    SCALED_ROWS,
-    SCALED_WRITE,
-)
+from kernelcut.codegen.families.arguments import Call
+from kernelcut.codegen.families.cache import scaled
 
 _FLOAT_SCALES = (None, "", "auto", "float32", "fp8", "fp8_e4m3")
 
@@ -33,15 +29,14 @@ def concat_and_cache_mla(
     """Writes each token's ``kv_c`` and then its ``k_pe`` to ``kv_cache`` [pages, page size, row].
 
     With ``kv_cache_dtype="fp8_ds_mla"`` a row is 656 bytes (or DeepSeek-V4's 584) and gets descales
-    of its own, so ``scale`` is not read. Any other is as in ``reshape_and_cache``, where ``scale``
-    divides both parts unless ``skip_scale`` is set. A negative slot skips its token.
+    of its own, so ``scale`` is not read, and a ``k_pe`` with no dims is stored as zeros. Any other
+    is as in ``reshape_and_cache``, where ``scale`` divides both parts unless ``skip_scale`` is set.
+    A negative slot skips its token.
     """
-    _require_tensors(kv_c=kv_c, k_pe=k_pe, kv_cache=kv_cache)
     if kv_cache_dtype == "fp8_ds_mla":
-        call = {"values": kv_c, "rope": k_pe, "cache": kv_cache, "slot_mapping": slot_mapping}
-        if kv_cache.dim() > 2 and kv_cache.shape[-1] == EXPONENT_BYTES:
-            return _write({"layout": EXPONENT_ROWS, **call, "block_size": kv_cache.shape[1]})
-        return _write({"layout": SCALED_ROWS, **call})
+        return _concat_rows(
+            {"kv_c": kv_c, "k_pe": k_pe, "kv_cache": kv_cache, "slot_mapping": slot_mapping}
+        )
 
     latent, rope = _one_head("kv_c", kv_c, 2), _one_head("k_pe", k_pe, 2)
     cache, dims = _one_head("kv_cache", kv_cache, 3), [latent.shape[-1], rope.shape[-1]]
@@ -67,7 +62,7 @@ def cp_gather_and_upconvert_fp8_kv_cache(
     host_row_ids: None = None,
     device_row_ids: None = None,
 ) -> None:
-    """Fills bf16 ``dst`` [tokens, 576] from rows of 656 bytes.
+    """Fills bf16 ``dst`` [tokens, 576] from rows of 656 bytes, or [tokens, 512] without the rope.
 
     Sequence i starts at row ``workspace_starts[i]`` with its key ``seq_starts[i]``, or its first.
     It ends where the next starts, and the last at the end of ``dst``.
@@ -77,16 +72,14 @@ def cp_gather_and_upconvert_fp8_kv_cache(
             "host_cache, host_row_ids and device_row_ids must be None: "
             "kernelcut gathers no rows from the host"
         )
-    _require_tensors(src_cache=src_cache, dst=dst, workspace_starts=workspace_starts)
-    _gather(
+    _gather_rows(
         {
-            "layout": SCALED_ROWS,
-            "cache": src_cache,
-            "out": dst,
+            "src_cache": src_cache,
+            "dst": dst,
             "block_table": block_table,
-            "starts_or_lengths": workspace_starts,
-            "seq_starts": seq_starts,
+            "workspace_starts": workspace_starts,
             "batch_size": batch_size,
+            "seq_starts": seq_starts,
         }
     )
 
@@ -105,12 +98,10 @@ def indexer_k_quant_and_cache(
     """
     if kv_cache_dtype != "ue8m0" and kv_cache_dtype not in _FLOAT_SCALES:
         raise ValueError(f"kv_cache_dtype must be 'ue8m0' or None; got {kv_cache_dtype!r}")
-    _require_tensors(k=k, kv_cache=kv_cache)
-    _write(
+    _insert_index_keys(
         {
-            "layout": INDEXER_PAGES,
-            "values": k,
-            "cache": kv_cache,
+            "k": k,
+            "kv_cache": kv_cache,
             "slot_mapping": slot_mapping,
             "quant_block_size": quant_block_size,
             "powers_of_two": kv_cache_dtype == "ue8m0",
@@ -126,15 +117,13 @@ def cp_gather_indexer_k_quant_cache(
     ``dst_k`` is e4m3 [tokens, dim], and ``dst_scale`` is fp32 [tokens] or uint8 [tokens, 4]. Rows
     from ``cu_seq_lens[-1]`` on are left alone.
     """
-    _require_tensors(kv_cache=kv_cache, dst_k=dst_k, cu_seq_lens=cu_seq_lens)
-    _gather(
+    _gather_index_keys(
         {
-            "layout": INDEXER_PAGES,
-            "cache": kv_cache,
-            "out": dst_k,
+            "kv_cache": kv_cache,
+            "dst_k": dst_k,
             "dst_scale": dst_scale,
             "block_table": block_table,
-            "starts_or_lengths": cu_seq_lens,
+            "cu_seq_lens": cu_seq_lens,
         }
     )
 
@@ -143,25 +132,27 @@ def quantize_and_insert_k_cache(
     k: Tensor,
     k_cache: Tensor,
     slot_mapping: Tensor,
-    block_size: int = 64,
+    block_size: int | None = None,
     is_ue8m0: bool = True,
     use_fnuz: bool = False,
+    bytes_per_token: int | None = None,
 ) -> None:
-    """Quantises ``k`` [tokens, 512] into DeepSeek-V4's pages of ``block_size`` tokens.
+    """Quantises ``k`` [tokens, 512] into DeepSeek-V4's pages, or those of V4.1.
 
-    ``k_cache`` is uint8 [pages, block_size, 584], or [pages, bytes]. A negative slot is skipped.
+    ``k_cache`` is uint8 [pages, page size, 584 or 528]. As [pages, bytes], it needs ``block_size``
+    unless a page has room for just 64 tokens, and ``bytes_per_token`` unless that is 584.
+    A negative slot skips its token.
     """
     if not is_ue8m0:
-        raise ValueError("is_ue8m0 must be True: rows of 584 bytes have no other descales")
+        raise ValueError("is_ue8m0 must be True: these rows have no other descales")
     _refuse_fnuz(use_fnuz)
-    _require_tensors(k=k, k_cache=k_cache)
-    _write(
+    _insert_rows(
         {
-            "layout": EXPONENT_ROWS,
-            "values": k,
-            "cache": k_cache,
+            "k": k,
+            "k_cache": k_cache,
             "slot_mapping": slot_mapping,
             "block_size": block_size,
+            "bytes_per_token": bytes_per_token,
         }
     )
 
@@ -175,33 +166,26 @@ def dequantize_and_gather_k_cache(
     block_size: int,
     offset: int,
     use_fnuz: bool = False,
+    max_gather_len: int | None = None,
 ) -> None:
-    """Fills bf16 ``out`` [sequences, tokens, 512] from DeepSeek-V4's pages.
+    """Fills bf16 ``out`` [sequences, tokens, 512] from DeepSeek-V4's or V4.1's pages.
 
     The last ``gather_lens[i]`` of a sequence's ``seq_lens[i]`` keys, or all of them, go to its rows
-    from ``offset`` on. The other rows are left alone.
+    from ``offset`` on. The other rows are left alone. ``max_gather_len`` is a hint that the kernels
+    have no need of.
     """
     _refuse_fnuz(use_fnuz)
-    _require_tensors(out=out, k_cache=k_cache, seq_lens=seq_lens)
-    _gather(
+    _gather_last_rows(
         {
-            "layout": EXPONENT_ROWS,
-            "cache": k_cache,
             "out": out,
-            "block_table": block_table,
-            "starts_or_lengths": seq_lens,
+            "k_cache": k_cache,
+            "seq_lens": seq_lens,
             "gather_lens": gather_lens,
+            "block_table": block_table,
             "block_size": block_size,
             "offset": offset,
         }
     )
-
-
-def _require_tensors(**tensors: object) -> None:
-    """For the arguments that the extension knows by another name."""
-    for name, tensor in tensors.items():
-        if not isinstance(tensor, Tensor):
-            raise TypeError(f"{name} must be a torch.Tensor; got {type(tensor).__name__}")
 
 
 def _refuse_fnuz(use_fnuz: bool) -> None:
@@ -210,6 +194,8 @@ def _refuse_fnuz(use_fnuz: bool) -> None:
 
 
 def _one_head(name: str, tensor: Tensor, dims_without: int) -> Tensor:
+    if not isinstance(tensor, Tensor):
+        raise TypeError(f"{name} must be a torch.Tensor; got {type(tensor).__name__}")
     if tensor.dim() == dims_without:
         return tensor.unsqueeze(-2)
     if tensor.dim() != dims_without + 1 or tensor.shape[-2] != 1:
@@ -217,23 +203,20 @@ def _one_head(name: str, tensor: Tensor, dims_without: int) -> Tensor:
     return tensor
 
 
-def _write(call: Arguments) -> None:
-    (_write_op if is_traced() else _write_now)(call)
+def _runner(call: Call, on_reference: Callable[..., None]) -> Callable[[Arguments], None]:
+    """Runs a call on its kernel, on the reference, or in a graph."""
+
+    def now(arguments: Arguments) -> None:
+        if getattr(_C, call.name)(current_router.get(), arguments) is NotImplemented:
+            on_reference(**with_defaults(call, arguments))
+
+    op = define_call(call, now)
+    return lambda arguments: (op if is_traced() else now)(arguments)
 
 
-def _gather(call: Arguments) -> None:
-    (_gather_op if is_traced() else _gather_now)(call)
-
-
-def _write_now(call: Arguments) -> None:
-    if _C.scaled_cache_write(current_router.get(), call) is NotImplemented:
-        reference.write(**with_defaults(SCALED_WRITE, call))
-
-
-def _gather_now(call: Arguments) -> None:
-    if _C.scaled_cache_gather(current_router.get(), call) is NotImplemented:
-        reference.gather(**with_defaults(SCALED_GATHER, call))
-
-
-_write_op = define_call(SCALED_WRITE, _write_now)
-_gather_op = define_call(SCALED_GATHER, _gather_now)
+_concat_rows = _runner(scaled.CONCAT_ROWS, reference.concat_rows)
+_insert_rows = _runner(scaled.INSERT_ROWS, reference.insert_rows)
+_insert_index_keys = _runner(scaled.INSERT_INDEX_KEYS, reference.insert_index_keys)
+_gather_rows = _runner(scaled.GATHER_ROWS, reference.gather_rows)
+_gather_last_rows = _runner(scaled.GATHER_LAST_ROWS, reference.gather_last_rows)
+_gather_index_keys = _runner(scaled.GATHER_INDEX_KEYS, reference.gather_index_keys)

@@ -1,91 +1,109 @@
-"""These writes and gathers in plain torch. Kernels must match them exactly."""
+"""These writes and gathers in plain torch, each named as its call. Kernels must match exactly."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from dataclasses import replace
+from itertools import pairwise
 
 import torch
 from torch import Tensor
 
 from kernelcut._ops.sparse import scaled_rows
-from kernelcut.codegen.families.cache.scaled import EXPONENT_ROWS, INDEXER_PAGES, SCALED_ROWS
+from kernelcut.codegen.families.rows import EXPONENT_ROWS, INDEX_KEYS, ROW_LAYOUTS, RowLayout
 
 
-def write(
-    layout: int,
-    values: Tensor,
-    cache: Tensor,
+def concat_rows(kv_c: Tensor, k_pe: Tensor, kv_cache: Tensor, slot_mapping: Tensor) -> None:
+    layout = ROW_LAYOUTS[kv_cache.shape[-1]]
+    rows = torch.cat([kv_c.flatten(1), k_pe.flatten(1)], dim=1)
+    rows = torch.nn.functional.pad(rows, (0, layout.dims - rows.shape[1]))
+    _write(rows, kv_cache, layout, slot_mapping)
+
+
+def insert_rows(
+    k: Tensor,
+    k_cache: Tensor,
     slot_mapping: Tensor,
-    rope: Tensor | None = None,
-    block_size: int = 0,
-    quant_block_size: int = 0,
-    powers_of_two: bool = False,
+    block_size: int | None = None,
+    bytes_per_token: int | None = None,
 ) -> None:
-    rows = torch.cat([part.flatten(1) for part in (values, rope) if part is not None], dim=1)
-    dims, parts = rows.shape[1], tuple[Tensor, ...]()
-    if layout == SCALED_ROWS:
-        parts = (scaled_rows.pack(rows, as_written=True),)
-    elif layout == EXPONENT_ROWS:
-        parts = scaled_rows.exponent_rows(rows)
-    else:
-        group = min(quant_block_size, dims)
-        parts = scaled_rows.quantise(rows, group, scaled_rows.LEAST_MAXIMUM, powers_of_two)
-    targets = _parts_of(cache, layout, block_size, dims)
-    pages, page_size = targets[0].shape[:2]
-    used = (slot_mapping >= 0) & (slot_mapping < pages * page_size)
-    slots = slot_mapping[used]
-    for target, part in zip(targets, parts, strict=True):
-        target[slots // page_size, slots % page_size] = part.view(torch.uint8)[: len(used)][used]
+    _write(k.flatten(1), *_pages(k_cache, block_size, bytes_per_token), slot_mapping)
 
 
-def gather(
-    layout: int,
-    cache: Tensor,
-    out: Tensor,
+def insert_index_keys(
+    k: Tensor, kv_cache: Tensor, slot_mapping: Tensor, quant_block_size: int, powers_of_two: bool
+) -> None:
+    dims = k.shape[-1]
+    layout = replace(INDEX_KEYS, fp8_dims=dims, group_dims=min(quant_block_size, dims))
+    _write(k.flatten(1), kv_cache, layout, slot_mapping, powers_of_two)
+
+
+def gather_rows(
+    src_cache: Tensor,
+    dst: Tensor,
     block_table: Tensor,
-    starts_or_lengths: Tensor,
-    dst_scale: Tensor | None = None,
+    workspace_starts: Tensor,
+    batch_size: int,
     seq_starts: Tensor | None = None,
-    gather_lens: Tensor | None = None,
-    batch_size: int = 0,
-    block_size: int = 0,
-    offset: int = 0,
 ) -> None:
-    parts = _parts_of(cache, layout, block_size, out.shape[-1])
-    page_size, numbers = parts[0].shape[1], starts_or_lengths.tolist()
-
-    def runs() -> Iterator[tuple[int, slice]]:
-        """Each sequence's first key, and its rows."""
-        if layout == EXPONENT_ROWS:
-            counts = numbers if gather_lens is None else gather_lens.tolist()
-            for length, count in zip(numbers, counts, strict=False):
-                yield length - count, slice(offset, offset + count)
-            return
-        starts = numbers if layout == INDEXER_PAGES else [*numbers[:batch_size], len(out)]
-        for index in range(len(starts) - 1):
-            yield 0 if seq_starts is None else int(seq_starts[index]), slice(*starts[index:][:2])
-
-    for sequence, (first, rows) in enumerate(runs()):
-        keys = first + torch.arange(rows.stop - rows.start, device=cache.device)
-        stored = [
-            part[block_table[sequence, keys // page_size], keys % page_size] for part in parts
-        ]
-        if dst_scale is not None:
-            out.view(torch.uint8)[rows] = stored[0]
-            dst_scale[rows] = stored[1].view(dst_scale.dtype).view_as(dst_scale[rows])
-        else:
-            pages_of_one = torch.cat(stored, dim=1)[:, None]
-            target = out[sequence] if layout == EXPONENT_ROWS else out
-            target[rows] = scaled_rows.unpack(pages_of_one)[:, 0].to(out.dtype)
+    layout = ROW_LAYOUTS[src_cache.shape[-1]]
+    starts = [*workspace_starts.tolist()[:batch_size], len(dst)]
+    for sequence, (start, end) in enumerate(pairwise(starts)):
+        first = 0 if seq_starts is None else int(seq_starts[sequence])
+        parts = _read(src_cache, layout, block_table[sequence], first, end - start)
+        dst[start:end] = scaled_rows.descale(parts, layout)[:, : dst.shape[-1]]
 
 
-def _parts_of(cache: Tensor, layout: int, block_size: int, dims: int) -> tuple[Tensor, ...]:
-    """Views [pages, page size, bytes] of the rows, and of the descales if those lie apart."""
-    if layout == SCALED_ROWS:
-        return (cache.view(torch.uint8).flatten(2),)
-    if layout == INDEXER_PAGES:
-        return scaled_rows.split_pages(cache, dims)
-    used = cache.flatten(1)[:, : block_size * scaled_rows.EXPONENT_BYTES]
-    return scaled_rows.split_pages(
-        torch.unflatten(used, 1, (block_size, -1)), scaled_rows.EXPONENT_ROW_BYTES
-    )
+def gather_last_rows(
+    out: Tensor,
+    k_cache: Tensor,
+    seq_lens: Tensor,
+    gather_lens: Tensor | None,
+    block_table: Tensor,
+    block_size: int,
+    offset: int,
+) -> None:
+    cache, layout = _pages(k_cache, block_size)
+    counts = (seq_lens if gather_lens is None else gather_lens).tolist()
+    for sequence, (length, count) in enumerate(zip(seq_lens.tolist(), counts, strict=False)):
+        parts = _read(cache, layout, block_table[sequence], length - count, count)
+        rows = scaled_rows.descale(parts, layout)
+        out[sequence, offset : offset + count] = rows[:, : out.shape[-1]]
+
+
+def gather_index_keys(
+    kv_cache: Tensor, dst_k: Tensor, dst_scale: Tensor, block_table: Tensor, cu_seq_lens: Tensor
+) -> None:
+    dims = dst_k.shape[-1]
+    layout = replace(INDEX_KEYS, fp8_dims=dims, group_dims=4 * dims // (kv_cache.shape[-1] - dims))
+    for sequence, (start, end) in enumerate(pairwise(cu_seq_lens.tolist())):
+        keys, scales, _ = _read(kv_cache, layout, block_table[sequence], 0, end - start)
+        dst_k.view(torch.uint8)[start:end] = keys
+        dst_scale[start:end] = scales.view(dst_scale.dtype).view_as(dst_scale[start:end])
+
+
+def _pages(
+    cache: Tensor, block_size: int | None, slot_bytes: int | None = None
+) -> tuple[Tensor, RowLayout]:
+    """A cache that may come as [pages, bytes], with a dim for its slots."""
+    if cache.dim() > 2:
+        return cache, ROW_LAYOUTS[cache.shape[-1]]
+    slot_bytes = slot_bytes or EXPONENT_ROWS.slot_bytes
+    slots = block_size or cache.shape[1] // slot_bytes
+    return torch.unflatten(cache[:, : slots * slot_bytes], 1, (slots, -1)), ROW_LAYOUTS[slot_bytes]
+
+
+def _write(
+    rows: Tensor, cache: Tensor, layout: RowLayout, slots: Tensor, powers_of_two: bool = True
+) -> None:
+    pages, page_size = cache.shape[:2]
+    used = (slots >= 0) & (slots < pages * page_size)
+    places = slots[used] // page_size, slots[used] % page_size
+    stored = scaled_rows.quantise(rows[: len(slots)][used], layout, powers_of_two)
+    for part, its_bytes in zip(scaled_rows.parts_of(cache.flatten(2), layout), stored, strict=True):
+        part[places] = its_bytes
+
+
+def _read(cache: Tensor, layout: RowLayout, pages: Tensor, first: int, count: int) -> list[Tensor]:
+    keys, page_size = first + torch.arange(count, device=cache.device), cache.shape[1]
+    places = pages[keys // page_size], keys % page_size
+    return [part[places] for part in scaled_rows.parts_of(cache.flatten(2), layout)]

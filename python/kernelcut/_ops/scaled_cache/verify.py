@@ -12,11 +12,11 @@ import torch
 from torch import Tensor
 
 from kernelcut._ops.scaled_cache import api, reference
-from kernelcut._ops.sparse.scaled_rows import EXPONENT_BYTES, SCALED_BYTES
 from kernelcut._verify.forms import Api
 from kernelcut._verify.manners import in_every_manner
 from kernelcut._verify.witness import Check, watched
-from kernelcut.codegen.families.cache.scaled import EXPONENT_ROWS, INDEXER_PAGES, SCALED_ROWS
+from kernelcut.codegen.families.dims import LATENT_DIMS
+from kernelcut.codegen.families.rows import ROW_LAYOUTS, SCALED_ROWS, RowLayout
 
 _FILLER = 0x5A  # of every byte that must be left alone
 _LENGTHS = (70, 0, 1, 33)
@@ -26,7 +26,8 @@ _SOURCES = (torch.bfloat16, torch.float16, torch.float32)
 def apis() -> list[Api]:
     slots = {"slot_mapping": ("int32", "int64")}
     refused = ("host_cache", "host_row_ids", "device_row_ids", "is_ue8m0", "use_fnuz")
-    rigid: dict[str, Any] = {"rigid": ("kv_cache", "k_cache", "src_cache"), "exempt": refused}
+    exempt = (*refused, "max_gather_len")
+    rigid: dict[str, Any] = {"rigid": ("kv_cache", "k_cache", "src_cache"), "exempt": exempt}
     return [
         Api(api.concat_and_cache_mla, slots, written=("kv_cache",), **rigid),
         Api(api.cp_gather_and_upconvert_fp8_kv_cache, written=("dst",), **rigid),
@@ -38,13 +39,19 @@ def apis() -> list[Api]:
 
 
 def checks(device: str) -> Iterator[Check]:
-    for name, faults in (("656-byte rows", _rows), ("584-byte rows", _v4), ("indexer", _indexer)):
+    kinds = {
+        f"{size}-byte rows": partial(_whole_rows if each.dims == LATENT_DIMS else _latents, each)
+        for size, each in ROW_LAYOUTS.items()
+    }
+    for name, faults in (*kinds.items(), ("indexer", _indexer)):
         for seed, page in enumerate((64, 2, 1, 5, 16, 64)):
             check = Check(f"{name}, pages of {page}", partial(faults, _Case(device, page, seed)))
             yield check
             if page == 16:
                 yield from in_every_manner(check, device)
     for seed in range(3):
+        without_rope = partial(_latents, SCALED_ROWS, _Case(device, 16, seed), LATENT_DIMS)
+        yield Check("656-byte rows with no rope dims", without_rope)
         yield Check("plain latent rows", partial(_plain, _Case(device, 16, seed)))
 
 
@@ -102,37 +109,43 @@ def _differences(name: str, got: Tensor, wanted: Tensor) -> list[str]:
     return [f"{name} differs in {len(places)} elements, first at {p.tolist()}" for p in places[:1]]
 
 
-def _rows(case: _Case) -> list[str]:
-    values, slots, (cache, wanted) = case.values(576), case.slots(), case.caches(SCALED_BYTES)
-    watched(api.concat_and_cache_mla, values[:, :512], values[:, 512:], cache, slots, "fp8_ds_mla")
-    reference.write(SCALED_ROWS, values, wanted, slots)
+def _latents(layout: RowLayout, case: _Case, dims: int | None = None) -> list[str]:
+    values, slots = case.values(dims or layout.dims), case.slots()
+    cache, wanted = case.caches(layout.slot_bytes)
+    parts = values[:, :LATENT_DIMS], values[:, LATENT_DIMS:]
+    watched(api.concat_and_cache_mla, *parts, cache, slots, "fp8_ds_mla")
+    reference.concat_rows(*parts, wanted, slots)
 
     skipped = [length // 3 * (case.seed % 2) for length in _LENGTHS]
     starts = [0, *accumulate(a - b for a, b in zip(_LENGTHS, skipped, strict=True))]
-    out, right = case.filled(2, starts[-1], 576, dtype=torch.bfloat16)
+    out, right = case.filled(2, starts[-1], values.shape[1], dtype=torch.bfloat16)
     where, batch = (case.table(), case.ints(starts[:-1])), len(_LENGTHS)
     first = case.ints(skipped) if case.seed % 2 else None
     watched(api.cp_gather_and_upconvert_fp8_kv_cache, wanted, out, *where, batch, first)
-    reference.gather(SCALED_ROWS, wanted, right, *where, seq_starts=first, batch_size=batch)
+    reference.gather_rows(wanted, right, *where, batch, first)
     return _differences("kv_cache", cache, wanted) + _differences("dst", out, right)
 
 
-def _v4(case: _Case) -> list[str]:
-    values, slots, (cache, wanted) = case.values(512), case.slots(), case.caches(EXPONENT_BYTES)
-    if case.seed == 1:
-        parts = values[:, :448], values[:, None, 448:]
+def _whole_rows(layout: RowLayout, case: _Case) -> list[str]:
+    values, slots = case.values(layout.dims), case.slots()
+    cache, wanted = case.caches(layout.slot_bytes)
+    if case.seed == 1 and layout.rope_dims:
+        parts = values[:, : layout.fp8_dims], values[:, None, layout.fp8_dims :]
         watched(api.concat_and_cache_mla, *parts, cache[:, :, None], slots, "fp8_ds_mla")
+    elif case.seed % 2:
+        flat = {"block_size": None if case.page == 64 else case.page}
+        flat["bytes_per_token"] = layout.slot_bytes
+        watched(api.quantize_and_insert_k_cache, values, cache.flatten(1), slots, **flat)
     else:
-        given = cache.flatten(1) if case.seed % 2 else cache
-        watched(api.quantize_and_insert_k_cache, values, given, slots, case.page)
-    reference.write(EXPONENT_ROWS, values, wanted, slots, block_size=case.page)
+        watched(api.quantize_and_insert_k_cache, values, cache, slots)
+    reference.insert_rows(values, wanted, slots)
 
     out, right = case.filled(2, len(_LENGTHS), max(_LENGTHS) + 9, 512, dtype=torch.bfloat16)
     lengths, table = case.ints(_LENGTHS), case.table()
     last = (lengths + 1) // 2 if case.seed % 2 else None
     sizes: dict[str, Any] = {"block_size": case.page, "offset": case.seed}
     watched(api.dequantize_and_gather_k_cache, out, wanted, lengths, last, table, **sizes)
-    reference.gather(EXPONENT_ROWS, wanted, right, table, lengths, gather_lens=last, **sizes)
+    reference.gather_last_rows(right, wanted, lengths, last, table, **sizes)
     return _differences("k_cache", cache, wanted) + _differences("out", out, right)
 
 
@@ -141,14 +154,14 @@ def _indexer(case: _Case) -> list[str]:
     groups, rounds = -(-dims // group), case.seed % 2 == 0
     values, slots, (cache, wanted) = case.values(dims), case.slots(), case.caches(dims + 4 * groups)
     watched(api.indexer_k_quant_and_cache, values, cache, slots, group, "ue8m0" if rounds else None)
-    reference.write(INDEXER_PAGES, values, wanted, slots, None, 0, group, rounds)
+    reference.insert_index_keys(values, wanted, slots, group, rounds)
 
     rows, where = sum(_LENGTHS) + 3, (case.table(), case.ints([0, *accumulate(_LENGTHS)]))
     keys, right_keys = case.filled(2, rows, dims, dtype=torch.float8_e4m3fn)
     both = case.filled(2, rows, 4 * groups)
     scales, right_scales = both.view(torch.float32)[..., 0] if rounds else both
     watched(api.cp_gather_indexer_k_quant_cache, wanted, keys, scales, *where)
-    reference.gather(INDEXER_PAGES, wanted, right_keys, *where, right_scales)
+    reference.gather_index_keys(wanted, right_keys, right_scales, *where)
     gathered = _differences("dst_k", keys, right_keys) + _differences("dst_scale", *both)
     return _differences("kv_cache", cache, wanted) + gathered
 

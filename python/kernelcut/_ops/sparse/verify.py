@@ -6,16 +6,20 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
+import torch
+
 import kernelcut
 from kernelcut._ops.attention.verify import edits, form_scenarios
-from kernelcut._ops.attention.verify.calls import Scenario, attend, make_call
+from kernelcut._ops.attention.verify.calls import Call, Scenario, attend, make_call
 from kernelcut._ops.attention.verify.trials import Dims, Edit, Trial, checks_of, ragged
 from kernelcut._ops.attention.verify.wide_scenarios import latent_trial
 from kernelcut._verify.forms import Api, exemptions
 from kernelcut._verify.witness import Check
 from kernelcut.codegen.families.attention import Point
 from kernelcut.codegen.families.attention.arguments import ATTENTION
+from kernelcut.codegen.families.dims import LATENT_DIMS
 from kernelcut.codegen.families.dtypes import DTYPES
+from kernelcut.codegen.families.rows import ROW_LAYOUTS, RowLayout
 from kernelcut.codegen.families.sparse import FAMILY
 from kernelcut.codegen.install.inventory import Built
 
@@ -27,6 +31,12 @@ _BY_HEAD = Scenario(_FEW_TOKENS, heads=(12, 3), layout=16, top_k=90, by_head=Tru
 def _small(name: str, *changes: Edit, **options: Any) -> Trial:
     scenario = replace(_SMALL.scenario, **options)
     return Trial(name, Dims.FULL, scenario, edits=changes)
+
+
+def _end_rows_early(call: Call, generator: torch.Generator) -> None:
+    """From none of a row's indices to more than it has."""
+    rows, count = call["indices"].shape
+    call["gather_kv_valid_length"] = torch.linspace(count + 1, 0, rows).to(call["indices"])
 
 
 _TRIALS = (
@@ -48,33 +58,33 @@ _TRIALS = (
     _small("by its one KV head", by_head=True),
     replace(_small("positions"), manners="all"),
     replace(_small("slots", slots=True, latent="q_v"), manners="all"),
+    _small("valid lengths", _end_rows_early),
     _small("shared pages", edits.share_two_pages, layout=16),
     _small("offsets that start late", edits.drop_first_sequence),
     _small("equal scores", edits.zero_queries, lengths=((2, 2100),), top_k=2048),
 )
 
-_SCALED_ROW_TRIALS = tuple(
-    replace(
-        trial,
-        name=f"{trial.name}, scaled rows",
-        scenario=replace(trial.scenario, scaled_rows=True, gaps=False),
-    )
-    for trial in _TRIALS
-    if trial.dims is Dims.FULL and trial.scenario.latent
-)
 
-_EXPONENT_ROW_TRIALS = tuple(
-    Trial(
-        trial.name.replace("scaled", "exponent"),
-        Dims.SQUARE,
-        replace(trial.scenario, latent="view"),
-        trial.gpu_only,
-        trial.edits,
-        "graph" if trial.manners == "all" else "plain",  # a page's rows have no stride to choose
-    )
-    for trial in _SCALED_ROW_TRIALS
-    if trial.scenario.layout != "packed"
-)
+def _over_rows(layout: RowLayout) -> Iterator[Trial]:
+    """The latent trials, over a cache that holds its own descales."""
+    for trial in _TRIALS:
+        scenario = replace(trial.scenario, row_bytes=layout.slot_bytes, gaps=False)
+        if trial.dims is not Dims.FULL or not scenario.latent:
+            continue
+        trial = replace(trial, name=f"{trial.name}, {layout.name} rows", scenario=scenario)
+        square = replace(trial, dims=Dims.SQUARE, scenario=replace(scenario, latent="view"))
+        if layout.dims > LATENT_DIMS:
+            yield trial
+            if scenario.layout == "packed":
+                yield replace(square, name=f"{trial.name} with no rope dims")
+        elif not layout.descales_apart:
+            yield square
+        elif scenario.layout != "packed":  # a page's rows have no stride to choose
+            yield replace(square, manners="graph" if trial.manners == "all" else "plain")
+    if layout.dims == LATENT_DIMS and not layout.descales_apart:
+        by_head = replace(_BY_HEAD, latent="view", row_bytes=layout.slot_bytes)
+        yield Trial(f"by KV head, {layout.name} rows", Dims.SQUARE, by_head)
+
 
 _DESCALE_TRIALS = tuple(form_scenarios.descale_forms(_SMALL.scenario))
 _IDLE_DESCALES = _small("idle descales", edits.add_idle_descales)
@@ -89,7 +99,7 @@ def apis(kernel: Built) -> list[Api]:
         "num_splits": ("1",),
     }
     required = ("k_descale", "v_descale") if DTYPES[kernel.point.kv].is_quantised else ()
-    exempt = exemptions(function, ATTENTION, kernel)
+    exempt = exemptions(function, ATTENTION, kernel) - {"gather_kv_valid_length"}
     return [Api(function, forms, exempt, written=("out",), required=required)]
 
 
@@ -97,7 +107,7 @@ def checks(kernel: Built, selected: Sequence[Point], device: str) -> Iterator[Ch
     point = kernel.point
     trials = [*_TRIALS, *(_DESCALE_TRIALS if DTYPES[point.kv].is_quantised else [_IDLE_DESCALES])]
     if (point.q, point.kv) == ("bf16", "e4m3"):
-        trials += [*_SCALED_ROW_TRIALS, *_EXPONENT_ROW_TRIALS]
+        trials += [trial for layout in ROW_LAYOUTS.values() for trial in _over_rows(layout)]
     trials += [Trial("selected point", each.head_dim, _short_scenario(each)) for each in selected]
     return checks_of(trials, kernel, device)
 

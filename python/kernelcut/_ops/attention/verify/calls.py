@@ -14,9 +14,10 @@ from torch.utils._pytree import tree_map_only
 import kernelcut
 from kernelcut._ops.attention import reference
 from kernelcut._ops.attention.verify import caches
-from kernelcut._ops.sparse import scaled_rows as _scaled_rows
+from kernelcut._ops.sparse import scaled_rows
 from kernelcut._runtime.dtypes import TORCH_DTYPES
 from kernelcut._verify.witness import watched
+from kernelcut.codegen.families.rows import ROW_LAYOUTS
 
 Call = dict[str, Any]
 
@@ -47,7 +48,7 @@ class Scenario:
     top_k: int = 0  # makes the call sparse, with this many indices for each token
     slots: bool = False  # the indices name slots of the cache, not positions
     by_head: bool = False  # each KV head has indices of its own
-    scaled_rows: bool = False  # the cache's rows hold their descales, which vary by 1000 times
+    row_bytes: int = 0  # of cache rows that hold their descales, which vary by 1000 times
     token_scales: bool = False  # a quantised cache has a descale for each token and head
 
     def __str__(self) -> str:
@@ -139,11 +140,13 @@ def make_call(
     if scenario.latent == "q_v":
         call["q_v"] = call["q"][..., : head_dim[1]]
         call["q"], call["k"] = (call[name][..., head_dim[1] :] for name in ("q", "k"))
-    if scenario.scaled_rows:
-        gains = 0.001 ** uniform(0, 1, *slots, kv_heads, head_dim[0] // 64) / _FP8_GAIN
-        rows = whole_keys.float() * gains.repeat_interleave(64, dim=-1)
-        pack = _scaled_rows.pack_pages if head_dim[0] == head_dim[1] else _scaled_rows.pack
-        call["k"] = call["v"] = pack(rows)
+    if scenario.row_bytes:
+        stored = ROW_LAYOUTS[scenario.row_bytes]
+        group = min(stored.group_dims, 64)
+        gains = 0.001 ** uniform(0, 1, *slots, kv_heads, head_dim[0] // group) / _FP8_GAIN
+        rows = whole_keys.float() * gains.repeat_interleave(group, dim=-1)
+        rows = torch.nn.functional.pad(rows, (0, stored.dims - head_dim[0]))
+        call["k"] = call["v"] = scaled_rows.pack(rows, stored)
         del call["k_descale"], call["v_descale"]
     if converted_gain:
         caches.convert(call, dtypes[1])

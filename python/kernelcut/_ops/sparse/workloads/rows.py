@@ -2,12 +2,14 @@
 
 import random
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from kernelcut._bench.workload import like
 from kernelcut._ops.sparse import scaled_rows
 from kernelcut._ops.sparse.workloads.latent import LatentWorkload, SparseWorkload
 from kernelcut._ops.sparse.workloads.step import StepWorkload
+from kernelcut.codegen.families.rows import EXPONENT_ROWS
 
 _M1 = LatentWorkload(
     name="M1", title="MLA decode 64 x 4096", bound="compute", queries=(1,) * 64, keys=(4096,) * 64
@@ -25,6 +27,7 @@ _S2 = replace(
     _S1, name="S2", title="sparse MLA, 1024 x 2048 of 16384", queries=(1024,), keys=(16384,)
 )
 _FP8: dict[str, Any] = {"kv": "e4m3", "peers": ("flashmla",)}
+_PACK_V4 = partial(scaled_rows.pack, layout=EXPONENT_ROWS)
 _S4 = like(_S1, "S4", "656-byte rows", pack=scaled_rows.pack, **_FP8)
 
 WORKLOADS = (
@@ -50,7 +53,7 @@ WORKLOADS = (
     ),
     like(_S2, "S6", "16 heads", heads=16),
     like(_S4, "S7", "16 heads", heads=16),
-    like(_S1, "S8", "584-byte rows", head_dim=(512, 512), pack=scaled_rows.pack_pages, **_FP8),
+    like(_S1, "S8", "584-byte rows", head_dim=(512, 512), pack=_PACK_V4, **_FP8),
     StepWorkload(
         name="S9", title="GLM-5's whole decode step, 64 x 32768", sequences=64, keys=32768
     ),

@@ -16,10 +16,9 @@ from kernelcut._ops.attention.workloads import accuracy
 from kernelcut._ops.indexer import peers
 from kernelcut._ops.indexer.calls import Draws
 from kernelcut._ops.scaled_cache import reference as cache_reference
-from kernelcut._ops.sparse.scaled_rows import SCALED_BYTES
 from kernelcut._ops.sparse.workloads import flashmla_peer
-from kernelcut.codegen.families.cache.scaled import INDEXER_PAGES, SCALED_ROWS
 from kernelcut.codegen.families.dims import LATENT_DIMS, ROPE_DIMS
+from kernelcut.codegen.families.rows import SCALED_ROWS
 
 _PAGE, _INDEX_DIM, _ROW_DIMS = 64, 128, LATENT_DIMS + ROPE_DIMS
 _Result = TypeVar("_Result")
@@ -42,7 +41,7 @@ class Step:
         self.indices = self.cu_seqlens_q.new_empty(0)  # of the latest call
 
         pages = len(self.scoring.kv_cache)
-        self.cache = self.q.new_empty((pages, _PAGE, SCALED_BYTES), dtype=torch.uint8)
+        self.cache = self.q.new_empty((pages, _PAGE, SCALED_ROWS.slot_bytes), dtype=torch.uint8)
         every_slot = torch.arange(pages * _PAGE, device=device)
         past = normal(len(every_slot), _ROW_DIMS).tensor_split([LATENT_DIMS], dim=1)
         kernelcut.concat_and_cache_mla(past[0], past[1], self.cache, every_slot, "fp8_ds_mla")
@@ -70,17 +69,14 @@ class Step:
 
     def faults(self, out: Tensor) -> list[str]:
         """What is wrong with each stage of the latest call, which gave ``out``."""
-        writes = (
-            (SCALED_ROWS, self.rows, self.cache),
-            (INDEXER_PAGES, self.index_keys, self.scoring.kv_cache),
-        )
         pages = self.slots // _PAGE
         own_slots = torch.arange(len(pages), device=pages.device) * _PAGE + self.slots % _PAGE
-        faults = []
-        for layout, values, written in writes:
-            wanted = written[pages]
-            cache_reference.write(layout, values, wanted, own_slots, None, 0, _INDEX_DIM, True)
-            faults += [] if wanted.equal(written[pages]) else ["a new token is not in its cache"]
+        caches = self.cache[pages], self.scoring.kv_cache[pages]
+        rows, keys = (cache.clone() for cache in caches)
+        cache_reference.insert_rows(self.rows, rows, own_slots)
+        cache_reference.insert_index_keys(self.index_keys, keys, own_slots, _INDEX_DIM, True)
+        is_written = rows.equal(caches[0]) and keys.equal(caches[1])
+        faults = [] if is_written else ["a new token is not in its cache"]
         scoring = replace(self.scoring, width=int(self.scoring.lengths.max()))
         faults += scoring.wrong_with_indices(self.indices)
         return faults + [str(each) for each in reference.compare(self.expected(), out)]
@@ -129,7 +125,7 @@ class StepWorkload(Workload):
 
     @property
     def work(self) -> int:
-        return self.sequences * (self.keys * (_INDEX_DIM + 4) + self.top_k * SCALED_BYTES)
+        return self.sequences * (self.keys * (_INDEX_DIM + 4) + self.top_k * SCALED_ROWS.slot_bytes)
 
     def not_built(self) -> NotBuilt | None:
         answers = (
