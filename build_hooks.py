@@ -21,11 +21,11 @@ from scikit_build_core import build
 from codegen import UserError
 from codegen.compile.backends import BACKENDS, cuda_toolkit
 from codegen.families import LIBRARY
+from codegen.families._sources.model_files import packages_to_read
 from codegen.given import Given
 from codegen.plan import report
 from codegen.plan.planning import make_plan
 from codegen.select import config
-from codegen.select.models import hub_id_of
 from codegen.select.options import load_file, options_of, resolve
 
 RELEASE = "0.1.0"
@@ -102,12 +102,12 @@ def _requirements() -> list[str]:
 
 
 def _model_fetchers() -> list[str]:
-    """huggingface_hub takes seconds to install, so only a model given by its id asks for it."""
+    """These take seconds to install, so only a model that needs one asks for it."""
+    packages: list[str] = []
     with suppress(UserError, OSError), redirect_stderr(StringIO()):  # the build reports all
-        lists = (Given(_own_text("model")), *_file_items("model"))
-        if any(hub_id_of(model) for each in lists for model in each.split(",")):
-            return ["huggingface_hub"]
-    return []
+        for each in (Given(_own_text("model")), *_file_items("model")):
+            packages += (name for model in each.split(",") for name in packages_to_read(model))
+    return sorted(set(packages))
 
 
 def _missing_compilers() -> list[str]:

@@ -19,6 +19,9 @@ else:
 
 SCHEMA = 1
 
+_MAX_DOTS = 1000
+_TEXT_OR_COMMENT = re.compile(r"""#.*|"(?:\\.|[^"\\\n])*"?|'[^'\n]*'?""")
+
 # tomllib keeps no positions. These split a text that it has accepted, so they need refuse nothing.
 _TOKEN = re.compile(
     "|".join(
@@ -64,6 +67,9 @@ def load(path: Path, options: Collection[str]) -> Config:
 
 
 def parse(path: Path, text: str) -> Config:
+    # tomllib's time and memory grow with the square of a dotted key's length.
+    if _TEXT_OR_COMMENT.sub("", text).count(".") > _MAX_DOTS:
+        raise UserError(f"{path} has more than the limit of {_MAX_DOTS:,} dots outside quotes")
     try:
         values = tomllib.loads(text.removeprefix("\ufeff"))
     except tomllib.TOMLDecodeError as error:

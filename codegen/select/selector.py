@@ -11,6 +11,7 @@ from ..errors import UserError, unknown
 
 # Combinations of values, valid or not, that the terms of one selection may spell out.
 MAX_COMBINATIONS = 250_000
+_MAX_VALUES = 1000  # in one clause
 
 
 def parse(text: str, axes: Sequence[Axis], where: str = "") -> list[Term]:
@@ -43,6 +44,8 @@ def _parse_term(text: str, origin: str, axes: Mapping[str, Axis]) -> Term:
             raise UserError(
                 f"expected axis=value,value with a space before the next axis, got {clause!r}"
             )
+        if len(words) > _MAX_VALUES:
+            raise UserError(f"{name:.80} has more than the limit of {_MAX_VALUES:,} values")
         if name not in axes:
             raise unknown("axis", name, axes)
         axis = axes[name]

@@ -7,6 +7,7 @@ import pytest
 
 from kernelcut.codegen.cli import main
 from kernelcut.codegen.compile.backends import cuda_toolkit
+from kernelcut.codegen.families._sources import model_library
 
 
 @pytest.fixture
@@ -78,3 +79,9 @@ def refusal(cli):
         return err
 
     return run
+
+
+@pytest.fixture
+def fields_alone(monkeypatch):
+    """As in an isolated build, where no model can be built to ask its layers."""
+    monkeypatch.setattr(model_library, "can_build", lambda config: False)

@@ -5,7 +5,7 @@ from functools import partial
 
 import pytest
 
-from kernelcut.codegen.families._sources import class_defaults
+from kernelcut.codegen.families._sources import model_library
 
 DECODER = {"hidden_size": 1536, "num_attention_heads": 12, "torch_dtype": "bfloat16"}
 LATENT = {
@@ -42,6 +42,15 @@ def shapes(plan):
         (DECODER, {("bf16", 128, 128)}),
         ({**DECODER, "head_dim": 256}, {("bf16", 256, 256)}),
         ({**DECODER, "head_dim": None, "kv_lora_rank": None}, {("bf16", 128, 128)}),
+        ({**DECODER, "num_attention_heads": [12, None, 12]}, {("bf16", 128, 128)}),
+        ({**DECODER, "head_dim": [None, 64], "v_head_dim": [64, 64]}, {("bf16", 64, 64)}),
+        ({**DECODER, "per_layer_config": [None, {"hidden_size": None}]}, {("bf16", 128, 128)}),
+        ({**DECODER, "kv_lora_rank": 512, "qk_nope_head_dim": None}, {("bf16", 128, 128)}),
+        (
+            {**LATENT, "qk_rope_head_dim": None, "v_head_dim": None},
+            {("bf16", 64, 64), ("bf16", 128, 128)},
+        ),
+        ({**DECODER, "engram_head_dim": 256}, {("bf16", 128, 128)}),
         ({**DECODER, "dtype": "float16"}, {("fp16", 128, 128)}),
         ({**DECODER, "kv_channels": 64}, {("bf16", 64, 64)}),
         ({**DECODER, "head_dim": 192, "v_head_dim": 128}, {("bf16", 192, 128)}),
@@ -232,7 +241,7 @@ def test_an_indexer_under_other_keys(plan, saved, indexer):
     assert (ops(result), result["notices"]) == ({*attention, ("indexer", 64, 64)}, "")
 
 
-def test_transformers_loads_every_part_in_the_dtype_of_the_whole(plan, saved):
+def test_transformers_loads_every_part_in_the_dtype_of_the_whole(plan, saved, fields_alone):
     config = {"model_type": "llava", "transformers_version": "5.0.0", "dtype": "float16"}
     result = plan(model=saved({**config, "text_config": {**DECODER, "head_dim": 128}}))
     assert shapes(result) == {("fp16", 128, 128), ("bf16", 128, 128)}
@@ -246,24 +255,24 @@ ABRIDGED = {
 }
 
 
-def test_transformers_gives_the_defaults_of_a_class_and_torch_stays_out(saved):
+def test_where_torch_is_hidden_transformers_still_gives_the_defaults_of_a_class(saved):
     script = f"""import sys
+sys.modules["torch"] = None
 from kernelcut._cli import main
-main(["plan", "--json", "--backends=cpu", "--model={saved(ABRIDGED)}"])
-assert "torch" not in sys.modules"""
+main(["plan", "--json", "--backends=cpu", "--model={saved(ABRIDGED)}"])"""
     result = json.loads(subprocess.check_output([sys.executable, "-c", script]))
     assert shapes(result) == {("bf16", 256, 256), ("bf16", 64, 64)}  # and the default tower
 
 
 def test_without_transformers_an_abridged_config_gets_the_remedy(plan, refusal, saved, monkeypatch):
-    monkeypatch.setattr(class_defaults, "filled_in", lambda config: None)
+    monkeypatch.setattr(model_library, "ask", lambda *_: model_library.Answer())
     assert "install a transformers" in plan(model=saved(ABRIDGED))["notices"]
-    lacking_heads = {**ABRIDGED, "text_config": {"hidden_size": 2560}}
+    lacking_heads = {"text_config": {"model_type": "gemma3_text", "hidden_size": 2560}}
     assert "install a transformers" in refusal(model=saved(lacking_heads))
 
 
-def test_a_whole_config_does_not_wait_for_transformers(plan, saved, monkeypatch):
-    monkeypatch.delattr(class_defaults, "filled_in")
+def test_an_isolated_build_does_not_wait_for_transformers(plan, saved, fields_alone, monkeypatch):
+    monkeypatch.delattr(model_library, "ask")
     config = {**DECODER, "model_type": "llama", "transformers_version": "4.43.0"}
     assert shapes(plan(model=saved(config))) == {("bf16", 128, 128)}
 

@@ -11,7 +11,7 @@ import transformers
 from huggingface_hub import constants
 from transformers.models.auto import modeling_auto
 
-# Its pooling head is as wide as its MLP, which no field tells. doctor finds that one.
+# Its pooling head is as wide as its MLP, which no field tells. Only its layers give that one.
 BEYOND_THE_CONFIG = {"videoprism": {(256, 256)}}
 NAMES_OF_HEAD_DIM = ("qk_head_dim", "head_dim", "attention_head_size", "key_value_proj_dim")
 MAPPINGS = [each for name, each in vars(modeling_auto).items() if name.endswith("_MAPPING")]
@@ -47,7 +47,7 @@ def quick_models(monkeypatch):
 
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore")
-def test_plan_selects_the_head_dims_of_every_model(cli, tmp_path, quick_models):
+def test_plan_selects_the_head_dims_of_every_model(cli, tmp_path, quick_models, fields_alone):
     missed, compared = {}, 0
     for name, config_class in transformers.CONFIG_MAPPING.items():
         try:

@@ -168,7 +168,18 @@ def test_doctor_says_when_transformers_could_not_tell(doctor, install):
     install("q=fp32")
     assert "transformers" not in doctor(GPT2)[1]
     config = {"model_type": "unheard_of", "transformers_version": "5.0.0", "head_dim": 64}
-    assert "only the config" in doctor(config)[1]["transformers"]["message"]
+    status, checks = doctor(config)
+    assert "only the config" in checks["transformers"]["message"]
+    assert (status, checks["model"]["status"]) == (0, "note")  # and never ok, on a guess
+
+
+def test_a_checkpoint_that_names_its_caches_dtype_needs_that_kernel(doctor, install):
+    scheme = {"kv_cache_scheme": {"num_bits": 8, "type": "float"}}
+    config = {**GPT2, "dtype": "bfloat16", "quantization_config": scheme}
+    install("q=bf16")
+    assert "kv=e4m3" in doctor(config)[1]["model"]["select"]
+    install("q=bf16 kv=bf16,e4m3")
+    assert doctor(config)[1]["model"]["status"] == "ok"
 
 
 def test_an_unreadable_model_is_a_mistake(command, tmp_path):

@@ -29,13 +29,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     library = args.library
     entries = [entry for file in args.files for entry in xpu_conf.read(file)]
-    shapes = [(entry, point) for entry in entries for point in _points(library, entry)]
+    points = _points_by_term(library, entries)
+    shapes = [(entry, point) for entry in entries for point in points[entry.term]]
     if not shapes:
         raise UserError(f"{', '.join(map(str, args.files))}: no line selects a kernel")
     folded = _folded(shapes)
     short_prompts = _for_short_prompts(entries)
     entries += short_prompts
-    kernels = {ATTENTION.fold(point) for entry in entries for point in _points(library, entry)}
+    points |= _points_by_term(library, short_prompts)
+    kernels = {ATTENTION.fold(point) for own in points.values() for point in own}
     summary = [
         f"Entries: {len(shapes)}, of which {sum(folded.values())} folded away",
         *report.table([[str(count), rule.name, rule.reason] for rule, count in folded.items()]),
@@ -72,6 +74,13 @@ def _for_short_prompts(entries: Sequence[Entry]) -> list[Entry]:
     """That project's prefill kernels take any prompt, while here a short one runs on decode's."""
     decoded = {entry.head_dim for entry in entries if entry.op == "decode"}
     return [replace(entry, op="decode") for entry in entries if entry.head_dim not in decoded]
+
+
+def _points_by_term(library: Library, entries: Sequence[Entry]) -> dict[str, list[Point]]:
+    points: dict[str, list[Point]] = {}
+    for entry in entries:
+        points[entry.term] = points.get(entry.term) or _points(library, entry)
+    return points
 
 
 def _points(library: Library, entry: Entry) -> list[Point]:

@@ -65,7 +65,7 @@ _LAYER_KINDS = ("global", "local", "swa", "sliding", "full")
 _STACKS = ("decoder", "encoder", "speech", "t2u", "cross", "self", "conf", "resampler")
 
 # These have heads too, but no softmax over keys.
-OTHER_MIXERS = re.compile(r"(^|_)(linear|mamba|ssm|kda)_")
+OTHER_MIXERS = re.compile(r"(^|_)(linear|lightning|mamba2?|ssm|kda|gdn|gla|delta|rwkv|engram)_")
 # Also sizes that no kernel depends on, and those that are read together with another field.
 _OTHER_HEADS = re.compile(
     rf"{OTHER_MIXERS.pattern}|(^|_)(index|indexer|dsa|ngram|loss|pointer|prediction|iou|lm"
@@ -114,11 +114,17 @@ class Part:
             return found
         return replace(self, prefix=re.sub("[^_]*_$", "", self.prefix)).find(*names, zero=zero)
 
+    def is_null(self, field: str) -> bool:
+        """Written, as null. A field that is absent may have been lost, and tells less."""
+        return not self.find(field, zero=True) and field in self.fields
+
     def name(self, field: str) -> str:
         return f"{self.path}.{field}" if self.path else field
 
     def size(self, field: str, least: int = 1) -> int:
         value = self.fields[field]
+        if isinstance(value, list) and len(sizes := {str(v): v for v in value if v}) == 1:
+            (value,) = sizes.values()  # one for each layer, and all the same
         if type(value) not in (int, float) or value < least or value % 1:
             raise UserError(
                 f"{self.name(field)} must be a positive integer, got {json.dumps(value):.80}"

@@ -11,6 +11,7 @@ from ... import UserError, unknown
 from ..dims import HEAD_DIM_STEP
 from ..dtypes import FP8, HALVES, dtype_name
 from .model_fields import DTYPE, HEAD_DIM, HEADS, LANGUAGE_MODEL, OTHER_MIXERS, TOWERS, WIDTH, Part
+from .model_library import without_nulls
 
 ATTENTION = ("prefill", "decode")
 _OF_MODELS = (*HALVES, "fp32")
@@ -19,6 +20,8 @@ _OF_MODELS = (*HALVES, "fp32")
 _INDEXER = re.compile(r"(^|_)(index|indexer|dsa|sparse_attention)(_|\.|$)")
 _INDEXER_HEAD_DIM = re.compile(rf"{_INDEXER.pattern}(.*[_.])?(head_dim|head_size|index_dim)$")
 _TOP_K = re.compile(rf"{_INDEXER.pattern}(.*[_.])?(top_?k|budget)$")
+_COUNTS_HEADS = re.compile("CrossAttnDownBlock(2D|Motion|SpatioTemporal)")
+_MAX_KINDS = 64  # of layers in one object, each of which is read apart
 
 
 @dataclass(frozen=True)
@@ -27,6 +30,7 @@ class Shape:
     head_dim: tuple[int, int]
     source: str  # the fields that it was read from
     essential: bool  # otherwise the model's text can be run without it
+    is_cached: bool = True  # whether its keys are those of the KV cache
 
 
 @dataclass
@@ -36,6 +40,12 @@ class Needs:
     shapes: list[Shape] = field(default_factory=list)
     notices: list[str] = field(default_factory=list)  # of what gave no shape, or an unsure one
     derived: list[str] = field(default_factory=list)  # paths of language models with no head_dim
+    cache: str | None = None  # the dtype that its checkpoint names for the KV cache
+    is_drafter: bool = False
+    may_be_drafter: bool = False
+    layers: list[Shape] = field(default_factory=list)  # as its library builds them
+    unbuilt: str = ""  # why no library has built its layers, so that the shapes are unconfirmed
+    fault: str = ""  # why no build can run it
 
 
 def padded(head_dim: tuple[int, int]) -> tuple[int, int]:
@@ -46,6 +56,8 @@ def padded(head_dim: tuple[int, int]) -> tuple[int, int]:
 
 def read(config: Mapping[str, Any], is_whole: bool = False) -> Needs:
     """A config that is known to be whole need not have a language model."""
+    if heads := _heads_of_unet(Part(config)):
+        return replace(dtypes_alone(config), shapes=heads)
     root, needs = Part(config), Needs()
     essential = {part.path: replace(part, essential=True) for part in _language_models(root)}
     others = [part for part in _parts(root) if part.path not in essential]
@@ -68,6 +80,30 @@ def read(config: Mapping[str, Any], is_whole: bool = False) -> Needs:
     needs.notices = list(dict.fromkeys(needs.notices))
     needs.loaded_as, needs.dtypes = _dtypes(root, list(essential.values()))
     return needs
+
+
+def dtypes_alone(config: Mapping[str, Any]) -> Needs:
+    loaded_as, dtypes = _dtypes(Part(config), [])
+    return Needs(dtypes, loaded_as)
+
+
+def _heads_of_unet(root: Part) -> list[Shape]:
+    """In diffusers' blocks of these types, attention_head_dim counts the heads."""
+    blocks, widths = (root.fields.get(name) for name in ("down_block_types", "block_out_channels"))
+    name = root.own("num_attention_heads", "attention_head_dim")
+    if not (name and isinstance(blocks, list) and isinstance(widths, list)):
+        return []
+    stages = [at for at, block in enumerate(blocks) if _COUNTS_HEADS.fullmatch(str(block))]
+    counts = root.fields[name]
+    counts = counts if isinstance(counts, list) else [counts] * len(widths)
+    shapes = []
+    for at, (width, count) in enumerate(zip(widths, counts, strict=False)):
+        if at in stages or (stages and at == len(widths) - 1):  # the middle block is as the last
+            stage = Part({"block_out_channels": width, name: count}, essential=True)
+            size = max(stage.size("block_out_channels") // stage.size(name), 1)
+            source = f"{width} channels in {count} heads"
+            shapes.append(_shape(stage, ATTENTION, size, size, source))
+    return list(dict.fromkeys(shapes))
 
 
 def _children(part: Part) -> list[Part]:
@@ -117,6 +153,8 @@ def _layer_kinds(part: Part) -> list[Part]:
     """Where all heads have a prefix, as in BART, the first stack stands for the part itself."""
     kinds = [view for view in part.prefixed() if view.is_layer_kind]
     stacks = [view for view in part.prefixed() if not view.is_layer_kind]
+    if len(kinds) + len(stacks) > _MAX_KINDS:
+        raise UserError(f"{part} has more than the limit of {_MAX_KINDS} kinds of heads")
     stands_in = stacks and (stacks[0].inherits or not (part.essential and part.own(*WIDTH)))
     main, *further = stacks if stands_in and not part.has_heads else [part, *stacks]
     return [main, *kinds, *(replace(view, essential=False) for view in further)]
@@ -125,11 +163,12 @@ def _layer_kinds(part: Part) -> list[Part]:
 def _layers(part: Part) -> list[Part]:
     changes = part.fields.get(f"{part.prefix}per_layer_config") or []
     layers = list(changes.values()) if isinstance(changes, dict) else changes
-    if not isinstance(layers, list) or not all(isinstance(layer, dict) for layer in layers):
+    if not isinstance(layers, list) or not all(isinstance(each, dict | None) for each in layers):
         raise UserError(
             f"{part.name('per_layer_config')} must hold one object for each layer that it changes"
         )
-    return [*_stages(part), *map(part.changed, layers)]
+    distinct = {str(layer): without_nulls(layer) for layer in layers if layer}
+    return [*_stages(part), *map(part.changed, distinct.values())]
 
 
 def _stages(part: Part) -> list[Part]:
@@ -138,7 +177,9 @@ def _stages(part: Part) -> list[Part]:
         name: sizes for name, sizes in part.fields.items() if isinstance(sizes, list) and sizes
     }
     if (head_dim := part.own(*HEAD_DIM)) in lists:
-        return [part.changed({head_dim: size}) for size in lists[head_dim]]
+        return [part.changed({head_dim: size}) for size in lists[head_dim] if size] or [
+            part.changed({head_dim: None})
+        ]
     heads, width = part.own(*HEADS), part.own("embed_dim", "hidden_sizes", *WIDTH)
     if head_dim or not heads or not width:
         return [part]
@@ -158,13 +199,16 @@ def _shape(part: Part, ops: tuple[str, ...], qk: int, v: int, source: str) -> Sh
     if padded((qk, v)) != (qk, v):
         source += f", padded to a multiple of {HEAD_DIM_STEP}"
     source = f"{part.path}: {source}" if part.path else source
-    return Shape(ops, padded((qk, v)), source, part.essential)
+    return Shape(ops, padded((qk, v)), source, part.essential, is_cached=part.essential)
 
 
 def _shapes(part: Part, needs: Needs) -> list[Shape]:
     # Layers with a head dim of their own do not inherit the latent attention of the others.
     find = part.own if part.own(*HEAD_DIM) else part.find
-    shapes = _latent(part) if find("kv_lora_rank", "qk_nope_head_dim") else _plain(part, needs)
+    is_latent = find("qk_nope_head_dim") or (
+        find("kv_lora_rank") and not part.is_null("qk_nope_head_dim")
+    )
+    shapes = _latent(part) if is_latent else _plain(part, needs)
     return shapes if part.prefix else shapes + _indexed(part, shapes[-1], needs)
 
 
@@ -211,8 +255,9 @@ def _latent(part: Part) -> list[Shape]:
     """
     because = "the fields of multi-head latent attention"
     nope = part.needed("qk_nope_head_dim", because, least=0)
-    rope = part.needed("qk_rope_head_dim", because, least=0)
-    v = part.needed("v_head_dim", because)
+    has_rope = not part.is_null("qk_rope_head_dim")
+    rope = part.needed("qk_rope_head_dim", because, least=0) if has_rope else 0
+    v = nope if part.is_null("v_head_dim") else part.needed("v_head_dim", because)
     source = f"qk_nope_head_dim + qk_rope_head_dim is {nope + rope}, v_head_dim is {v}"
     expanded = _shape(part, ATTENTION, nope + rope, v, source)
     if not part.find("kv_lora_rank") and "kv_lora_rank" in part.fields:
@@ -220,7 +265,7 @@ def _latent(part: Part) -> list[Shape]:
     rank = part.needed("kv_lora_rank", because)
     source = f"kv_lora_rank + qk_rope_head_dim is {rank + rope}"
     absorbed = _shape(replace(part, essential=False), ("decode",), rank + rope, rank, source)
-    return [expanded, absorbed]
+    return [replace(expanded, is_cached=False), replace(absorbed, is_cached=part.essential)]
 
 
 def _indexed(part: Part, cached: Shape, needs: Needs) -> list[Shape]:
@@ -236,7 +281,8 @@ def _indexed(part: Part, cached: Shape, needs: Needs) -> list[Shape]:
     )
     shapes = []
     if top_k:
-        shapes.append(_shape(part, ("sparse",), *cached.head_dim, f"{top_k} is {part.size(top_k)}"))
+        sparse = _shape(part, ("sparse",), *cached.head_dim, f"{top_k} is {part.size(top_k)}")
+        shapes.append(replace(sparse, is_cached=cached.is_cached))
     if head_dim:
         size = part.size(head_dim)
         shapes.append(_shape(part, ("indexer",), size, size, f"{head_dim} is {size}"))

@@ -2,107 +2,95 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
-from contextlib import suppress
-from dataclasses import replace
-from typing import Any
+from collections.abc import Hashable, Iterable, Iterator
+from dataclasses import dataclass, replace
 
 from ... import Option, Options, Term, UserError, notice
-from ...hooks import Given, load_config
+from ...hooks import Given
 from ..dims import LATENT_DIMS
-from ..dtypes import FP8
+from ..dtypes import FP8, HALVES
 from ..fp8 import adds_fp8
-from . import class_defaults, model_shapes
-from .model_fields import HEAD_DIM, LANGUAGE_MODEL, Part
+from . import model_files, model_needs
+from .model_library import Refusal
 from .model_shapes import Needs, Shape
 
 OPTION = Option(
     "model",
-    "a config.json, its folder or a Hugging Face id[@revision], or several with commas",
+    "a model's folder, config, GGUF file or Hugging Face id[@revision], or several with commas",
     adds=True,
 )
-_REMEDY = (
-    "if the config leaves out the defaults of its class, install a transformers that knows this "
-    "model, or write head_dim into the config"
-)
+
+
+@dataclass(frozen=True)
+class Model:
+    given: Given
+    part: str  # of a pipeline
+    needs: Needs
+
+    @property
+    def name(self) -> str:
+        return f"{self.given.text}'s {self.part}" if self.part else self.given.text
+
+    @property
+    def origin(self) -> str:
+        return _origin(self.given) + (f", {self.part}" if self.part else "")
 
 
 def terms(options: Options) -> list[Term]:
     found: list[Term] = []
-    for model in options.added_up(OPTION.name, ","):
-        origin = _origin(model)
-        _, needs = read(model)
+    for model in read(options.added_up(OPTION.name, ",")):
+        needs = model.needs
         for reason in needs.notices:
-            notice(f"{origin}: {reason}; select any head dim that the plan lacks")
-        with_fp8 = adds_fp8(options.settings)
-        found += (term_of(origin, shape, needs.dtypes, with_fp8) for shape in needs.shapes)
+            notice(f"{model.origin}: {reason}; select any head dim that the plan lacks")
+        found += terms_of(model, needs.dtypes, adds_fp8(options.settings))
         if "bf16" in needs.dtypes and options.settings.get("fp8") != "off":
-            found += (_over_fp8_rows(origin, each) for each in needs.shapes if _is_sparse_mla(each))
+            # Engines keep the cache of such a model in FP8 rows that hold their own descales.
+            sparse = filter(_is_sparse_mla, needs.shapes)
+            found += (_over_cache(model, shape, ("bf16",), "e4m3") for shape in sparse)
     return found
 
 
-def _is_sparse_mla(shape: Shape) -> bool:
-    return shape.ops == ("sparse",) and shape.head_dim[1] == LATENT_DIMS
+def terms_of(model: Model, dtypes: tuple[str, ...], with_fp8: bool = False) -> Iterator[Term]:
+    halves = tuple(dtype for dtype in dtypes if dtype in HALVES)
+    for shape in model.needs.shapes:
+        yield _term(model, shape, dtypes, with_fp8)
+        if model.needs.cache and halves and shape.is_cached:
+            yield _over_cache(model, shape, halves, model.needs.cache)
 
 
-def _over_fp8_rows(origin: str, shape: Shape) -> Term:
-    """Engines keep the cache of such a model in FP8 rows that hold their own descales."""
-    term = term_of(origin, shape, ("bf16",))
-    return replace(term, named={**term.named, "kv": ("e4m3",)})
+def read(models: Iterable[Given], refusal: Refusal | None = None) -> list[Model]:
+    found = [model for given in models for model in _parts(given, refusal)]
+    targets = [model.needs for model in found if not model.needs.may_be_drafter]
+    return [replace(model, needs=model_needs.beside(model.needs, targets)) for model in found]
 
 
-def term_of(origin: str, shape: Shape, dtypes: tuple[str, ...], with_fp8: bool = False) -> Term:
-    named = {"op": shape.ops, **_dtypes(shape.ops, dtypes, with_fp8), "head_dim": (shape.head_dim,)}
-    return Term(f"{origin} ({shape.source})", named, optional=not shape.essential)
-
-
-def read(model: Given) -> tuple[dict[str, Any], Needs]:
-    """A model's config as it was saved, and what its attention needs."""
+def _parts(given: Given, refusal: Refusal | None) -> list[Model]:
     try:
-        config = load_config(model)
-        return config, _needs(config)
+        configs = model_files.configs(given)
+        return [Model(given, part, model_needs.of(each, refusal)) for part, each in configs.items()]
     except UserError as error:
-        raise UserError(f"{_origin(model)}: {error}") from None
+        raise UserError(f"{_origin(given)}: {error}") from None
     except RecursionError:
-        raise UserError(f"{_origin(model)}: its config is nested too deeply") from None
+        raise UserError(f"{_origin(given)}: its config is nested too deeply") from None
 
 
 def _origin(model: Given) -> str:
     return f"{model.where}model {model.text!r}"
 
 
-def _needs(config: dict[str, Any]) -> Needs:
-    """Asks transformers for its defaults only where they could matter, since that takes seconds."""
-    if not config.get("model_type"):
-        return model_shapes.read(config)
-    with suppress(UserError):
-        needs = model_shapes.read(config)
-        # transformers writes every field of the outermost object, but may abridge the inner ones.
-        if "transformers_version" in config and not needs.notices and not any(needs.derived):
-            return needs
-    if whole := class_defaults.filled_in(config):
-        return model_shapes.read(_merged(config, whole), is_whole=True)
-    try:
-        needs = model_shapes.read(config)
-    except UserError as error:
-        raise UserError(f"{error}; {_REMEDY}") from None
-    for path in dict.fromkeys(filter(None, needs.derived)):
-        needs.notices.append(f"{path} has no head_dim, so it is derived from the width; {_REMEDY}")
-    return needs
+def _is_sparse_mla(shape: Shape) -> bool:
+    return shape.ops == ("sparse",) and shape.head_dim[1] == LATENT_DIMS
 
 
-def _merged(saved: dict[str, Any], whole: dict[str, Any]) -> dict[str, Any]:
-    """The defaults never speak for sizes that the file gives under another name."""
-    part = Part(saved)
-    overruled = [*HEAD_DIM] if part.own(*HEAD_DIM) else []
-    overruled += LANGUAGE_MODEL if part.has_heads else ()
-    merged = {name: value for name, value in whole.items() if name not in overruled}
-    for name, value in saved.items():
-        if isinstance(value, dict) and isinstance(whole.get(name), dict):
-            merged[name] = _merged(value, whole[name])
-        elif value is not None or name not in merged:
-            merged[name] = value
-    return merged
+def _term(model: Model, shape: Shape, dtypes: tuple[str, ...], with_fp8: bool = False) -> Term:
+    named = {"op": shape.ops, **_dtypes(shape.ops, dtypes, with_fp8), "head_dim": (shape.head_dim,)}
+    return Term(f"{model.origin} ({shape.source})", named, optional=not shape.essential)
+
+
+def _over_cache(model: Model, shape: Shape, dtypes: tuple[str, ...], cache: str) -> Term:
+    """The model runs without it, if its user asks for a plain cache."""
+    term = _term(model, replace(shape, source=f"{shape.source}, over its cache in {cache}"), dtypes)
+    return replace(term, named={**term.named, "kv": (cache,)}, optional=True)
 
 
 def _dtypes(

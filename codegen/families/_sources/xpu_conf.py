@@ -12,6 +12,8 @@ from ...hooks import Given, read_text
 # The files name no dtypes: that project builds these for every line.
 DTYPES = "q=fp16,bf16 kv=fp16,bf16,e4m3,e5m2"
 
+_MAX_LINES = 5000
+
 # The fields that a line must have, and the flags that it has all or none of.
 _FIELDS = {
     "prefill": (("headsize",), ("paged", "causal", "local", "sink", "lse")),
@@ -44,7 +46,10 @@ def read(path: Path) -> list[Entry]:
     # Both kinds of line can have six fields, so the file's name decides where it tells.
     ops = [op for op in _FIELDS if op in path.name.lower()] or list(_FIELDS)
     entries: list[Entry] = []
-    for number, line in enumerate(read_text(path).removeprefix("\ufeff").splitlines(), 1):
+    lines = read_text(path).removeprefix("\ufeff").splitlines()
+    if len(lines) > _MAX_LINES:
+        raise UserError(f"{path} has more than the limit of {_MAX_LINES:,} lines")
+    for number, line in enumerate(lines, 1):
         given = Given(line.partition("#")[0].strip().rstrip(", \t"), path, number)
         if given.text.lower() == "all":
             entries += (Entry(given, op, "*,192", "*") for op in ops)

@@ -12,13 +12,11 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from typing import Any, Literal
 
-from kernelcut._cli import doctor_trial
 from kernelcut.codegen import Arch, Inventory, KernelNotBuiltError, UserError
 from kernelcut.codegen.compile import toolchain
 from kernelcut.codegen.compile.backends import BACKENDS, cuda_toolkit
 from kernelcut.codegen.families import LIBRARY
-from kernelcut.codegen.families._sources import models
-from kernelcut.codegen.families._sources.model_shapes import Shape
+from kernelcut.codegen.families._sources import model_files, models
 from kernelcut.codegen.families.dtypes import DTYPES
 from kernelcut.codegen.given import Given
 from kernelcut.codegen.plan.report import table
@@ -85,7 +83,7 @@ def _checks(named_models: Sequence[Given]) -> Iterator[Check]:
         for backend in options["backends"]
         for arch in (gpu_archs if backend == "cuda" and gpus else [None])
     ]
-    for model in named_models:
+    for model in models.read(named_models, _refusal):
         yield from _model(built, model, places)
 
 
@@ -192,38 +190,47 @@ def _switches() -> Iterator[Check]:
         yield Check("switches", "note", "the slow reference serves calls that have no kernel")
 
 
-def _model(built: Inventory, model: Given, places: Sequence[_Place]) -> Iterator[Check]:
-    config, needs = models.read(model)
-    trial = doctor_trial.run(model, config, needs.loaded_as)
-    if trial.fault:
-        yield Check("model", "problem", f"{model.text} cannot run on kernelcut: {trial.fault}")
+def _refusal(keywords: dict[str, Any]) -> str:
+    from kernelcut.integrations._layer import refusal
+
+    return refusal(keywords)
+
+
+def _model(built: Inventory, model: models.Model, places: Sequence[_Place]) -> Iterator[Check]:
+    needs = model.needs
+    if needs.fault:
+        yield Check("model", "problem", f"{model.name} cannot run on kernelcut: {needs.fault}")
         return
-    if trial.untried:
-        yield Check(
-            "transformers", "note", f"only the config of {model.text} was read: {trial.untried}"
-        )
+    if needs.unbuilt:
+        message = f"only the config of {model.name} was read: {needs.unbuilt}"
+        yield Check("transformers", "note", message)
     for notice in needs.notices:
-        yield Check("config", "note", f"{model.text}: {notice}")
+        yield Check("config", "note", f"{model.name}: {notice}")
 
-    shapes = [*needs.shapes, *trial.shapes]
-    dtypes = tuple(dict.fromkeys((trial.dtype, *needs.dtypes)))
-    needed = {dtype: _points(model.text, shapes, dtype) for dtype in dtypes}
-    checks = [_served(built, model.text, needed, *place) for place in places]
+    default = needs.loaded_as or model_files.dtype_of_weights(model.given)
+    needed = {dtype: _points(model, dtype) for dtype in dict.fromkeys((default, *needs.dtypes))}
+    checks = [_served(built, model.name, needed, *place) for place in places]
     is_served = any(check.status == "ok" for check in checks)
-    for check in checks:  # what no build could mend is harmless if another backend serves
-        is_harmless = is_served and check.status == "problem" and not check.select
-        yield replace(check, status="note") if is_harmless else check
+    for check in checks:
+        if check.status == "ok" and needs.unbuilt:
+            unsure = "if its fields mean what they usually do"
+            yield Check("model", "note", f"{unsure}, {check.message}")
+        elif check.status == "problem" and is_served and not check.select:
+            yield replace(check, status="note")  # no build could mend it, and it runs elsewhere
+        else:
+            yield check
 
 
-def _points(model: str, shapes: Sequence[Shape], dtype: str) -> list[Any]:
+def _points(model: models.Model, dtype: str) -> list[Any]:
     """Less those of a part that is not essential, if no build could serve them."""
-    points = (
-        (point, shape.essential)
-        for shape in shapes
-        for point in points_of(LIBRARY, models.term_of(model, shape, (dtype,)), {})
+    needs = replace(model.needs, shapes=[*model.needs.shapes, *model.needs.layers])
+    kept = (
+        point
+        for term in models.terms_of(replace(model, needs=needs), (dtype,))
+        for point in points_of(LIBRARY, term, {})
+        # The CPU can serve every point that any backend can.
+        if not (term.optional and LIBRARY.family_of(point).refusal(point, "cpu"))
     )
-    # The CPU can serve every point that any backend can.
-    kept = (p for p, essential in points if essential or not LIBRARY.family_of(p).refusal(p, "cpu"))
     return list(dict.fromkeys(kept))
 
 
