@@ -19,6 +19,8 @@ from .models import load_config
 from .options import MODEL
 from .selector import MAX_COMBINATIONS
 
+_MAX_TERMS = 5000
+
 EXCLUDED = Rule("excluded", "a term that starts with ! matches")
 
 
@@ -33,11 +35,10 @@ class Selection:
 
 def select(library: Library, options: Options) -> Selection:
     """Sources add up, and exclusions apply last."""
-    terms = [
-        term
-        for given in options.added_up("select", ";")
-        for term in selector.parse(given.text, library.axes, given.where)
-    ]
+    texts = list(options.added_up("select", ";"))
+    if len(texts) > _MAX_TERMS:
+        raise UserError(f"the selection has more than the limit of {_MAX_TERMS:,} terms")
+    terms = [term for text in texts for term in selector.parse(text.text, library.axes, text.where)]
     terms += library.terms(options)
     terms += _model_terms(library, options)
     judge = Judge(library, options)

@@ -42,7 +42,9 @@ def test_a_dotted_key(plan, refusal, tmp_path, key):
     assert plan(config=path)["requested"]
 
 
-def test_the_values_of_a_clause(refusal):
+def test_the_parts_of_a_selection(refusal):
+    assert "limit of 5,000 terms" in refusal("q=bf16;" * 5001)
+    assert "limit of 500" in refusal(model="a.json," * 501)
     assert "limit of 1,000 values" in refusal(f"page={','.join(map(str, range(1, 1002)))}")
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import inspect
 import json
 import subprocess
@@ -219,9 +220,11 @@ def _run_on_text(model: Any) -> None:
 
 
 if __name__ == "__main__":
+    gc.disable()  # collecting would add a third to the time of the imports
     asked, builds = json.load(sys.stdin)
     if not builds:  # transformers loads in half the time without it
         sys.modules["torch"] = None  # type: ignore[assignment]
     with redirect_stdout(sys.stderr):
         result = _answer(asked, builds)
     json.dump(asdict(result), sys.stdout)
+    gc.freeze()

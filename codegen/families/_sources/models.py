@@ -19,6 +19,7 @@ OPTION = Option(
     "a model's folder, config, GGUF file or Hugging Face id[@revision], or several with commas",
     adds=True,
 )
+_MAX_MODELS = 500
 
 
 @dataclass(frozen=True)
@@ -59,6 +60,9 @@ def terms_of(model: Model, dtypes: tuple[str, ...], with_fp8: bool = False) -> I
 
 
 def read(models: Iterable[Given], refusal: Refusal | None = None) -> list[Model]:
+    models = list(models)
+    if len(models) > _MAX_MODELS:
+        raise UserError(f"more models are named than the limit of {_MAX_MODELS}")
     found = [model for given in models for model in _parts(given, refusal)]
     targets = [model.needs for model in found if not model.needs.may_be_drafter]
     return [replace(model, needs=model_needs.beside(model.needs, targets)) for model in found]

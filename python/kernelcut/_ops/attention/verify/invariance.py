@@ -147,7 +147,7 @@ def _contiguous(call: Call) -> Call | None:
         flat["v"] = flat["k"][..., : v.size(-1)]
     elif "q_v" in call:
         both = torch.cat([gathered(v)[:1], gathered(k)[:1]], dim=-1).expand(len(table), -1, -1, -1)
-        flat["v"], flat["k"] = both.split([v.size(-1), k.size(-1)], dim=-1)
+        flat["v"], flat["k"] = both[..., : v.size(-1)], both[..., v.size(-1) :]
     else:
         flat["k"], flat["v"] = gathered(k), gathered(v)
     for name in call.keys() & edits.DESCALES:
