@@ -14,6 +14,8 @@ class Prefetcher {
         element_bytes_(element_bytes),
         row_bytes_(dim * element_bytes) {}
 
+  void cancel() { end_ = row_; }
+
   KC_INLINE void fetch_row() {
     if (row_ == end_) return;
     const uintptr_t start = reinterpret_cast<uintptr_t>(data_ + *row_++ * element_bytes_);

@@ -134,6 +134,9 @@ inline void attend_query(NarrowStep& step, int first) {
   }
 }
 
+// Shorter rows of fp32 still gain from a prefetch when they come from memory.
+inline constexpr int kMinStreamedDims = 128;
+
 inline void run_narrow(const AttentionParams& p, const Routines& routines, const Task& task,
                        const Workspace& workspace, const Partial& result) {
   const int rows = task.total_rows();
@@ -145,6 +148,9 @@ inline void run_narrow(const AttentionParams& p, const Routines& routines, const
   const KeySpans spans = spans_of(p, task, 0, task.rows);
   const WidenedRows widened_k(workspace.keys, p.head_dim_qk),
       widened_v(workspace.values, p.head_dim_v);
+  // With so little arithmetic to a cache line, the processor's own loads run far enough ahead.
+  const bool streams = task.rows == 1 && routines.kv_element_bytes == sizeof(float) &&
+                       p.head_dim_qk >= kMinStreamedDims && !is_invariant(p);
   Tile tiles[2];
   Tile *tile = &tiles[0], *next = &tiles[1];
   for (tile->locate(p, task, spans, task.keys.begin); !tile->keys.empty(); std::swap(tile, next)) {
@@ -163,6 +169,7 @@ inline void run_narrow(const AttentionParams& p, const Routines& routines, const
                       tile->v.list(routines, kv_head, 0, tile->v.count),
                       ahead.k.prefetcher(routines, ahead_head),
                       ahead.v.prefetcher(routines, ahead_head)};
+      if (streams) step.next_keys.cancel(), step.next_values.cancel();
       if (p.descales_rows() || is_invariant(p)) {
         tile->read_scored(p, routines, kv_head, workspace.keys);
         step.k = widened_k.list();

@@ -119,7 +119,7 @@ __attribute__((noinline)) void panel_values(const Panel& panel, const float* wei
 inline void fill_bias(const AttentionParams& p, const Task& task, const Panel& panel, KeyRange keys,
                       float* bias) {
   for (int key = keys.begin; key < keys.end; ++key) {
-    for (int v = 0; v < kPanelVectors; ++v) {
+    for (int v = 0; v * kLanes < panel.rows; ++v) {
       const Ints seen = (panel.begin[v] <= key) & (key < panel.end[v]);
       store(bias + (key - keys.begin) * kPanelRows + v * kLanes,
             seen ? Floats{} : splat(-kInfinity));
@@ -171,7 +171,8 @@ inline void start_panel(const AttentionParams& p, const Routines& routines, cons
   panel.rows = std::min(kPanelRows, task.rows - first);
   panel.seen_by_any = spans_of(p, task, first, panel.rows).whole();
   panel.seen_by_all = panel.seen_by_any;
-  for (int index = 0; index < kPanelRows; ++index) {
+  const int lanes = ceil_div(panel.rows, kLanes) * kLanes;
+  for (int index = 0; index < lanes; ++index) {
     const Row row = task_row(p, task, first + std::min(index, panel.rows - 1));
     const KeyRange seen = s.visible(p, row.query, row.query);
     const int v = index / kLanes, lane = index % kLanes;
@@ -186,9 +187,13 @@ inline void start_panel(const AttentionParams& p, const Routines& routines, cons
   const int stride = row_stride(p.score_dims());
   panel.queries = workspace.queries + first * stride;
   panel.values = workspace.transposed + first * row_stride(p.head_dim_v);
-  std::fill_n(panel.values, kPanelRows * row_stride(p.head_dim_v), 0.0f);
+  for (int lane = 0; lane < lanes; lane += kLanes) {
+    for (int d = 0; d < row_stride(p.head_dim_v); ++d) {
+      store(panel.values + d * kPanelRows + lane, Floats{});
+    }
+  }
   read_queries(p, routines, task, first, panel.rows, workspace.keys);
-  std::fill(workspace.keys + panel.rows * stride, workspace.keys + kPanelRows * stride, 0.0f);
+  std::fill(workspace.keys + panel.rows * stride, workspace.keys + lanes * stride, 0.0f);
   transpose(workspace.keys, stride, panel.rows, p.score_dims(), panel.queries, kPanelRows);
 }
 
