@@ -9,6 +9,7 @@ from typing import Any
 from codegen import Family
 from codegen.declare.grouping import group
 from codegen.families import LIBRARY
+from codegen.families.records import RecordedFamily
 
 PAGE = Path(__file__).with_name("support.md")
 
@@ -41,6 +42,8 @@ def _section(family: Family[Any]) -> Iterator[str]:
     ]
     yield _table([*(f"`{axis.name}`" for axis in family.axes), "Backends"], rows)
     rules = (*family.unsupported, *family.not_selected, *family.folds, *family.limits)
+    if isinstance(family, RecordedFamily):
+        rules += tuple(family.kernel_limits)
     if rules:
         yield _table(["Rule", "Kind", ""], [[f"`{r.name}`", r.kind, r.reason] for r in rules])
 

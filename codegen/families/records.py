@@ -23,6 +23,14 @@ class Wgmma:
 
 
 @dataclass(frozen=True)
+class KernelLimit(Rule, Generic[P]):
+    """Calls that a kernel cannot serve, and that go on to the next."""
+
+    kind = "limit"
+    applies: Callable[[P, frozenset[str]], bool]  # to a call's point and features
+
+
+@dataclass(frozen=True)
 class Record(Generic[P]):
     """A kernel template. Its functions take a folded point."""
 
@@ -30,6 +38,8 @@ class Record(Generic[P]):
     header: str
     launcher: str  # a function template of that header, which takes a unit's config
     accepts: Collection[str] = ()  # the features that it may be given
+    beyond: Collection[KernelLimit[P]] = ()  # its family's usual limits that it is free of
+    limits: Sequence[KernelLimit[P]] = ()  # any more of its own
     serves: Callable[[P], bool] = lambda _: True
     # A dataclass, whose fields become constants of the config: block_keys is kBlockKeys.
     tile: Callable[[P], Any] = lambda _: None
@@ -59,6 +69,15 @@ class RecordedFamily(Family[P]):
     def accepted_features(self) -> Sequence[Feature]:
         return [f for f in self.features if any(f.name in each.accepts for each in self.records)]
 
+    def usual_limits(self) -> Sequence[KernelLimit[P]]:
+        """Those of every record that does not say otherwise."""
+        return ()
+
+    @property
+    def kernel_limits(self) -> Sequence[KernelLimit[P]]:
+        own = (rule for each in self.records for rule in each.limits)
+        return list(dict.fromkeys((*self.usual_limits(), *own)))
+
     def record(self, point: P, implementation: str, variant: str = "") -> Record[P] | None:
         own = self._records(self.fold(point), implementation)
         return next((each for each in own if each.variant == variant), None)
@@ -73,7 +92,13 @@ class RecordedFamily(Family[P]):
         if rule := super().limit(point, implementation, features, variant):
             return rule
         record = self.record(point, implementation, variant)
-        refused = sorted(features.difference(record.accepts)) if record else []
+        if record is None:
+            return None
+        usual = (rule for rule in self.usual_limits() if rule not in record.beyond)
+        for rule in (*usual, *record.limits):
+            if rule.applies(point, features):
+                return rule
+        refused = sorted(features.difference(record.accepts))
         reason = f"the {variant or implementation} kernel does not take {' or '.join(refused)}"
         return Rule("feature-not-accepted", reason) if refused else None
 

@@ -52,8 +52,12 @@ unsigned features_of(const AttentionArguments& a, const AttentionParams& p) {
   const unsigned features = a.features<AnyTable>() | AnyTable::kTokenScales * p.has_token_scales() |
                             feature_of<AnyTable>(p.rows);
   const bool is_latent = p.score_dims() == kLatentDims + kRopeDims && p.head_dim_v == kLatentDims;
-  if (!is_latent) return features;
-  return features | AnyTable::kSeparateV * (p.value_form == ValueForm::kApart) |
+  const bool few_rows =
+      int64_t{p.heads} * (a.indices ? 1 : p.total_q / std::max(1, p.batch)) <= kFewRows;
+  if (!is_latent)
+    return features | AnyTable::kFewRows * (few_rows && p.rows == RowFormat::kExponent);
+  return features | AnyTable::kFewRows * few_rows |
+         AnyTable::kSeparateV * (p.value_form == ValueForm::kApart) |
          AnyTable::kKvHeads * (p.kv_heads > 1) | AnyTable::kVast * is_vast(p);
 }
 

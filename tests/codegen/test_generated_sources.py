@@ -32,7 +32,8 @@ def test_the_same_selection_gives_the_same_bytes(tmp_path):
         )
     units = [path for path in (tmp_path / "1").iterdir() if path.suffix in (".cpp", ".cu")]
     launchers = re.findall(r"^void (?:prefill|decode)_", "".join(map(Path.read_text, units)), re.M)
-    assert len(launchers) == 2 * (6 * (11 + 10 + 10) + 10)
+    mla = 2 * 10 + 8  # an FP8 decode has a second kernel, for few rows
+    assert len(launchers) == 2 * 6 * (11 + 10 + 10) + mla
     assert files(tmp_path / "1") == files(tmp_path / "2")
 
 

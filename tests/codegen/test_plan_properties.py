@@ -108,7 +108,10 @@ def test_every_point_has_one_kernel_and_every_kernel_a_point(seed):
             assert all(map(int.__le__, point.head_dim, kernel.point.head_dim))
             reached.add(kernel.name)
             if implementation == "sm90" and kernel.point.head_dim == (576, 512):
-                reached.add(f"{kernel.name}_mla")
+                fp8 = point.kv in ("e4m3", "e5m2")
+                reached.add(f"{kernel.name}_mla{'_transposed' * fp8}")
+                if fp8 and point.op == "decode":
+                    reached.add(f"{kernel.name}_mla_few_rows")
     assert reached == set(kernels)
 
 

@@ -73,5 +73,6 @@ LATENT_FORMS = (
     Feature("separate_v"),  # v is no view of k, and there is no q_v
     *(Feature(each.feature) for each in ROW_LAYOUTS.values()),  # the cache holds its own descales
     Feature("kv_heads", lambda heads: heads is not None and heads > 1),
+    Feature("few_rows"),  # the heads times the usual count of queries are at most FEW_ROWS
     Feature("vast"),  # about 2^42 pairs of a row and a key
 )

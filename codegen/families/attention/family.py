@@ -9,7 +9,7 @@ from typing import Any
 from ... import Axis, Kernel, NotSelected, Unsupported
 from ..dims import HEAD_DIM_STEP
 from ..fp8 import FP8_NOT_REQUESTED, FP8_OFF
-from ..records import Record, RecordedFamily
+from ..records import KernelLimit, Record, RecordedFamily
 from . import rules
 from .arguments import ATTENTION, LATENT_FORMS, TOKEN_SCALES
 from .axes import AXES, WIDE_TILE, Point, format_head_dim, make_point
@@ -30,8 +30,10 @@ class Attention(RecordedFamily[Point]):
     unsupported: Sequence[Unsupported[Point]] = rules.UNSUPPORTED
     not_selected: Sequence[NotSelected[Point]] = (FP8_OFF, FP8_NOT_REQUESTED)
     folds = rules.FOLDS
-    limits = rules.LIMITS
     unit_by = ("q", "kv", "o", "head_dim")  # so prefill, decode and their variants share a unit
+
+    def usual_limits(self) -> Sequence[KernelLimit[Point]]:
+        return rules.USUAL_LIMITS
 
     def make_point(self, **values: Any) -> Point:
         return make_point(**values)

@@ -3,25 +3,26 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 
-from ..dims import LATENT_DIMS
-from ..dtypes import DTYPES
+from ..dims import FEW_ROWS, LATENT_DIMS
+from ..dtypes import DTYPES, FP8, HALVES
 from ..implementations import CPU, SM80, SM90
 from ..records import Record, Wgmma
 from ..rows import ROW_FEATURES
 from .arguments import MASKS
 from .axes import Point
-from .rules import is_wide
+from .rules import FEW_ROWS_LIMIT, MLA_LIMIT, Q_V_LIMITS, is_wide
 from .sycl_kernels import SYCL_RECORDS
-from .tiles import DecodeTile, Sm90PrefillTile, Tile, tile_for
+from .tiles import DecodeTile, MlaTile, Sm90PrefillTile, Tile, tile_for
 
 _PLAIN = frozenset(
     {"seqused_k", "causal", "window_size", "s_aux", "num_splits", "return_softmax_lse"}
 )
 _DENSE = _PLAIN | {"softcap", "alibi_slopes"}
-_WIDE = _DENSE | ROW_FEATURES | {"q_v", "separate_v", "kv_heads", "vast"}
+_WIDE = _DENSE | ROW_FEATURES | {"q_v", "separate_v", "kv_heads", "few_rows", "vast"}
 _GENERAL = {"token_scales", *(mask.name for mask in MASKS)}
-_MLA = _PLAIN | {"q_v", "scaled_rows", "exponent_rows"}
+_MLA = _PLAIN | {"q_v", "few_rows", "scaled_rows", "exponent_rows"}
 
 
 def _step(point: Point) -> str:
@@ -69,10 +70,10 @@ def _prefill_products(point: Point) -> list[Wgmma]:
 
 
 def _mla_products(point: Point) -> list[Wgmma]:
-    """Scores and weights by 16 or 64 rows, and half of V."""
+    """Scores and weights by few or 64 rows, and half of V."""
     dtypes = point.q, _widened(point)
     return [
-        *(Wgmma(dtype, rows, from_registers=False) for dtype in dtypes for rows in (16, 64)),
+        *(Wgmma(dtype, rows, from_registers=False) for dtype in dtypes for rows in (FEW_ROWS, 64)),
         Wgmma(_widened(point), LATENT_DIMS // 2, from_registers=True),
     ]
 
@@ -83,6 +84,7 @@ _CPU: tuple[Record[Point], ...] = (
         "cpu/attention/prefill.h",
         "cpu::prefill",
         accepts=_WIDE | _GENERAL,
+        beyond=Q_V_LIMITS,
         serves=_of("prefill"),
     ),
     Record(
@@ -90,6 +92,7 @@ _CPU: tuple[Record[Point], ...] = (
         "cpu/attention/decode.h",
         "cpu::decode",
         accepts=_WIDE | _GENERAL,
+        beyond=Q_V_LIMITS,
         serves=_of("decode"),
     ),
 )
@@ -181,16 +184,44 @@ _HOPPER: tuple[Record[Point], ...] = (
         tile=_tiles("sm90"),
         constants=_form,
     ),
-    Record(
-        SM90,
-        "cuda/mla/attend.cuh",
-        "mla::attend",
-        accepts=_MLA,
-        serves=lambda point: is_wide(point) and not DTYPES[point.kv].cache_only,
-        constants=_form,
-        products=_mla_products,
-        variant="mla",
-    ),
 )
 
-RECORDS = (*_CPU, *_AMPERE, *_HOPPER, *SYCL_RECORDS)
+_DIRECT_MLA: Record[Point] = Record(
+    SM90,
+    "cuda/mla/attend.cuh",
+    "mla::attend",
+    accepts=_MLA,
+    limits=(MLA_LIMIT,),
+    serves=lambda point: is_wide(point) and point.kv in HALVES,
+    tile=lambda _: MlaTile(transposed=False, block_rows=64),
+    constants=_form,
+    products=_mla_products,
+    variant="mla",
+)
+
+_FEW_ROWS_MLA = replace(
+    _DIRECT_MLA,
+    limits=(MLA_LIMIT, FEW_ROWS_LIMIT),
+    serves=lambda point: point.op == "sparse",
+    tile=lambda _: MlaTile(transposed=True, block_rows=FEW_ROWS),
+    variant="mla_few_rows",
+)
+
+_HOPPER_MLA = (
+    _FEW_ROWS_MLA,
+    # A dense call's rows depend on its batch, and under num_splits=1 its kernel must not.
+    replace(
+        _FEW_ROWS_MLA,
+        accepts=_MLA - {"num_splits"},
+        serves=lambda point: point.op == "decode" and is_wide(point) and point.kv in FP8,
+    ),
+    replace(
+        _DIRECT_MLA,
+        serves=lambda point: is_wide(point) and point.kv in FP8,
+        tile=lambda _: MlaTile(transposed=True, block_rows=64),
+        variant="mla_transposed",
+    ),
+    _DIRECT_MLA,
+)
+
+RECORDS = (*_CPU, *_AMPERE, *_HOPPER, *_HOPPER_MLA, *SYCL_RECORDS)

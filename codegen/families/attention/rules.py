@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from ... import Fold, Limit, Unsupported
-from ..dims import HEAD_DIM_STEP, ROPE_DIMS
+from ... import Fold, Unsupported
+from ..dims import FEW_ROWS, HEAD_DIM_STEP, ROPE_DIMS
 from ..dtypes import CACHE_ONLY, FP8, HALVES
-from ..implementations import CPU, SM80, SM90, SYCL, XMX
+from ..records import KernelLimit
 from .axes import WIDE_TILE, HeadDim, Point, format_head_dim
 
 # Smallest first.
@@ -77,36 +77,39 @@ UNSUPPORTED: tuple[Unsupported[Point], ...] = (
     ),
 )
 
-ROPE_LIMIT: Limit[Point] = Limit(
+ROPE_LIMIT: KernelLimit[Point] = KernelLimit(
     "q-v-rope-dim",
     f"with q_v, a CUDA kernel takes a head dim of at most {ROPE_DIMS} for q and k",
-    (SM80.name, SM90.name),
     lambda p, features: "q_v" in features and p.head_dim[0] - p.head_dim[1] > ROPE_DIMS,
 )
 
-MLA_LIMIT: Limit[Point] = Limit(
-    "mla-head-dim",
-    f"the mla kernel takes head dim {format_head_dim(WIDE_TILE)} alone, but for rows of 584 bytes",
-    (SM90.name,),
-    lambda p, features: p.head_dim != WIDE_TILE and "exponent_rows" not in features,
-    variant="mla",
+WIDE_LIMIT: KernelLimit[Point] = KernelLimit(
+    "q-v-wide-only",
+    f"a CUDA kernel takes q_v only if it and q have over {TILE_DIMS[-2][0]} dims together",
+    lambda p, features: "q_v" in features and not is_wide(p),
 )
 
-LIMITS: tuple[Limit[Point], ...] = (
-    ROPE_LIMIT,
-    MLA_LIMIT,
-    Limit(
-        "q-v-wide-only",
-        f"a CUDA kernel takes q_v only if it and q have over {TILE_DIMS[-2][0]} dims together",
-        (SM80.name, SM90.name),
-        lambda p, features: "q_v" in features and not is_wide(p),
-    ),
-    Limit(
+Q_V_LIMITS = (ROPE_LIMIT, WIDE_LIMIT)
+
+USUAL_LIMITS: tuple[KernelLimit[Point], ...] = (
+    *Q_V_LIMITS,
+    KernelLimit(
         "one-kind-of-scale",
         "no two of q_v, scales by token and an nvfp4 cache go together",
-        tuple(each.name for each in (CPU, SM80, SM90, SYCL, XMX)),
         lambda p, features: len(features & {"q_v", "token_scales"}) + (p.kv == "nvfp4") > 1,
     ),
+)
+
+MLA_LIMIT: KernelLimit[Point] = KernelLimit(
+    "mla-head-dim",
+    f"the mla kernels take head dim {format_head_dim(WIDE_TILE)} alone, but for rows of 584 bytes",
+    lambda p, features: p.head_dim != WIDE_TILE and "exponent_rows" not in features,
+)
+
+FEW_ROWS_LIMIT: KernelLimit[Point] = KernelLimit(
+    "mla-few-rows",
+    f"the mla_few_rows kernel takes up to {FEW_ROWS} pairs of a query and a head in a sequence",
+    lambda _, features: "few_rows" not in features,
 )
 
 PAGE_FOLD: Fold[Point] = Fold(

@@ -10,7 +10,7 @@ from ..records import Record
 from ..rows import ROW_FEATURES
 from .arguments import MASKS
 from .axes import Point
-from .rules import is_wide
+from .rules import Q_V_LIMITS, is_wide
 
 _DENSE = frozenset(
     {
@@ -19,7 +19,7 @@ _DENSE = frozenset(
         *(mask.name for mask in MASKS),
     }
 )
-_LATENT = ROW_FEATURES | {"q_v", "separate_v", "kv_heads", "vast"}
+_LATENT = ROW_FEATURES | {"q_v", "separate_v", "kv_heads", "few_rows", "vast"}
 
 
 @dataclass(frozen=True)
@@ -68,6 +68,7 @@ SYCL_RECORDS: tuple[Record[Point], ...] = (
         "sycl/attention/kernel.h",
         "xpu::attend",
         accepts=_DENSE | _LATENT,
+        beyond=Q_V_LIMITS,
         tile=_tile,
         constants=lambda point: {"sparse": point.op == "sparse"},
     ),

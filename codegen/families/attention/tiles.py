@@ -38,6 +38,12 @@ class DecodeTile:
 
 
 @dataclass(frozen=True, kw_only=True)
+class MlaTile:
+    transposed: bool  # the cache is the left operand of both products
+    block_rows: int
+
+
+@dataclass(frozen=True, kw_only=True)
 class WideTile:
     row_groups: int  # of 16 rows
     slices: int  # warps that share the dims of a row group

@@ -12,6 +12,7 @@ from ..attention.arguments import LATENT_FORMS
 from ..attention.axes import AXES, WIDE_TILE, Point, format_head_dim, make_point
 from ..attention.family import Attention
 from ..dtypes import CACHE_ONLY, FP8
+from ..records import KernelLimit
 
 _, *_DTYPE_AXES, _HEAD_DIM, _PAGE = AXES
 
@@ -58,7 +59,9 @@ class Sparse(Attention):
         ),
         rules.PAGE_FOLD,
     )
-    limits = (rules.ROPE_LIMIT, rules.MLA_LIMIT)
+
+    def usual_limits(self) -> Sequence[KernelLimit[Point]]:
+        return (rules.ROPE_LIMIT,)
 
     def make_point(self, **values: Any) -> Point:
         usual = {"q": "bf16", "head_dim": WIDE_TILE}

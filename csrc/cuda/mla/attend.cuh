@@ -41,17 +41,10 @@ __global__ void __launch_bounds__(kThreads, 1)
 }
 
 template <class Config, RowFormat kFormat>
-Kernel& kernel_for(const AttentionParams& p) {
+Kernel& kernel_for(const AttentionParams&) {
   using KV = typename Config::KV;
-  constexpr int kFewRows = transposed::kFewRows;
-  // The usual count of queries, unless a sequence's bits must not depend on the batch.
-  const int queries = Config::kSparse || p.num_splits == 1 ? 1 : p.total_q / p.batch;
-  if constexpr (Config::kSparse || kIsFp8<KV>) {
-    if (int64_t{p.heads} * queries <= kFewRows)
-      return transposed::kernel<Config, kFewRows, kFormat>();
-  }
-  if constexpr (kIsFp8<KV>) {
-    return transposed::kernel<Config, kRows, kFormat>();
+  if constexpr (Config::kTransposed) {
+    return transposed::kernel<Config, Config::kBlockRows, kFormat>();
   } else {
     static_assert(Shared<KV>::kBytes <= Config::kMostSharedBytes);
     static Kernel kernel(attend_kernel<Config>, kThreads, Shared<KV>::kBytes);

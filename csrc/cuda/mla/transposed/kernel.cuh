@@ -11,7 +11,7 @@
 
 namespace kernelcut::mla::transposed {
 
-inline constexpr int kThreads = 4 * 128, kFewRows = 16;
+inline constexpr int kThreads = 4 * 128;
 
 template <class Shape>
 __global__ void __launch_bounds__(kThreads, 1)

@@ -17,6 +17,7 @@ from kernelcut._ops.attention.verify import calls
 from kernelcut._ops.attention.verify.calls import Call, Scenario
 from kernelcut._verify.manners import in_a_graph, in_every_manner
 from kernelcut._verify.witness import Check
+from kernelcut.codegen.families.dims import FEW_ROWS
 from kernelcut.codegen.families.dtypes import DTYPES
 from kernelcut.codegen.install.inventory import Built
 
@@ -52,6 +53,15 @@ class Trial:
         scenario = replace(self.scenario, heads=heads, latent=self.scenario.latent or form)
         return replace(self, dims=Dims.FULL, scenario=scenario)
 
+    def with_few_rows(self) -> Trial:
+        """With no more heads than the MLA kernel for few rows takes."""
+        (heads, kv_heads), lengths = self.scenario.heads, self.scenario.lengths
+        queries = 1 if self.scenario.top_k else sum(new for new, _ in lengths) // len(lengths)
+        most = max(1, FEW_ROWS // max(1, queries))
+        if kv_heads > 1 or heads <= most:
+            return self
+        return replace(self, scenario=replace(self.scenario, heads=(most, 1)))
+
 
 def ragged(count: int, queries: int, keys: int) -> Lengths:
     """Lengths that scatter up to the bounds."""
@@ -65,6 +75,8 @@ def checks_of(trials: Iterable[Trial], kernel: Built, device: str) -> Iterator[C
     for trial in trials:
         if device == "cpu" and trial.gpu_only:
             continue
+        if kernel.variant == "mla_few_rows":
+            trial = trial.with_few_rows()
         qk, v = head_dim = _head_dim(kernel, trial.dims)
         label = f"{trial.name} (head dim {qk}/{v}; {trial.scenario})"
         problem = _problem(trial, kernel.point.dtypes, head_dim, device)
