@@ -6,8 +6,10 @@ among the GPUs of one implementation is asked of the device, in ``csrc/cuda/comm
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
+from .. import Arch
 from .implementations import SM80, SM90
 
 
@@ -21,3 +23,17 @@ CAPABILITIES = {
     SM80.name: Capabilities(most_shared_bytes=99 * 1024, shares_gpu=False),  # sm86, sm89, sm120
     SM90.name: Capabilities(most_shared_bytes=227 * 1024, shares_gpu=True),
 }
+
+# The major archs whose own tensor core instructions outrun mma.sync. That of 12.0 has none.
+_NEWER_TENSOR_CORES = (9, 10, 11)
+
+
+def slow_prefill_note(arch: Arch, implementations: Sequence[str]) -> str | None:
+    """For a GPU that gets only the sm80 kernels, although it could go faster."""
+    if list(implementations) != [SM80.name] or arch.major not in _NEWER_TENSOR_CORES:
+        return None
+    note = (
+        f"a GPU of arch {arch} runs the sm80 kernels, which do not use its newer tensor cores, "
+        "so prefill will be slower than with a library written for it, such as vLLM's own backend"
+    )
+    return f"{note}; add 9.0 to the build's archs" if arch.major == 9 else note

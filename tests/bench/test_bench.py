@@ -1,6 +1,7 @@
 import argparse
 import json
 import os
+import re
 import subprocess
 import sys
 from dataclasses import replace
@@ -17,6 +18,8 @@ from kernelcut._bench.workload import Contender
 from kernelcut._ops.attention.workloads import accuracy, contenders, sweep
 from kernelcut._ops.attention.workloads.problem import make_problem
 from kernelcut._runtime import supports as _supports
+from kernelcut.codegen import families
+from kernelcut.codegen.families.attention import make_point
 
 WORKLOADS = suites.workloads()
 PLOT = Path(__file__).parents[2] / "benchmarks" / "plot.py"
@@ -177,7 +180,7 @@ def test_contenders_take_turns_in_a_rotating_order():
     assert "".join(order) == "ab" + "aaabbb" + "bbbaaa" + "ab"
 
 
-@pytest.mark.parametrize("words", [("--workloads", "P9"), ("--peers", "fa4"), ("--replays", "0")])
+@pytest.mark.parametrize("words", [("--workloads", "P9"), ("--peers", "fa5"), ("--replays", "0")])
 def test_a_bad_option_is_named(bench, words):
     with pytest.raises(ValueError, match=f"{words[0]} .*{words[1]}"):
         bench(*words)
@@ -218,7 +221,7 @@ def test_a_peer_is_ranked_by_its_worse_flush():
 def test_a_seed_fixes_a_sweep_that_spans_serving_traffic():
     batches = list(sweep.draw(5, 200))
     assert batches[:7] == list(sweep.draw(5, 7)) != list(sweep.draw(6, 7))
-    assert {batch.page for batch in batches} == {1, 16, 64}
+    assert {batch.page for batch in batches} == {None, 1, 16, 64}
     assert {batch.kv for batch in batches} == {"bf16", "e4m3"}
     for feature in ("window", "softcap", "sinks"):
         assert {bool(getattr(batch, feature)) for batch in batches} == {True, False}
@@ -228,6 +231,14 @@ def test_a_seed_fixes_a_sweep_that_spans_serving_traffic():
     for batch in batches:
         assert batch.heads % batch.kv_heads == 0
         assert all(1 <= q <= k for q, k in zip(batch.queries, batch.keys, strict=True))
+
+
+def test_a_sweep_draws_every_head_dim_that_the_serving_preset_builds():
+    preset = Path(families.__file__).with_name("_sources") / "presets" / "serving.toml"
+    listed = ",".join(re.findall(r"head_dim=([\d,/]+)", preset.read_text()))
+    built = {make_point(op="decode", q="bf16", head_dim=dim).head_dim for dim in listed.split(",")}
+    assert len(built) > 5
+    assert {batch.head_dim for batch in sweep.draw(7, 200)} == built
 
 
 @pytest.mark.parametrize("words", [("--seed", "3"), ("--batches", "9")])

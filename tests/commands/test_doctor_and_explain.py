@@ -66,6 +66,25 @@ def test_a_missing_compiler_is_no_problem(doctor, install, monkeypatch):
     )
 
 
+@pytest.mark.parametrize(
+    ("built_for", "gpu", "ending"),
+    [
+        ("8.0", (9, 0), "add 9.0 to the build's archs"),
+        ("10.0", (10, 0), "vLLM's own backend"),
+        ("9.0", (9, 0), None),
+        ("8.0", (8, 9), None),
+        ("12.0", (12, 0), None),
+    ],
+    ids=str,
+)
+def test_a_newer_gpu_with_only_the_sm80_kernels_is_told(doctor, install, built_for, gpu, ending):
+    install("q=bf16", built_for, gpu)
+    status, checks = doctor()
+    note = checks.get("prefill speed")
+    assert status == 0
+    assert note["message"].endswith(ending) if ending else note is None
+
+
 def test_an_old_torch(doctor, install, monkeypatch):
     install("q=bf16")
     monkeypatch.setattr(torch, "__version__", type(torch.__version__)("2.9.1"))

@@ -17,6 +17,7 @@ from kernelcut.codegen.compile import toolchain
 from kernelcut.codegen.compile.backends import BACKENDS, cuda_toolkit
 from kernelcut.codegen.families import LIBRARY
 from kernelcut.codegen.families._sources import model_files, models
+from kernelcut.codegen.families.capabilities import slow_prefill_note
 from kernelcut.codegen.families.dtypes import DTYPES
 from kernelcut.codegen.given import Given
 from kernelcut.codegen.plan.report import table
@@ -158,6 +159,8 @@ def _gpus(built: Inventory, gpus: Sequence[tuple[str, Arch]]) -> Iterator[Check]
     for name, arch in dict.fromkeys(gpus):
         if implementations := built.implementations("cuda", arch):
             yield Check("gpu", "ok", f"{name}, arch {arch}, runs {implementations[0]}")
+            if note := slow_prefill_note(arch, implementations):
+                yield Check("prefill speed", "note", note)
         else:
             # An install without CUDA may be meant for the CPU.
             status: Literal["note", "problem"] = "problem" if "cuda" in backends else "note"

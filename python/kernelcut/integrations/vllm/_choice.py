@@ -7,6 +7,10 @@ from typing import Any
 from vllm.logger import init_logger
 from vllm.platforms import current_platform
 
+from kernelcut._runtime.manifest import inventory
+from kernelcut.codegen import Arch
+from kernelcut.codegen.families.capabilities import slow_prefill_note
+
 
 def backend_path(layer: Any) -> str:
     """``layer`` is vLLM's AttentionSelectorConfig. Raises if no build could serve it."""
@@ -22,4 +26,11 @@ def backend_path(layer: Any) -> str:
     if reasons := backend.validate_configuration(device_capability=capability, **layer._asdict()):
         raise ValueError(f"kernelcut cannot serve this layer: {'; '.join(reasons)}. It is {layer}")
     init_logger("vllm.kernelcut").info_once("Using %s for attention.", backend.__name__)
+    if capability:
+        _warn_of_slow_prefill(Arch(*capability))
     return ".".join(backend.full_cls_name())
+
+
+def _warn_of_slow_prefill(arch: Arch) -> None:
+    if note := slow_prefill_note(arch, inventory().implementations("cuda", arch)):
+        init_logger("vllm.kernelcut").warning_once("kernelcut: %s.", note)

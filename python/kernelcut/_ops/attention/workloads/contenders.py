@@ -81,7 +81,13 @@ def flashinfer(problem: Problem) -> Iterator[Contender]:
 
 def vllm(problem: Problem) -> Iterator[Contender]:
     if problem.q.is_cuda:
-        yield from importlib.import_module(f"{__package__}.vllm_peer").contenders(problem)
+        yield from importlib.import_module(f"{__package__}.vllm_peer").fa3(problem)
+
+
+def fa4(problem: Problem) -> Iterator[Contender]:
+    """It compiles for each shape, so only the rows where it may be the best peer list it."""
+    if problem.q.is_cuda:
+        yield from importlib.import_module(f"{__package__}.vllm_peer").fa4(problem)
 
 
 def xqa(problem: Problem) -> Iterator[Contender]:
@@ -112,4 +118,6 @@ def default(problem: Problem) -> Iterator[Contender]:
     yield replace(ours(free), name="num_splits=0")
 
 
-PEERS = {peer.__name__: peer for peer in (sdpa, fa2, cudnn, fa3, flashinfer, vllm, xqa, default)}
+PEERS = {
+    peer.__name__: peer for peer in (sdpa, fa2, cudnn, fa3, fa4, flashinfer, vllm, xqa, default)
+}

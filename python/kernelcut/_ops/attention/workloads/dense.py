@@ -3,6 +3,7 @@
 import random
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 from kernelcut._bench import ceilings
 from kernelcut._bench.workload import Trial, like
@@ -59,6 +60,8 @@ _P8 = replace(
 _D1, _D2 = _decode("D1", 64, 4096), _decode("D2", 1, 32768)
 _RAGGED = tuple(random.Random(0).choices(range(128, 8193), k=256))
 _D4 = replace(_decode("D4", 256, 8192), title="decode 256 x 128..8192", keys=_RAGGED)
+_WITH_FA4 = (*AttentionWorkload.peers, "fa4")
+_ALL_FP8: dict[str, Any] = {"q": "e4m3", "kv": "e4m3", "peers": _WITH_FA4}
 
 WORKLOADS = (
     _P1,
@@ -77,6 +80,15 @@ WORKLOADS = (
     like(_D1, "F1", "e4m3 KV", kv="e4m3"),
     like(_D2, "F2", "e4m3 KV", kv="e4m3"),
     like(_D4, "F4", "e4m3 KV", kv="e4m3"),
+    like(_decode("F5", 4, 1000), "F5", "e4m3 Q, K and V", **_ALL_FP8),
+    like(
+        _follow_up("F6", 32, 4, 16384),
+        "F6",
+        "e4m3 Q, K and V, 64/4 heads",
+        heads=64,
+        kv_heads=4,
+        **_ALL_FP8,
+    ),
     _follow_up("E1", 1, 32, 65536),
     _follow_up("E2", 8, 16, 8192),
     like(_follow_up("E3", 32, 8, 4096), "E3", "64/8 heads", heads=64),
@@ -93,6 +105,7 @@ WORKLOADS = (
         head_dim=(64, 64),
     ),
     like(_P1, "E9", "softcap 50, 16/8 heads of 256", softcap=50.0, heads=16, head_dim=(256, 256)),
+    like(_prefill("E10", 1, 2048), "E10", "8/1 heads", heads=8, kv_heads=1, peers=_WITH_FA4),
     # These are read against the rows that they vary.
     like(_P8, "V1", "e4m3 KV", kv="e4m3", peers=()),
     like(_P8, "V2", "pages of one key", page=1, peers=()),

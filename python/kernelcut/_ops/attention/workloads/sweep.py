@@ -3,14 +3,16 @@
 import math
 import random
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import count
 
 from kernelcut._ops.attention.workloads.workload import AttentionWorkload
+from kernelcut._ops.sparse.workloads.latent import LatentWorkload
 
 _MOST_SEQUENCES, _MOST_QUERIES, _MOST_KEYS = 512, 8192, 131072
 # A batch beyond these is drawn again: it would take long, and show no more than half of it.
 _MOST_CACHE_BYTES, _MOST_FLOPS, _MOST_TOKENS = 2 << 30, 2 * 10**12, 16384
+_WIDEST_IN_FA3 = 256
 
 
 @dataclass(frozen=True)
@@ -19,9 +21,12 @@ class _Model:
     heads: int
     kv_heads: int
     head_dim: int
+    head_dim_v: int | None = None  # if it differs
     window: int | None = None  # of its local layers, which are half of the draws
     softcap: float = 0.0
     sinks: bool = False
+    always_local: bool = False  # it stands for those layers alone
+    latent: bool = False  # its head dims are those of MLA's expanded form
 
 
 _MODELS = (
@@ -40,6 +45,15 @@ _MODELS = (
     _Model("Gemma-2-27B", 32, 16, 128, window=4096, softcap=50.0),
     _Model("Gemma-3-12B", 16, 8, 256, window=1024),
     _Model("gpt-oss-120b", 64, 8, 64, window=128, sinks=True),
+    _Model("Phi-3.5-mini", 32, 32, 96),
+    _Model("Qwen3.5-27B", 24, 4, 256),
+    _Model("Qwen3.5-397B", 32, 2, 256),
+    _Model("Gemma-4-26B full", 16, 2, 512),
+    _Model("Gemma-4-31B full", 32, 4, 512),
+    _Model("Gemma-4-31B local", 32, 16, 256, window=1024, always_local=True),
+    _Model("MiMo-V2-Flash full", 64, 4, 192, 128),
+    _Model("MiMo-V2-Flash local", 64, 8, 192, 128, window=128, sinks=True, always_local=True),
+    _Model("DeepSeek-V3", 128, 128, 192, 128, latent=True),
 )
 
 _Lengths = list[tuple[int, int]]  # of each sequence: its queries, and the keys before them
@@ -91,36 +105,45 @@ def _span(values: tuple[int, ...]) -> str:
     return "..".join(map(str, sorted({min(values), max(values)})))
 
 
-def _batch(rng: random.Random, name: str, kind: str) -> AttentionWorkload:
-    model = rng.choice(_MODELS)
-    shards = rng.choice([n for n in (1, 1, 2, 4, 8) if model.heads % n == 0])
-    heads, kv_heads = model.heads // shards, max(1, model.kv_heads // shards)
-    lengths = _KINDS[kind](rng)
-    queries = tuple(new for new, _ in lengths)
-    keys = tuple(min(new + cached, _MOST_KEYS) for new, cached in lengths)
-    window, page = rng.choice((None, model.window)), rng.choice((1, 16, 16, 64))
-    kv = rng.choice(("bf16", "bf16", "e4m3"))
+def _as_vllm_serves(batch: AttentionWorkload, model: _Model, kind: str) -> AttentionWorkload:
+    """With the layout and the queries that the stock backend has for such a layer."""
+    if model.latent and batch.bound == "memory":
+        kept = ("name", "title", "bound", "queries", "keys", "heads", "kv")
+        return LatentWorkload(**{name: getattr(batch, name) for name in kept}, peers=("flashmla",))
+    if model.latent:
+        return replace(batch, kv="bf16", page=None)
+    if model.head_dim > _WIDEST_IN_FA3:
+        return replace(batch, page=64, peers=("fa4",))
     # vLLM gives its kernel FP8 queries with an FP8 cache, and XQA takes 16-bit ones.
-    q = "bf16" if kind == "decode" else kv
-    title = f"{kind}: {len(keys)} x {_span(queries)} over {_span(keys)}, "
-    title += f"{model.name} / {shards}, {kv} pages of {page}" + f", window {window}" * bool(window)
-    return AttentionWorkload(
+    return batch if kind == "decode" else replace(batch, q=batch.kv)
+
+
+def _batch(rng: random.Random, name: str, kind: str) -> AttentionWorkload:
+    # vLLM calls MLA once for a step's decodes, and again for its prompts.
+    model = rng.choice([each for each in _MODELS if not (each.latent and kind == "mixed")])
+    shards = rng.choice([n for n in (1, 1, 2, 4, 8) if model.heads % n == 0])
+    lengths = _KINDS[kind](rng)
+    drawn = AttentionWorkload(
         name=name,
-        title=title,
+        title="",
         bound="memory" if kind in ("decode", "drafts") else "compute",
         peers=("vllm", "xqa"),
-        queries=queries,
-        keys=keys,
-        page=page,
-        heads=heads,
-        kv_heads=kv_heads,
-        head_dim=(model.head_dim, model.head_dim),
-        q=q,
-        kv=kv,
-        window=window,
+        queries=tuple(new for new, _ in lengths),
+        keys=tuple(min(new + cached, _MOST_KEYS) for new, cached in lengths),
+        page=rng.choice((1, 16, 16, 64)),
+        heads=model.heads // shards,
+        kv_heads=max(1, model.kv_heads // shards),
+        head_dim=(model.head_dim, model.head_dim_v or model.head_dim),
+        kv=rng.choice(("bf16", "bf16", "e4m3")),
+        window=model.window if model.always_local else rng.choice((None, model.window)),
         softcap=model.softcap,
         sinks=model.sinks,
     )
+    batch = _as_vllm_serves(drawn, model, kind)
+    title = f"{kind}: {len(batch.keys)} x {_span(batch.queries)} over {_span(batch.keys)}, "
+    title += f"{model.name} / {shards}, {batch.kv}"
+    title += f" pages of {batch.page}" if batch.page else " contiguous"
+    return replace(batch, title=title + f", window {batch.window}" * bool(batch.window))
 
 
 def _fits(batch: AttentionWorkload) -> bool:

@@ -1,30 +1,55 @@
-"""vLLM's own FlashAttention-3, which has paging. Its planning call is not timed."""
+"""vLLM's own FlashAttention-3 and -4, which have paging. A planning call is not timed."""
 
 from collections.abc import Iterator
 from functools import partial
+from typing import Any
 
+from torch import Tensor
 from vllm.vllm_flash_attn import flash_attn_interface
 
 from kernelcut._bench.workload import Contender
 from kernelcut._ops.attention.workloads.problem import Problem
 
 _SPLITS_IN_A_GRAPH = 32  # what vLLM passes when it captures one
+_MOST_SPLIT_QUERIES = 1024  # with more, the scratch of so many splits fills the GPU
+_WIDE = 512  # the head dim at which FlashAttention-4 takes 16-bit queries over an FP8 cache
 
 
-def contenders(problem: Problem) -> Iterator[Contender]:
-    shape, given = problem.shape, problem.keywords()
+def _arguments(problem: Problem, rounds_queries: bool) -> tuple[Tensor, dict[str, Any]]:
+    """The queries and the keywords. Rounding the queries to the cache's dtype is not timed."""
+    given = problem.keywords()
     given.pop("num_splits", None)
-    # It needs the queries in the cache's dtype. Rounding them is not timed.
-    q = problem.q.to(problem.k.dtype)
+    if not rounds_queries:
+        return problem.q, given
     if "k_descale" in given:
         given["q_descale"] = given["k_descale"]
+    return problem.q.to(problem.k.dtype), given
+
+
+def _splits(problem: Problem) -> tuple[int, ...]:
+    return (0, _SPLITS_IN_A_GRAPH) if len(problem.q) <= _MOST_SPLIT_QUERIES else (0,)
+
+
+def fa4(problem: Problem) -> Iterator[Contender]:
+    q, given = _arguments(problem, rounds_queries=problem.shape.head_dim[0] != _WIDE)
+    call = partial(
+        flash_attn_interface.flash_attn_varlen_func, q, problem.k, problem.v, **given, fa_version=4
+    )
+    for splits in _splits(problem):
+        name = f"vllm fa4 {splits} splits" if splits else "vllm fa4"
+        yield Contender(name, partial(call, num_splits=splits))
+
+
+def fa3(problem: Problem) -> Iterator[Contender]:
+    shape = problem.shape
+    q, given = _arguments(problem, rounds_queries=True)
     call = partial(
         flash_attn_interface.flash_attn_varlen_func, q, problem.k, problem.v, **given, fa_version=3
     )
     if not problem.pages:
         yield Contender("vllm fa3", call)
         return
-    for splits in (0, _SPLITS_IN_A_GRAPH):
+    for splits in _splits(problem):
         plan = flash_attn_interface.get_scheduler_metadata(
             len(shape.keys),
             max(shape.queries),

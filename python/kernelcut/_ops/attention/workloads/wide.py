@@ -1,13 +1,8 @@
-"""Heads of 512, as in the global layers of Gemma 4."""
+"""Heads of 512, as in the full layers of Gemma 4."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 
-from torch.nn.attention import SDPBackend
-
-from kernelcut._bench.workload import Contender, like
-from kernelcut._ops.attention.workloads.contenders import sdpa_contender
-from kernelcut._ops.attention.workloads.problem import Problem
+from kernelcut._bench.workload import Bound, like
 from kernelcut._ops.attention.workloads.workload import AttentionWorkload
 
 
@@ -16,37 +11,39 @@ class WideWorkload(AttentionWorkload):
     heads: int = 16
     kv_heads: int = 2
     head_dim: tuple[int, int] = (512, 512)
-    peers: tuple[str, ...] = ()
-
-    def peer(self, problem: Problem, name: str) -> Iterable[Contender]:
-        """torch's one fused kernel for such heads. It has no GQA, so it gets repeated K and V."""
-        k, v = (
-            problem.batched(x).transpose(1, 2).repeat_interleave(self.heads // self.kv_heads, 1)
-            for x in (problem.k, problem.v)
-        )
-        yield sdpa_contender(name, SDPBackend.EFFICIENT_ATTENTION, problem, k, v)
+    page: int | None = 64
+    peers: tuple[str, ...] = ("fa4",)
 
 
-def _decode(name: str, batch: int, length: int) -> WideWorkload:
-    title = f"head dim 512, decode {batch} x {length}"
-    queries, keys = (1,) * batch, (length,) * batch
-    return WideWorkload(name=name, title=title, bound="memory", queries=queries, keys=keys, page=16)
+def _row(name: str, title: str, bound: Bound, batch: int, queries: int, keys: int) -> WideWorkload:
+    return WideWorkload(
+        name=name,
+        title=f"head dim 512, {title}",
+        bound=bound,
+        queries=(queries,) * batch,
+        keys=(keys,) * batch,
+    )
 
 
-_L1 = _decode("L1", 64, 4096)
-_L4 = WideWorkload(
-    name="L4",
-    title="head dim 512, prefill 4 x 4096",
-    bound="compute",
-    queries=(4096,) * 4,
-    keys=(4096,) * 4,
-    peers=("efficient",),
-)
+def _with_more_heads(row: WideWorkload) -> WideWorkload:
+    return like(row, row.name, "32/4 heads", heads=32, kv_heads=4)
+
+
+_L1 = _row("L1", "decode 64 x 4096", "memory", 64, 1, 4096)
+_L4 = _row("L4", "prefill 4 x 4096", "compute", 4, 4096, 4096)
+_LONG_CACHES = [
+    _with_more_heads(_row("L6", "2048 queries over 32768", "compute", 1, 2048, 32768)),
+    _with_more_heads(_row("L7", "64 queries over 65536", "compute", 1, 64, 65536)),
+    _with_more_heads(_row("L8", "16 x 4 drafts over 8192", "memory", 16, 4, 8192)),
+    _with_more_heads(_row("L9", "decode 32 x 8192", "memory", 32, 1, 8192)),
+]
 
 WORKLOADS = (
     _L1,
-    _decode("L2", 1, 32768),
+    _row("L2", "decode 1 x 32768", "memory", 1, 1, 32768),
     like(_L1, "L3", "e4m3 KV", kv="e4m3"),
     _L4,
-    like(_L4, "L5", "e4m3 KV", kv="e4m3", peers=()),
+    like(_L4, "L5", "e4m3 KV", kv="e4m3"),
+    *_LONG_CACHES,
+    *(like(row, f"L{10 + at}", "e4m3 KV", kv="e4m3") for at, row in enumerate(_LONG_CACHES)),
 )
