@@ -69,11 +69,11 @@ def test_a_missing_compiler_is_no_problem(doctor, install, monkeypatch):
 @pytest.mark.parametrize(
     ("built_for", "gpu", "ending"),
     [
-        ("8.0", (9, 0), "add 9.0 to the build's archs"),
-        ("10.0", (10, 0), "vLLM's own backend"),
-        ("9.0", (9, 0), None),
-        ("8.0", (8, 9), None),
-        ("12.0", (12, 0), None),
+        (Arch(8, 0), (9, 0), "add 9.0 to the build's archs"),
+        (Arch(10, 0), (10, 0), "vLLM's own backend"),
+        (Arch(9, 0), (9, 0), None),
+        (Arch(8, 0), (8, 9), None),
+        (Arch(12, 0), (12, 0), None),
     ],
     ids=str,
 )
