@@ -29,18 +29,18 @@ def test_loading_the_plugin_loads_nothing_else():
 
 
 @pytest.mark.slow
-def test_the_checks_inside_vllm(vllm_environment):
+def test_the_checks_inside_vllm(vllm_python, vllm_environment):
     """They share one process, because vLLM is slow to import."""
-    command = [sys.executable, "-m", "pytest", "--quiet", "--tb=short"]
+    command = [vllm_python, "-m", "pytest", "--quiet", "--tb=short", "--show-capture=no"]
     subprocess.run(command, cwd=HERE / "in_vllm", env=vllm_environment, check=True, timeout=1200)
 
 
 @contextmanager
-def server(arguments, environment, log):
+def server(python, arguments, environment, log):
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
-    command = [sys.executable, "-m", "vllm.entrypoints.cli.main", *arguments]
+    command = [python, "-m", "vllm.entrypoints.cli.main", *arguments]
     command += ["--host", "127.0.0.1", "--port", str(port)]
     with log.open("w") as output:
         process = subprocess.Popen(command, env=environment, stdout=output, stderr=output)
@@ -56,7 +56,7 @@ def server(arguments, environment, log):
 
 
 @pytest.mark.slow
-def test_the_command_of_the_docs_answers_a_request(vllm_environment, tmp_path):
+def test_the_command_of_the_docs_answers_a_request(vllm_python, vllm_environment, tmp_path):
     import torch
     from transformers import AutoModelForCausalLM, AutoTokenizer
 
@@ -64,7 +64,7 @@ def test_the_command_of_the_docs_answers_a_request(vllm_environment, tmp_path):
     name, prompt, new_tokens = arguments[1], "The capital of France is", 6
     calls, log = tmp_path / "calls", tmp_path / "log"
     environment = vllm_environment | {"ATTENTION_CALLS_FILE": str(calls)}
-    with server([*arguments, *SERVER_OPTIONS], environment, log) as address:
+    with server(vllm_python, [*arguments, *SERVER_OPTIONS], environment, log) as address:
         calls.write_text("")
         body = {"prompt": prompt, "max_tokens": new_tokens, "temperature": 0, "logprobs": 0}
         request = urllib.request.Request(

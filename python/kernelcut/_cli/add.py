@@ -9,11 +9,13 @@ from collections.abc import Sequence
 
 from kernelcut._add import adding, cache
 from kernelcut.codegen import UserError
+from kernelcut.integrations.vllm import _report as vllm_report
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("selector", nargs="*", help="the points to add, such as q=bf16 head_dim=96")
     parser.add_argument("--model", action="append", default=[], help="a model to add kernels for")
+    parser.add_argument("--vllm", metavar="ARGS", help="the arguments of a `vllm serve` to serve")
     parser.add_argument("--config", default="", help="a kernels.toml, or a preset's name")
     parser.add_argument("--fp8", default="", help="on, off or auto, as in the build option")
     parser.add_argument("--xmx", default="", help="on or off, as in the build option")
@@ -24,6 +26,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     select, model = " ".join(args.selector), ",".join(args.model)
+    if args.vllm is not None:
+        report = vllm_report.ask_vllm(args.vllm)
+        select = "; ".join(filter(None, (select, report.select())))
+        args.backends = args.backends or report.backend
     if not any(
         text.strip(" ;,")
         for text in (select, model, args.config, args.backends, args.archs, args.xmx)

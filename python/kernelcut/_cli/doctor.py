@@ -22,6 +22,7 @@ from kernelcut.codegen.families.dtypes import DTYPES
 from kernelcut.codegen.given import Given
 from kernelcut.codegen.plan.report import table
 from kernelcut.codegen.select.selection import points_of
+from kernelcut.integrations.vllm import _report as vllm_report
 
 _OLDEST_TORCH = "2.10"
 
@@ -38,11 +39,14 @@ class Check:
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--model", default="", help="models to serve, as in the build option")
+    parser.add_argument("--vllm", metavar="ARGS", help="the arguments of a `vllm serve` to check")
     parser.add_argument("--json", action="store_true", help="print JSON")
 
 
 def run(args: argparse.Namespace) -> int:
     checks = list(_checks(list(Given(args.model).split(","))))
+    if args.vllm is not None:
+        checks += [Check("vllm", *finding) for finding in vllm_report.findings(args.vllm)]
     healthy = all(check.status != "problem" for check in checks)
     if args.json:
         print(json.dumps({"schema": 1, "ok": healthy, "checks": list(map(asdict, checks))}))

@@ -8,6 +8,7 @@ from vllm.v1.attention.backend import CommonAttentionMetadata
 
 PAGE, WIDTH = 16, 5
 QUERIES, KEYS = [1, 3, 30], [70, 41, 50]
+HEADS, PAGES, TOKENS, FP8 = 4, len(KEYS) * WIDTH, sum(QUERIES) + 2, torch.float8_e4m3fn
 
 
 def normal(*shape):
@@ -16,6 +17,16 @@ def normal(*shape):
 
 def ints(values):
     return torch.tensor(values, dtype=torch.int32)
+
+
+def rounded(tensor, scale):
+    scale = torch.as_tensor(scale, dtype=torch.float32)[..., None]
+    return (tensor.float() / scale).to(FP8).float() * scale
+
+
+def held_by(rank, length, interleave):
+    """The keys that one of two ranks holds."""
+    return [key for key in range(length) if key // interleave % 2 == rank]
 
 
 def table():
@@ -46,17 +57,20 @@ def step(**changes):
     return CommonAttentionMetadata(**fields | changes)
 
 
-def builder(backend, rswa_window=None, ranks=1):
-    config = SimpleNamespace(
-        model_config=SimpleNamespace(rswa_window=rswa_window),
-        parallel_config=SimpleNamespace(decode_context_parallel_size=ranks),
+def config_of(layer, ranks=1, interleave=1):
+    """What a builder reads of vLLM's config."""
+    return SimpleNamespace(
+        compilation_config=SimpleNamespace(static_forward_context={"layer": layer}),
+        parallel_config=SimpleNamespace(
+            decode_context_parallel_size=ranks, cp_kv_cache_interleave_size=interleave
+        ),
         scheduler_config=SimpleNamespace(max_num_batched_tokens=64),
     )
-    return backend.get_builder_cls()(SimpleNamespace(dcp_sharded=True), [], config, "cpu")
 
 
 def scales(k=1.0, v=1.0, q=1.0, **others):
     named = {"_q_scale": q, "_k_scale": k, "_v_scale": v}
+    others = {"use_mm_prefix": True, "mm_prefix_clamp_sliding_window": False} | others
     return SimpleNamespace(**{name: torch.tensor(each) for name, each in named.items()}, **others)
 
 

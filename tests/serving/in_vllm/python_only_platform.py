@@ -3,6 +3,7 @@
 It stands in for the ops that vLLM would have compiled, and leaves attention to the CPU platform.
 """
 
+import gc
 import os
 
 CALLS = []  # the arguments of each attention call that reached kernelcut's extension
@@ -22,6 +23,7 @@ def __getattr__(name):
         @classmethod
         def import_kernels(cls):
             _define_ops()
+            gc.collect = lambda *generation: 0  # its ten calls are most of a small engine's start
 
         @classmethod
         def pre_register_and_update(cls, parser=None):
@@ -34,19 +36,17 @@ def __getattr__(name):
         def check_and_update_config(cls, vllm_config):
             scheduler, cache = vllm_config.scheduler_config, vllm_config.cache_config
             asked = scheduler.enable_chunked_prefill, scheduler.max_num_batched_tokens
-            caches_prefixes = cache.enable_prefix_caching
+            paging = cache.enable_prefix_caching, cache.block_size
             super().check_and_update_config(vllm_config)
-            # The CPU platform turns these off for its own MLA kernels, and a GPU does not.
+            # The CPU platform changes these for its own MLA kernels, and a GPU does not.
             scheduler.enable_chunked_prefill, scheduler.max_num_batched_tokens = asked
-            cache.enable_prefix_caching = caches_prefixes
+            cache.enable_prefix_caching, cache.block_size = paging
             vllm_config.compilation_config.custom_ops = ["none"]
+            os.environ["VLLM_WORKER_MULTIPROC_METHOD"] = "fork"  # a spawned rank imports vLLM again
 
         @classmethod
         def register_triton_kernel_overrides(cls):
-            from vllm.v1.worker.block_table import BlockTable
-
             super().register_triton_kernel_overrides()
-            BlockTable.compute_slot_mapping = _compute_slot_mapping
             count_calls()
 
     globals()[name] = PythonOnlyPlatform
@@ -61,30 +61,45 @@ def _define_ops():
         torch.library.define(f"_C::{name}", f"({signature}")
         torch.library.impl(f"_C::{name}", "default", function)
 
-    if not hasattr(torch.ops._C, "greedy_argmax"):
+    if not hasattr(torch.ops._C, "init_cpu_memory_env"):
         define("init_cpu_memory_env(int[] nodes) -> ()", lambda nodes: None)
-        define("greedy_argmax(Tensor logits) -> Tensor", lambda logits: logits.argmax(-1))
+        # No test samples with a top-k or a top-p, but the sampler's warm-up does.
         define(
-            "rejection_greedy_sample_kernel_impl(Tensor(a!) tokens, Tensor ends, Tensor drafts, "
-            "Tensor best, Tensor bonus, Tensor? is_greedy, int longest) -> ()",
-            _accept_drafts,
+            "cpu_topk_topp_exact(Tensor(a!) logits, Tensor? k, Tensor? p) -> ()", lambda *_: None
+        )
+        define(
+            "prepack_moe_weight(Tensor weight, Tensor(a!) packed, str isa) -> ()",
+            _keep_unpacked,
+        )
+        define(
+            "cpu_fused_moe(Tensor(a!) out, Tensor x, Tensor w13, Tensor w2, Tensor? bias13, "
+            "Tensor? bias2, Tensor shares, Tensor experts, bool is_weighted, str act, str isa)"
+            " -> ()",
+            _mix_experts,
         )
 
 
-def _accept_drafts(tokens, ends, drafts, best, bonus, is_greedy, longest):
-    ends = ends.tolist()
-    for row, (start, end) in enumerate(zip([0, *ends], ends, strict=False)):
-        agreed = int((drafts[start:end] == best[start:end]).cumprod(0).sum())
-        accepted = [*best[start:end].tolist(), int(bonus[row])][: agreed + 1]
-        tokens[row, : agreed + 1] = tokens.new_tensor(accepted)
+def _keep_unpacked(weight, packed, isa):
+    packed.data.copy_(weight)
 
 
-def _compute_slot_mapping(table, num_reqs, query_start_loc, positions):
-    counts = query_start_loc[: num_reqs + 1].diff()
-    rows = positions.new_tensor(range(num_reqs)).repeat_interleave(counts)
-    positions, size = positions[: len(rows)], table.block_size
-    slots = table.slot_mapping.gpu.fill_(-1)
-    slots[: len(rows)] = table.block_table.gpu[rows, positions // size] * size + positions % size
+def _mix_experts(out, x, w13, w2, bias13, bias2, shares, experts, is_weighted, act, isa):
+    from torch.nn import functional
+
+    out.zero_()
+    for expert in range(len(w13)):
+        both = functional.linear(x, w13[expert], None if bias13 is None else bias13[expert])
+        if act == "swigluoai":
+            gate, up = both[:, ::2].clamp(max=7), both[:, 1::2].clamp(-7, 7)
+            hidden = gate * (1.702 * gate).sigmoid() * (up + 1)
+        else:
+            assert act == "silu"
+            gate, up = both.chunk(2, -1)
+            hidden = functional.silu(gate) * up
+        share = ((experts == expert) * (1 if is_weighted else shares)).sum(-1, keepdim=True)
+        out += share * functional.linear(
+            hidden, w2[expert], None if bias2 is None else bias2[expert]
+        )
 
 
 def count_calls():

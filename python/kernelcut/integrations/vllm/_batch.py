@@ -1,4 +1,4 @@
-"""What vLLM says about one step, as the dense and sparse layers read it."""
+"""What vLLM says about one step, as the dense layers read it."""
 
 from __future__ import annotations
 
@@ -10,12 +10,14 @@ import torch
 from torch import Tensor
 from vllm.v1.attention.backend import AttentionCGSupport, AttentionMetadataBuilder
 
-from kernelcut.integrations.vllm._key_ranges import ImageSpans, PrefixAndWindow
+from kernelcut.integrations.vllm import _common as common
+from kernelcut.integrations.vllm._key_ranges import ImageSpans, Queries
+from kernelcut.integrations.vllm._ranks import LocalKeys, LocalKeysBuilder, Share
 
 
 @dataclass
 class Batch:
-    """The names are vLLM's, whose layers read and replace some of the fields."""
+    """The first names are vLLM's, whose layers read and replace some of the fields."""
 
     num_actual_tokens: int
     query_start_loc: Tensor
@@ -25,26 +27,12 @@ class Batch:
     block_table: Tensor
     slot_mapping: Tensor
     causal: bool | Tensor = True
-    dcp_local_seq_lens: Tensor | None = None  # under decode context parallelism
+    scheduler_metadata: Tensor | None = None
+    local_keys: LocalKeys | None = None  # under decode context parallelism
     image_spans: ImageSpans | None = None
-    key_ranges: Tensor | None = None  # that every layer shares
-
-    # A sparse layer sends what vLLM counts as decodes to its one kernel, so that is everything.
-    num_prefills = 0
-    prefill = None
-
-    @property
-    def num_decodes(self) -> int:
-        return len(self.seq_lens)
-
-    @property
-    def num_decode_tokens(self) -> int:
-        return self.num_actual_tokens
 
 
 class BatchBuilder(AttentionMetadataBuilder):
-    """The kernels schedule themselves on the device, so a step needs no plan."""
-
     _cudagraph_support = AttentionCGSupport.ALWAYS
     supports_update_block_table = True
 
@@ -52,14 +40,12 @@ class BatchBuilder(AttentionMetadataBuilder):
         self, kv_cache_spec: Any, layer_names: list[str], vllm_config: Any, device: torch.device
     ) -> None:
         super().__init__(kv_cache_spec, layer_names, vllm_config, device)
-        ranks = vllm_config.parallel_config.decode_context_parallel_size
-        self._keys_are_shared_out = ranks > 1 and kv_cache_spec.dcp_sharded
-        self._prefix_and_window = None
-        if (window := vllm_config.model_config.rswa_window) is not None:
-            most_tokens = vllm_config.scheduler_config.max_num_batched_tokens
-            self._prefix_and_window = PrefixAndWindow(window, most_tokens, device)
+        self._local_keys = None
+        if share := Share.of(kv_cache_spec, vllm_config):
+            windows = {each.impl.window for each in common.layers_named(layer_names, vllm_config)}
+            self._local_keys = LocalKeysBuilder(share, windows, vllm_config, device)
         # A drafter advances the lengths in place, which is enough when nothing derives from them.
-        self.supports_draft_decode_metadata_update = ranks == 1 and window is None
+        self.supports_draft_decode_metadata_update = share is None
 
     @classmethod
     def get_cudagraph_support(cls, vllm_config: Any, kv_cache_spec: Any) -> Any:
@@ -82,18 +68,27 @@ class BatchBuilder(AttentionMetadataBuilder):
             step.slot_mapping,
             step.causal[:sequences] if isinstance(step.causal, Tensor) else step.causal,
         )
-        if self._keys_are_shared_out:
-            batch.dcp_local_seq_lens = step.dcp_local_seq_lens[:sequences]
+        queries = Queries(batch.num_actual_tokens, batch.query_start_loc, batch.seq_lens)
+        if self._local_keys:
+            lengths = step.dcp_local_seq_lens[:sequences]
+            batch.local_keys = self._local_keys.build(
+                queries, batch.max_query_len, batch.causal, lengths
+            )
         if step.causal is True and step.mm_req_doc_ranges:
-            batch.image_spans = ImageSpans.of(step)
-        if step.causal is True and self._prefix_and_window:
-            batch.key_ranges = self._prefix_and_window.key_ranges(step)
+            batch.image_spans = ImageSpans.of(step, queries)
+        batch.scheduler_metadata = self._plan(batch)
         return batch
+
+    def _plan(self, batch: Batch) -> Tensor | None:
+        """What every layer of the step passes. With none, the kernels schedule themselves."""
+        return None
 
     def update_block_table(self, metadata: Batch, blk_table: Tensor, slot_mapping: Tensor) -> Batch:
         batch = copy(metadata)  # with the attributes that vLLM's layers have added
         batch.block_table, batch.slot_mapping = blk_table[: len(batch.seq_lens)], slot_mapping
+        batch.scheduler_metadata = self._plan(batch)
         return batch
 
     def update_draft_decode_metadata(self, metadata: Batch) -> None:
         """The batch holds the very tensors that the drafter has advanced."""
+        metadata.scheduler_metadata = self._plan(metadata)

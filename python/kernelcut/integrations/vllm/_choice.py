@@ -10,15 +10,19 @@ from vllm.platforms import current_platform
 from kernelcut._runtime.manifest import inventory
 from kernelcut.codegen import Arch
 from kernelcut.codegen.families.capabilities import slow_prefill_note
+from kernelcut.integrations.vllm._release import require_release
 
 
 def backend_path(layer: Any) -> str:
     """``layer`` is vLLM's AttentionSelectorConfig. Raises if no build could serve it."""
+    require_release()
     backend: Any
     if layer.use_sparse:
         from kernelcut.integrations.vllm._sparse import KernelcutSparseBackend as backend
     elif layer.use_mla:
         from kernelcut.integrations.vllm._latent import KernelcutLatentBackend as backend
+    elif layer.kv_cache_dtype == "nvfp4":
+        from kernelcut.integrations.vllm._dense import KernelcutNvfp4Backend as backend
     else:
         from kernelcut.integrations.vllm._dense import KernelcutBackend as backend
 

@@ -1,12 +1,9 @@
-"""vLLM's masks that are neither causal nor a window, as ``key_ranges``.
-
-A ``step`` is vLLM's CommonAttentionMetadata. Nothing here waits for the device.
-"""
+"""vLLM's masks as ``key_ranges``. Nothing here waits for the device."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -14,16 +11,33 @@ from torch import Tensor
 from vllm.v1.attention.backends.utils import fill_mm_prefix_query_ranges
 
 
-def _sequences_and_positions(step: Any) -> tuple[Tensor, Tensor]:
-    """Of each query. A row that only pads a graph counts as part of the last sequence."""
-    ends = step.query_start_loc[1:]
-    rows = torch.arange(step.num_actual_tokens, dtype=torch.int32, device=ends.device)
-    sequences = torch.searchsorted(ends, rows, right=True).clamp_(max=len(ends) - 1)
-    return sequences, rows - ends[sequences] + step.seq_lens[sequences]
+class Queries(NamedTuple):
+    rows: int
+    query_start_loc: Tensor
+    seq_lens: Tensor
+
+    def sequences_and_positions(self) -> tuple[Tensor, Tensor]:
+        """A row that only pads a graph counts as part of the last sequence."""
+        ends = self.query_start_loc[1:]
+        rows = torch.arange(self.rows, dtype=torch.int32, device=ends.device)
+        sequences = torch.searchsorted(ends, rows, right=True).clamp_(max=len(ends) - 1)
+        return sequences, rows - ends[sequences] + self.seq_lens[sequences]
 
 
-def _two_ranges(*bounds: Tensor) -> Tensor:
-    return torch.stack(bounds, 1).clamp_(min=0).view(-1, 2, 2)
+def _ranges(*bounds: Tensor) -> Tensor:
+    return torch.stack(bounds, 1).clamp_(min=0).view(-1, len(bounds) // 2, 2)
+
+
+def in_window(queries: Queries, causal: bool | Tensor, window: int | None) -> Tensor:
+    """The one range of each query under causality, which may be by sequence, and a window."""
+    sequences, positions = queries.sequences_and_positions()
+    past, end = positions + 1, queries.seq_lens[sequences]
+    first = torch.zeros_like(past)
+    if window is not None:
+        first, end = past - window, torch.minimum(end, positions + window)
+    if isinstance(causal, Tensor):
+        return _ranges(first, torch.where(causal[sequences].bool(), past, end))
+    return _ranges(first, past if causal else end)
 
 
 @dataclass
@@ -35,13 +49,14 @@ class ImageSpans:
     _by_window: dict[tuple[int | None, bool], Tensor] = field(default_factory=dict)
 
     @staticmethod
-    def of(step: Any) -> ImageSpans | None:
-        spans = np.full((step.num_actual_tokens, 2), -1, np.int32)
+    def of(step: Any, queries: Queries) -> ImageSpans | None:
+        """``step`` is vLLM's CommonAttentionMetadata."""
+        spans = np.full((queries.rows, 2), -1, np.int32)
         if not fill_mm_prefix_query_ranges(
             spans, step.mm_req_doc_ranges, step.query_start_loc_cpu, step.seq_lens_cpu_upper_bound
         ):
             return None
-        _, positions = _sequences_and_positions(step)
+        _, positions = queries.sequences_and_positions()
         return ImageSpans(
             positions, torch.from_numpy(spans).to(positions.device, non_blocking=True)
         )
@@ -55,23 +70,5 @@ class ImageSpans:
             first, last = self.spans.unbind(1)
             if window_cuts_images:
                 first = torch.maximum(first, oldest)
-            self._by_window[key] = _two_ranges(oldest, past, first, last + 1)
+            self._by_window[key] = _ranges(oldest, past, first, last + 1)
         return self._by_window[key]
-
-
-class PrefixAndWindow:
-    """A query sees its request's prompt, and a window of what was generated since."""
-
-    def __init__(self, window: int, most_tokens: int, device: torch.device) -> None:
-        self._window = window
-        # A replayed graph reads the address that it was captured with.
-        self._ranges = torch.zeros((most_tokens, 2, 2), dtype=torch.int32, device=device)
-
-    def key_ranges(self, step: Any) -> Tensor:
-        sequences, positions = _sequences_and_positions(step)
-        past = positions + 1
-        prefix = past  # vLLM gives no prompt lengths for the steps that it captures
-        if step.rswa_prefix_lens is not None:
-            prefix = step.rswa_prefix_lens.to(past, non_blocking=True)[sequences]
-        ranges = _two_ranges(torch.zeros_like(past), prefix, past - self._window, past)
-        return self._ranges[: len(ranges)].copy_(ranges)

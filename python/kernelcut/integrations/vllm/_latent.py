@@ -11,23 +11,22 @@ from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
+from vllm import envs
 from vllm.model_executor.layers.attention.mla_attention import (
     MLACommonBackend,
     MLACommonDecodeMetadata,
     MLACommonImpl,
+    MLACommonMetadata,
     MLACommonMetadataBuilder,
     QueryLenSupport,
 )
 from vllm.v1.attention.backend import AttentionCGSupport
-from vllm.v1.attention.backends.mla.prefill.base import MLAPrefillBackend
 
 from kernelcut._ops.attention.api import flash_attn_varlen_func
-from kernelcut.integrations.vllm import _common as common
+from kernelcut.integrations.vllm import _common as common, _expanded as expanded, _ranks as ranks
+from kernelcut.integrations.vllm._key_ranges import Queries
 from kernelcut.integrations.vllm._latent_cache import LatentCache, Query
-
-# A larger max_seqlen_q asks for the prefill kernel. Either kernel takes any number of queries, so
-# a build needs only decode over the cache's rows, and only prefill over expanded ones.
-_DECODE_QUERIES = 8
+from kernelcut.integrations.vllm._needs import Needs, ask, is_built
 
 
 class KernelcutLatentBackend(common.Backend, MLACommonBackend):
@@ -45,52 +44,9 @@ class KernelcutLatentBackend(common.Backend, MLACommonBackend):
         return LatentBatchBuilder
 
 
-class ExpandedPrefill(MLAPrefillBackend):
-    @staticmethod
-    def get_name() -> str:
-        return "CUSTOM"
-
-    def supports_out(self) -> bool:
-        return True
-
-    def run_prefill_new_tokens(
-        self,
-        q: Tensor,
-        k: Tensor,
-        v: Tensor,
-        return_softmax_lse: bool,
-        out: Tensor | None = None,
-        output_scale: Tensor | None = None,
-    ) -> Any:
-        batch = self._prefill_metadata
-        return self._attend(
-            batch,
-            q=q,
-            k=k,
-            v=v,
-            cu_seqlens_k=batch.query_start_loc,
-            causal=True,
-            return_softmax_lse=return_softmax_lse,
-            out=out,
-            output_scale=output_scale,
-        )
-
-    def run_prefill_context_chunk(
-        self, chunk: Any, q: Tensor, k: Tensor, v: Tensor, out: Tensor | None = None
-    ) -> Any:
-        return self._attend(
-            chunk, q=q, k=k, v=v, cu_seqlens_k=chunk.cu_seq_lens, return_softmax_lse=True, out=out
-        )
-
-    def _attend(self, queries: Any, **call: Any) -> Any:
-        return flash_attn_varlen_func(
-            cu_seqlens_q=queries.query_start_loc,
-            max_seqlen_q=max(queries.max_query_len, _DECODE_QUERIES + 1),
-            max_seqlen_k=len(call["k"]),
-            softmax_scale=self.scale,
-            num_splits=common.num_splits(),
-            **call,
-        )
+class LatentBatch(MLACommonMetadata):
+    def __post_init__(self) -> None:
+        """vLLM would refuse here the head dims that its own kernels lack."""
 
 
 @dataclass
@@ -98,32 +54,34 @@ class Decodes(MLACommonDecodeMetadata):
     query_start_loc: Tensor
     max_query_len: int
     max_seq_len: int
+    scheduler_metadata: Tensor | None = None
+    local_keys: ranks.LocalKeys | None = None  # under decode context parallelism
 
 
 class LatentBatchBuilder(MLACommonMetadataBuilder):
     _cudagraph_support = AttentionCGSupport.UNIFORM_BATCH
     query_len_support = QueryLenSupport.VARLEN
     supports_non_causal_multi_token_decode = True
-    # Up to here, reading the rows as they are costs less than expanding the whole context.
-    reorder_batch_threshold = 128
 
     def __init__(
         self, kv_cache_spec: Any, layer_names: list[str], vllm_config: Any, device: torch.device
     ) -> None:
+        layers = common.layers_named(layer_names, vllm_config)
+        expanded.take_over_prompts(layers, vllm_config)
+        self.reorder_batch_threshold = expanded.ABSORBED_QUERIES
+        if not all(layer.impl.expands_prompts for layer in layers):
+            self.reorder_batch_threshold = vllm_config.scheduler_config.max_num_batched_tokens
         super().__init__(
-            kv_cache_spec, layer_names, vllm_config, device, supports_dcp_with_varlen=True
+            kv_cache_spec,
+            layer_names,
+            vllm_config,
+            device,
+            metadata_cls=LatentBatch,
+            supports_dcp_with_varlen=True,
         )
-        if vllm_config.attention_config.mla_prefill_backend is None:
-            layer = vllm_config.compilation_config.static_forward_context[layer_names[0]]
-            self._prefill_backend = ExpandedPrefill(
-                num_heads=layer.num_heads,
-                scale=layer.scale,
-                kv_lora_rank=layer.kv_lora_rank,
-                qk_nope_head_dim=layer.qk_nope_head_dim,
-                qk_rope_head_dim=layer.qk_rope_head_dim,
-                v_head_dim=layer.v_head_dim,
-                vllm_config=vllm_config,
-            )
+        self._local_keys = None
+        if share := ranks.Share.of(kv_cache_spec, vllm_config):
+            self._local_keys = ranks.LocalKeysBuilder(share, [None], vllm_config, device)
 
     @staticmethod
     def determine_prefill_query_data_type(vllm_config: Any, model_dtype: torch.dtype) -> Any:
@@ -134,12 +92,13 @@ class LatentBatchBuilder(MLACommonMetadataBuilder):
         block_table_tensor: Tensor,
         seq_lens_device: Tensor,
         max_seq_len: int,
+        query_start_loc_cpu: Tensor,
         query_start_loc_device: Tensor,
+        num_decode_tokens: int,
         max_query_len: int,
         dcp_tot_seq_lens_device: Tensor | None,
-        **unused: object,
     ) -> Decodes:
-        return Decodes(
+        decodes = Decodes(
             block_table=block_table_tensor,
             seq_lens=seq_lens_device,
             dcp_tot_seq_lens=dcp_tot_seq_lens_device,
@@ -147,55 +106,60 @@ class LatentBatchBuilder(MLACommonMetadataBuilder):
             max_query_len=max_query_len,
             max_seq_len=max_seq_len,
         )
+        if self._local_keys and dcp_tot_seq_lens_device is not None:
+            queries = Queries(num_decode_tokens, query_start_loc_device, dcp_tot_seq_lens_device)
+            decodes.local_keys = self._local_keys.build(
+                queries, max_query_len, True, seq_lens_device
+            )
+        decodes.scheduler_metadata = self._plan(decodes)
+        return decodes
+
+    def _plan(self, decodes: Decodes) -> Tensor | None:
+        """What every layer of the step passes. With none, the kernels schedule themselves."""
+        return None
 
 
 class KernelcutLatentImpl(LatentCache, MLACommonImpl):
     can_return_lse_for_decode = True
     supports_dcp = True
+    supports_mtp_with_cp_non_trivial_interleave_size = True
 
-    def __init__(self, **layer: Any) -> None:
+    def __init__(self, sinks: Tensor | None = None, **layer: Any) -> None:
         options = ("alibi_slopes", "sliding_window", "logits_soft_cap")
         common.refuse_options("in an MLA layer", **{name: layer[name] for name in options})
         MLACommonImpl.__init__(self, **layer)
         self.supports_quant_query_input = False
-        absorbed = self.absorbed_call() | {"causal": True}
-        if self.dcp_world_size > 1:
-            absorbed |= common.context_parallel_call(self.dcp_world_size)
-        expanded = common.ask(
-            op="prefill",
-            head_dim=(self.qk_head_dim, self.v_head_dim),
-            paged=False,
-            causal=True,
-            return_softmax_lse=True,
-        )
-        common.require(common.ask(op="decode", **absorbed), expanded)
-        self._has_absorbed_prefill = common.is_built(common.ask(op="prefill", **absorbed))
+        self.sinks, self._num_splits = sinks, common.num_splits()
+        # The expanded form rounds in other places than the absorbed one, and takes no sinks.
+        self.expands_prompts = not envs.VLLM_BATCH_INVARIANT and sinks is None
 
-    def fused_output_quant_supported(self, quant_key: object) -> bool:
-        return False
+        absorbed = self.absorbed_call() | {"causal": True}
+        decode, prefill = (ask(op=op, **absorbed) for op in ("decode", "prefill"))
+        self._has_absorbed_prefill = is_built(prefill)
+        required = [decode, expanded.ask_for_expanded(self)] if self.expands_prompts else [decode]
+        self.needs = Needs(self.summary("MLA"), required, [prefill])
+        self.needs.enforce()
 
     def forward_mqa(
         self, q: Query, kv_c_and_k_pe_cache: Tensor, attn_metadata: Any, layer: Any
     ) -> tuple[Tensor, Tensor | None]:
         decodes = attn_metadata.decode
-        call = self.operands(q, kv_c_and_k_pe_cache, layer)
-        if decodes.dcp_tot_seq_lens is not None:
-            call |= {
-                "cp_world_size": self.dcp_world_size,
-                "cp_rank": self.dcp_rank,
-                "cp_tot_seqused_k": decodes.dcp_tot_seq_lens,
-            }
+        masks = {"causal": attn_metadata.causal}
+        call = self.operands(q, kv_c_and_k_pe_cache, layer) | {"seqused_k": decodes.seq_lens}
+        call |= decodes.local_keys.arguments(masks, None) if decodes.local_keys else masks
         longest = decodes.max_query_len
+        if not self._has_absorbed_prefill:
+            longest = min(longest, expanded.DECODE_QUERIES)
         result = flash_attn_varlen_func(
             **call,
             cu_seqlens_q=decodes.query_start_loc,
-            max_seqlen_q=longest if self._has_absorbed_prefill else min(longest, _DECODE_QUERIES),
-            seqused_k=decodes.seq_lens,
+            max_seqlen_q=longest,
             max_seqlen_k=decodes.max_seq_len,
             block_table=decodes.block_table,
+            scheduler_metadata=decodes.scheduler_metadata,
             softmax_scale=self.scale,
-            causal=attn_metadata.causal,
-            num_splits=common.num_splits(),
+            s_aux=self.sinks,
+            num_splits=self._num_splits,
             return_softmax_lse=self.need_to_return_lse_for_decode,
         )
         return (result[0], result[1].T) if self.need_to_return_lse_for_decode else (result, None)

@@ -7,9 +7,10 @@ from typing import Any
 from torch import Tensor
 
 from kernelcut._ops.scaled_cache.api import concat_and_cache_mla
-from kernelcut.integrations.vllm import _common as common
+from kernelcut.integrations.vllm import _common as common, _ranks as ranks
 
 SCALED_ROWS = "fp8_ds_mla"  # rows of 656 bytes, which hold their own descales
+SCALED_DIMS = 512, 64  # of such a row's latent and its rope, which is zeros if the model has none
 
 Query = Tensor | tuple[Tensor, Tensor]  # whole, or its latent part and its rope part
 
@@ -20,16 +21,32 @@ class LatentCache:
     kv_cache_dtype: str
     kv_lora_rank: int
     qk_rope_head_dim: int
+    sinks: Tensor | None  # the parameter itself, whose values are loaded later
+
+    def summary(self, kind: str) -> str:
+        traits = {
+            f"a latent of {self.kv_lora_rank} and a rope of {self.qk_rope_head_dim}": True,
+            "sinks": self.sinks is not None,
+            f"cache {self.kv_cache_dtype}": self.kv_cache_dtype != "auto",
+        }
+        return f"{kind} with {', '.join(filter(traits.get, traits))}"
 
     def absorbed_call(self) -> dict[str, Any]:
         """The arguments of ``ask`` for attention over the cache's own rows."""
         latent, rope = self.kv_lora_rank, self.qk_rope_head_dim
-        name = "fp8" if self.kv_cache_dtype == SCALED_ROWS else self.kv_cache_dtype
-        return {
-            "kv": common.cache_dtype(name),
+        is_scaled = self.kv_cache_dtype == SCALED_ROWS
+        if is_scaled:
+            rope = rope or SCALED_DIMS[1]
+            if (latent, rope) != SCALED_DIMS:
+                raise ValueError(f"{SCALED_ROWS} cannot hold the rows of {self.summary('MLA')}")
+        if shared_out := ranks.features(ranks.count_for(self)):
+            common.refuse_options("under decode context parallelism", sinks=self.sinks)
+        return shared_out | {
+            "kv": common.cache_dtype("fp8" if is_scaled else self.kv_cache_dtype),
             "head_dim": (latent + rope, latent),
             "q_v": True if rope else None,
-            "scaled_rows": self.kv_cache_dtype == SCALED_ROWS,
+            "scaled_rows": is_scaled,
+            "s_aux": self.sinks,
             "paged": True,
         }
 
@@ -39,6 +56,8 @@ class LatentCache:
         q_latent, q_rope = q if isinstance(q, tuple) else (q[..., :width], q[..., width:])
         rows = common.typed_cache(cache, self.kv_cache_dtype).unsqueeze(2)
         if self.kv_cache_dtype == SCALED_ROWS:
+            if not self.qk_rope_head_dim:
+                q_rope = q_latent.new_zeros(SCALED_DIMS[1]).expand(*q_latent.shape[:2], -1)
             return {"q": q_rope, "q_v": q_latent, "k": rows, "v": rows}
         descales = {"k_descale": layer._k_scale, "v_descale": layer._k_scale}
         if not self.qk_rope_head_dim:
@@ -57,6 +76,8 @@ class LatentCache:
         skip_scale: bool = False,  # a hint that k_scale is 1
     ) -> None:
         if kv_cache.numel():
+            if kv_cache_dtype == SCALED_ROWS and not self.qk_rope_head_dim:
+                k_pe = k_pe.new_zeros(len(k_pe), 1, SCALED_DIMS[1])
             slots = slot_mapping.flatten()
             concat_and_cache_mla(
                 kv_c_normed, k_pe.squeeze(1), kv_cache, slots, kv_cache_dtype, k_scale
