@@ -100,10 +100,16 @@ py::object new_results(const AttentionArguments& a, AttentionParams& p, DType ou
   return lse ? py::object(py::make_tuple(out, lse)) : out;
 }
 
-// `before_launch`, unless it is None, is called once nothing can refuse the call any more.
 py::object call(py::handle router, py::handle arguments, py::handle before_launch) {
+  return attend(router, AttentionArguments(arguments), before_launch);
+}
+
+const Export exported("attention", call);
+
+}  // namespace
+
+py::object attend(py::handle router, const AttentionArguments& a, py::handle before_launch) {
   const Torch& torch = Torch::get();
-  const AttentionArguments a(arguments);
   const DType q_type = torch.dtype_of(a.q);
   const DType kv_type = holds_descales(a) ? DType::kE4M3
                         : holds_nvfp4(a)  ? DType::kNVFP4
@@ -143,7 +149,4 @@ py::object call(py::handle router, py::handle arguments, py::handle before_launc
   return run(prefill, prefills ? optional(Table::Op::kDecode) : kernel, short_queries);
 }
 
-const Export exported("attention", call);
-
-}  // namespace
 }  // namespace kernelcut::attention

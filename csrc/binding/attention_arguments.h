@@ -42,4 +42,13 @@ void check_metadata(const AttentionArguments& arguments, AttentionParams p);
 
 TensorView check_output(const AttentionArguments& arguments, const AttentionParams& p);
 
+// Points `dense`, whose format is set, at a mask whose shape has been checked.
+void read_dense_mask(const Tensor& mask, DenseMask& dense);
+
+namespace attention {
+
+// `before_launch`, unless it is None, is called once nothing can refuse the call any more.
+py::object attend(py::handle router, const AttentionArguments& a, py::handle before_launch);
+
+}  // namespace attention
 }  // namespace kernelcut

@@ -33,6 +33,7 @@ void check_ranks(const AttentionArguments& a, AttentionParams& p) {
   if (rank >= world) fail("cp_rank must be below cp_world_size, ", world, "; got ", rank);
   p.masks.world = static_cast<int>(world);
   p.masks.rank = static_cast<int>(rank);
+  if (rank > 0) p.sinks = {};  // or the merge would count a sink once for each rank
   if (a.cp_tot_seqused_k) {
     p.masks.all_keys = indices_of(a.cp_tot_seqused_k, a.q);
     require_one_for_each_sequence(a.cp_tot_seqused_k, p);
@@ -68,19 +69,32 @@ void check_dense_mask(const AttentionArguments& a, AttentionParams& p) {
   DenseMask& dense = p.masks.dense;
   dense.format = format_of(mask);
   require_same_device(mask, a.q);
-  const bool by_head = mask.dims() == 3;
-  if ((mask.dims() != 2 && !by_head) || mask.size(0) != p.total_q ||
-      (by_head && mask.size(1) != p.heads && mask.size(1) != 1)) {
-    reject(mask, "have shape [", p.total_q, ", keys] or [", p.total_q, ", ", p.heads, ", keys]");
+  const auto broadcasts = [&](int dim, int size) {
+    return mask.size(dim) == size || mask.size(dim) == 1;
+  };
+  const bool by_sequence = mask.dims() == 4, by_head = mask.dims() > 2;
+  const bool has_rows = by_sequence
+                            ? broadcasts(0, p.batch) && (mask.size(2) || !p.total_q)
+                            : (mask.dims() == 2 || mask.dims() == 3) && mask.size(0) == p.total_q;
+  if (!has_rows || (by_head && !broadcasts(1, p.heads))) {
+    reject(mask, "have shape [", p.total_q, ", keys] or [", p.total_q, ", ", p.heads,
+           ", keys], or broadcast to [", p.batch, ", ", p.heads, ", queries, keys]");
   }
   require_dense_rows(mask);
-  dense.data = static_cast<const char*>(mask.data());
-  dense.token_stride = mask.stride(0) * dense.element_bytes();
-  dense.head_stride = by_head ? mask.stride(1) * dense.element_bytes() : 0;
-  dense.width = checked_size(mask, -1);
+  read_dense_mask(mask, dense);
 }
 
 }  // namespace
+
+void read_dense_mask(const Tensor& mask, DenseMask& dense) {
+  const bool by_sequence = mask.dims() == 4;
+  dense.data = static_cast<const char*>(mask.data());
+  dense.sequence_stride = by_sequence ? mask.stride(0) * dense.element_bytes() : 0;
+  dense.token_stride = mask.stride(by_sequence ? 2 : 0) * dense.element_bytes();
+  dense.head_stride = mask.dims() > 2 ? mask.stride(1) * dense.element_bytes() : 0;
+  dense.queries = by_sequence ? checked_size(mask, 2) : 0;
+  dense.width = checked_size(mask, -1);
+}
 
 void check_masks(const AttentionArguments& a, AttentionParams& p) {
   Masks& m = p.masks;

@@ -1,4 +1,7 @@
 // Checks the values of a call's lengths, block table and indices, which the host must read for it.
+#include <algorithm>
+#include <vector>
+
 #include "binding/attention_arguments.h"
 #include "binding/dispatch.h"
 #include "common/mask.h"
@@ -17,25 +20,63 @@ void check_offsets(const char* name, const int32_t* offsets, int batch, int toke
   }
 }
 
-bool may_see_any(const AttentionParams& p, const Sequence& s, KeyRange keys) {
-  for (int query = 0; query < s.q_len; ++query) {
-    if (KeySpans(p, s, query, query).next(keys.begin) < keys.end) return true;
-  }
-  return false;
+int page_at(const AttentionParams& p, const Sequence& s, int slot) {
+  return static_cast<int32_t>(raw_table_entry(p, s, slot));
 }
 
-// Only pages that some query may see must exist: engines free those that fall out of a window.
+bool lacks_page(const AttentionParams& p, const Sequence& s, int slot) {
+  return raw_table_entry(p, s, slot) >= static_cast<uint32_t>(p.pages);
+}
+
+[[noreturn]] void reject_page(const AttentionParams& p, const Sequence& s, int slot) {
+  fail("block_table must name one of the ", p.pages, " pages of k wherever it is used; got ",
+       "block_table[", s.index, ", ", slot, "] = ", page_at(p, s, slot));
+}
+
+// `lacking` is in order.
+void check_row(const AttentionParams& p, const Sequence& s, const RowMask& row,
+               const std::vector<int>& lacking) {
+  for (int range = 0; range < kMaxKeyRanges; ++range) {
+    const KeyRange near = row.keys(range);
+    auto slot = std::lower_bound(lacking.begin(), lacking.end(), near.begin / p.page_size);
+    for (; slot != lacking.end() && *slot * p.page_size < near.end; ++slot) {
+      const KeyRange keys = intersect(near, {*slot * p.page_size, (*slot + 1) * p.page_size});
+      for (int key = keys.begin; key < keys.end; ++key) {
+        if (row.bias(key) != -kInfinity) reject_page(p, s, *slot);
+      }
+    }
+  }
+}
+
+// Only pages that some query sees must exist: engines free those that fall out of a window.
 void check_pages(const AttentionParams& p, const Sequence& s) {
   if (s.q_len == 0) return;
   const KeyRange keys = s.used_keys(p);
   if (keys.empty()) return;
-  for (int slot = keys.begin / p.page_size; slot <= (keys.end - 1) / p.page_size; ++slot) {
-    const int page = static_cast<int32_t>(raw_table_entry(p, s, slot));
-    const KeyRange held = {slot * p.page_size, (slot + 1) * p.page_size};
-    if ((page < 0 || page >= p.pages) && may_see_any(p, s, held)) {
-      fail("block_table must name one of the ", p.pages, " pages of k wherever it is used; got ",
-           "block_table[", s.index, ", ", slot, "] = ", page);
+  std::vector<int> lacking;
+  for (int slot = keys.begin / p.page_size, last = (keys.end - 1) / p.page_size; slot <= last;
+       ++slot) {
+    if (lacks_page(p, s, slot)) lacking.push_back(slot);
+  }
+  for (int query = 0; !lacking.empty() && query < s.q_len; ++query) {
+    for (int head = 0; head < (p.masks.dense.head_stride ? p.heads : 1); ++head) {
+      check_row(p, s, RowMask(p, s, query, head), lacking);
     }
+  }
+}
+
+void check_against_masks(const AttentionParams& p, const Sequence& s) {
+  const Masks& m = p.masks;
+  if (m.dense.queries > 1 && s.q_len > m.dense.queries) {
+    fail("attn_mask must have a row for each of the ", s.q_len, " queries of sequence ", s.index,
+         ", or one for all; got ", m.dense.queries);
+  }
+  if (!m.all_keys || s.q_len == 0) return;
+  const int all = m.all_keys[s.index];
+  if (m.key_from(all) != s.k_len) {
+    fail("cp_tot_seqused_k must count the keys of all ranks; got cp_tot_seqused_k[", s.index,
+         "] = ", all, ", which leaves rank ", m.rank, " of ", m.world, " with ", m.key_from(all),
+         " keys, but it has ", s.k_len);
   }
 }
 
@@ -54,7 +95,6 @@ void check_lengths(const AttentionArguments& a, const AttentionParams& p) {
            a.block_table ? "a row of block_table reaches" : "k holds for a sequence",
            "; got seqused_k[", i, "] = ", p.seqused_k[i]);
     }
-    if (p.block_table) check_pages(p, load_sequence(p, i));
   }
 }
 
@@ -68,7 +108,12 @@ void check_index_values(const Tensor& indices, AttentionParams p) {
     for (int head = 0; s.q_len && head < (by_head ? indices.size(1) : 1); ++head) {
       for (int column = 0; column < p.indices.count; ++column) {
         const int index = key_index(p, token, head, column);
-        if (index == -1 || names_key(s, index)) continue;
+        if (index == -1) continue;
+        if (names_key(s, index)) {
+          const int slot = p.block_table ? index / p.page_size : -1;
+          if (slot >= 0 && lacks_page(p, s, slot)) reject_page(p, s, slot);
+          continue;
+        }
         fail("indices must be -1, or name one of the ", s.k_len,
              p.cu_seqlens_q ? " keys of the token's sequence" : " slots of k", "; got indices[",
              token, ", ", by_head ? std::to_string(head) + ", " : "", column, "] = ", index);
@@ -105,7 +150,15 @@ void check_metadata(const AttentionArguments& a, AttentionParams p) {
     p.masks.ranges_token_stride = ranges.stride(0), p.masks.ranges_stride = ranges.stride(1);
   }
 
+  p.masks.slopes = {};  // they hide no key
+  if (p.block_table && p.masks.dense.width) read_dense_mask(on_host(a.attn_mask), p.masks.dense);
+
   if (a.cu_seqlens_q) check_lengths(a, p);
+  for (int i = 0; a.cu_seqlens_q && !a.indices && i < p.batch; ++i) {
+    const Sequence s = load_sequence(p, i);
+    check_against_masks(p, s);
+    if (p.block_table) check_pages(p, s);
+  }
   if (a.indices) check_index_values(on_host(a.indices), p);
 }
 

@@ -29,6 +29,7 @@ struct Name {
 struct Given {
   const char* name;
   py::handle value;  // null if it is left out
+  py::handle dict;   // that holds it
 
   bool is_none() const { return !value || value.is_none(); }
 };
@@ -37,7 +38,7 @@ struct Given {
 template <size_t kCount>
 std::array<Given, kCount> by_name(py::handle dict, const Name (&names)[kCount]) {
   std::array<Given, kCount> given;
-  for (size_t i = 0; i < kCount; ++i) given[i].name = names[i].text;
+  for (size_t i = 0; i < kCount; ++i) given[i] = {names[i].text, {}, dict};
   PyObject *key, *value;
   size_t at = 0;
   for (Py_ssize_t position = 0; PyDict_Next(dict.ptr(), &position, &key, &value);) {
@@ -49,8 +50,16 @@ std::array<Given, kCount> by_name(py::handle dict, const Name (&names)[kCount]) 
   return given;
 }
 
-inline Tensor tensor(Given given) {
+inline Tensor as_stored(Given given) {
   return Torch::get().borrow(given.name, given.value ? given.value : py::handle(Py_None));
+}
+
+inline Tensor tensor(Given given) {
+  const Tensor stored = as_stored(given);
+  if (!Torch::get().is_negated(stored)) return stored;
+  const py::object resolved = given.value.attr("resolve_neg")();
+  given.dict[given.name] = resolved;  // which keeps it alive
+  return Torch::get().borrow(given.name, resolved);
 }
 
 inline Tensor optional_tensor(Given given) {
@@ -58,7 +67,7 @@ inline Tensor optional_tensor(Given given) {
 }
 
 inline Tensor written(Given given) {
-  const Tensor result = tensor(given);
+  const Tensor result = as_stored(given);
   Torch::get().mark_written(result);
   return result;
 }

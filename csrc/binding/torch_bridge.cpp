@@ -29,9 +29,12 @@ const Torch& Torch::get() {
 }
 
 Torch::Torch()
-    : requires_grad_name_(interned("requires_grad")), new_empty_name_(interned("new_empty")) {
+    : requires_grad_name_(interned("requires_grad")),
+      new_empty_name_(interned("new_empty")),
+      dtype_keyword_(py::make_tuple(interned("dtype"))) {
   const py::object torch = py::module_::import("torch");
   tensor_type_ = torch.attr("Tensor");
+  is_neg_ = tensor_type_.attr("is_neg");
   empty_like_ = torch.attr("empty_like");
   is_grad_enabled_ = torch.attr("is_grad_enabled");
   get_num_threads_ = torch.attr("get_num_threads");
@@ -76,13 +79,25 @@ Tensor Torch::borrow(const char* name, py::handle object) const {
   if (!tensor.view.data && !tensor.empty()) reject(tensor, "have memory of its own");
   if (tensor.view.dtype.code != kDLInt && object.attr(requires_grad_name_).ptr() == Py_True &&
       is_grad_enabled_().ptr() == Py_True) {
-    fail(name, " requires a gradient, but kernelcut has no backward pass; call it under ",
-         "torch.no_grad() or torch.inference_mode(), or detach the tensor");
+    const std::string message =
+        std::string(name) +
+        " requires a gradient, but kernelcut has no backward pass; call it "
+        "under torch.no_grad() or torch.inference_mode(), or detach the tensor";
+    py::set_error(py::module_::import("kernelcut._ops.gradients").attr("GradientError"),
+                  message.c_str());
+    throw py::error_already_set();
   }
   return tensor;
 }
 
+bool Torch::is_negated(const Tensor& tensor) const {
+  // Only the parts of a complex tensor come negated, and those are floats.
+  const uint8_t kind = tensor.view.dtype.code;
+  return (kind == kDLFloat || kind == kDLBfloat) && is_neg_(handle_of(tensor)).ptr() == Py_True;
+}
+
 void Torch::mark_written(const Tensor& tensor) const {
+  if (is_negated(tensor)) reject(tensor, "not be a lazily negated view, since it is written");
   increment_version_(py::make_tuple(handle_of(tensor)));
 }
 
@@ -113,7 +128,12 @@ py::object Torch::new_empty(const Tensor& like, std::initializer_list<int64_t> s
 }
 
 py::object Torch::new_empty(py::handle like, py::handle sizes, py::handle dtype) const {
-  return like.attr(new_empty_name_)(sizes, py::arg("dtype") = dtype);
+  // pybind11 would build the keyword's name and a bound method for each call.
+  PyObject* const arguments[] = {like.ptr(), sizes.ptr(), dtype.ptr()};
+  PyObject* result =
+      PyObject_VectorcallMethod(new_empty_name_.ptr(), arguments, 2, dtype_keyword_.ptr());
+  if (!result) throw py::error_already_set();
+  return py::reinterpret_steal<py::object>(result);
 }
 
 int Torch::threads() const { return static_cast<int>(PyLong_AsLong(get_num_threads_().ptr())); }

@@ -18,11 +18,14 @@ class Torch {
   // Imports torch on first use.
   static const Torch& get();
 
-  // Refuses a tensor that needs a gradient while grad mode is on.
+  // Raises GradientError for a tensor that needs a gradient while grad mode is on.
   Tensor borrow(const char* name, py::handle object) const;
   Tensor borrow_optional(const char* name, py::handle object) const {
     return object.is_none() ? Tensor{name} : borrow(name, object);
   }
+
+  // Whether its memory holds the opposites of its values, which DLPack does not say.
+  bool is_negated(const Tensor& tensor) const;
 
   // Tells autograd, which refuses to use a tensor that has changed since it was saved.
   void mark_written(const Tensor& tensor) const;
@@ -40,8 +43,9 @@ class Torch {
   Torch();
 
   const DLPackExchangeAPI* api_;
-  py::object tensor_type_, empty_like_, is_grad_enabled_, get_num_threads_, increment_version_;
-  py::object requires_grad_name_, new_empty_name_;
+  py::object tensor_type_, is_neg_, empty_like_, is_grad_enabled_, get_num_threads_,
+      increment_version_;
+  py::object requires_grad_name_, new_empty_name_, dtype_keyword_;
   std::array<py::object, kDTypeCount> torch_dtypes_;
   std::array<DLDataType, kDTypeCount> dlpack_dtypes_;
 };

@@ -121,7 +121,14 @@ KC_INLINE void write_lengths(const AppendParams& p, int worker, int workers) {
     if (p.cu_seqlens_q) p.cu_seqlens_q[sequence] = sequence * p.queries_each;
     if (p.seqused_k && sequence < p.batch) {
       const int64_t added = p.rows[AppendParams::kKeys].tokens_of(sequence);
-      p.seqused_k[sequence] = within(p.lengths[sequence] + added, p.capacity);
+      const auto fit = [&](const int32_t* starts, int room) {
+        return starts[sequence] >= 0 && starts[sequence] + added <= room;
+      };
+      const bool is_turned = p.rows[AppendParams::kKeys].pairs;
+      const bool fits =
+          fit(p.lengths, p.capacity) && (!is_turned || fit(p.rotary.starts, p.rotary.positions));
+      // Attention gives NaN for a length past the cache, so that a lost token cannot go unseen.
+      p.seqused_k[sequence] = fits ? p.lengths[sequence] + added : p.capacity + 1;
     }
   }
 }

@@ -44,7 +44,7 @@ class RowMask {
         position_(query + s.whole_length(p) - s.q_len),
         first_masked_(s.whole_length(p) - m_.dense.width),
         slope_(m_.slopes.at(s.index, head, 0.0f)),
-        row_(m_.dense.row(s.q_start + query, head)) {
+        row_(m_.dense.row(s.index, s.q_start, query, head)) {
     const KeyRange near = near_positions(p, s, query, query);
     for (int i = 0; i < kMaxKeyRanges; ++i) {
       ranges_[i] = intersect(near, given_range(m_, s.q_start + query, i));

@@ -8,12 +8,14 @@ namespace kernelcut {
 
 inline constexpr int kMaxKeyRanges = 4;
 
-// [tokens, heads, width], over the last `width` keys of each token's sequence.
+// [tokens, heads, width] or [sequences, heads, queries, width], over the last `width` keys of each
+// token's sequence.
 struct DenseMask {
   enum class Format : int32_t { kBool, kFP32, kFP16, kBF16 };
 
   const char* data;
-  int64_t token_stride, head_stride;  // in bytes
+  int64_t sequence_stride, token_stride, head_stride;  // in bytes
+  int queries;                                         // 0 for a mask by token
   int width;
   Format format;
 
@@ -21,8 +23,10 @@ struct DenseMask {
     return format == Format::kBool ? 1 : format == Format::kFP32 ? 4 : 2;
   }
 
-  KC_INLINE const char* row(int token, int head) const {
-    return data + token * token_stride + head * head_stride;
+  // The queries that a sequence has too many share its last row.
+  KC_INLINE const char* row(int sequence, int first_token, int query, int head) const {
+    const int token = !queries ? first_token + query : query < queries ? query : queries - 1;
+    return data + sequence * sequence_stride + token * token_stride + head * head_stride;
   }
 
   // What a column of a row adds to its score.

@@ -42,6 +42,8 @@ struct ScoreRule {
   }
 };
 
+KC_INLINE float below_infinity(float x) { return x == kInfinity ? kLargestFloat : x; }
+
 struct RowEnd {
   float factor;  // turns the row's weighted sum of V into its output
   float lse;     // in the base that the caller asked for
@@ -51,13 +53,17 @@ struct RowEnd {
 template <class Math>
 KC_INLINE RowEnd end_row(const AttentionParams& p, const Sequence& s, int head, int kv_head,
                          float max, float sum) {
-  const float sink = Math::kPerNat * p.sinks.at(s.index, head, -kInfinity);
+  const float given = p.sinks.at(s.index, head, -kInfinity);
+  const float sink = below_infinity(Math::kPerNat * given);
   const float base = finite_base(sink > max ? sink : max);
   const float kept = Math::exp(max - base);
   const float total = sum * kept + Math::exp(sink - base);
   const float descale = p.v_descale.at(s.index, kv_head, 1.0f);
+  const float lse =
+      (base + Math::log(total)) * (p.lse_base2 ? kLog2E / Math::kPerNat : 1 / Math::kPerNat);
+  // An LSE of +inf would mark the row as empty to a merge.
   return {total == 0.0f ? 0.0f : kept * Math::reciprocal(total) * descale,
-          (base + Math::log(total)) * (p.lse_base2 ? kLog2E / Math::kPerNat : 1 / Math::kPerNat)};
+          below_infinity(sink == kLargestFloat && !p.lse_base2 ? given : lse)};
 }
 
 }  // namespace kernelcut

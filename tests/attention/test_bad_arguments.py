@@ -175,16 +175,6 @@ def test_the_cpu_names_a_bad_length_or_page(layout, name, at, value, message):
     assert call["out"][:164].isnan().all()
 
 
-@pytest.mark.parametrize("name", ["q", "k", "v", "s_aux", "alibi_slopes", "out"])
-def test_a_tensor_that_needs_a_gradient(device, name):
-    call = random_call(device, sinks=True, alibi=True)
-    call[name].requires_grad_()
-    with pytest.raises(ValueError, match=f"^{name} requires a gradient"):
-        flash_attn_varlen_func(**call)
-    with torch.no_grad():
-        assert_right(call)
-
-
 @pytest.mark.parametrize("name", ["q", "k", "seqused_k", "out"])
 def test_a_tensor_without_memory(device, name):
     call = random_call(device, layout=16)

@@ -152,3 +152,9 @@ def test_graph_replay_follows_the_lengths(gpu, form, kv):
         result[0].fill_(torch.nan)
         graph.replay()
         assert_right(call, result)
+
+
+def test_q_v_needs_its_scale(device):
+    call = latent_call(device, "q_v") | {"softmax_scale": None}
+    with pytest.raises(ValueError, match=r"vLLM takes 64\^-0.5 = 0.125, .* 576\^-0.5 = 0.04167"):
+        run(call)

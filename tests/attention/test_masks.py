@@ -16,6 +16,7 @@ from attention_helpers import (
 from tensors import ints
 
 import kernelcut
+from kernelcut._ops.attention.verify.calls import expected_of
 
 LENGTHS = ((150, 700), (1, 517), (4, 300), (40, 40), (12, 5))
 
@@ -180,3 +181,86 @@ def test_several_ranks_need_the_whole_lengths(device):
 def test_a_mask_on_another_device_is_named(gpu):
     with pytest.raises(ValueError, match="attn_mask must be on the device of q"):
         run(counting_call(gpu, 3, 5, attn_mask=torch.zeros(3, 5)))
+
+
+@pytest.mark.parametrize("queries", [1, 20])
+def test_the_ranks_count_a_sink_once(device, queries):
+    call = counting_call(device, queries, 2, s_aux=torch.tensor([math.log(4)], device=device))
+    call |= {"cp_world_size": 2, "cp_tot_seqused_k": ints([4], device)}
+    states = [run(call | {"cp_rank": rank}) for rank in range(2)]
+    _, lse = kernelcut.merge_states(
+        *(torch.stack(each, 1) for each in zip(*states, strict=True)), lse_base="e"
+    )
+    assert_rows_are(lse, [math.log(8)] * queries)
+
+
+@pytest.mark.parametrize("total", [4, 10])
+def test_a_rank_must_hold_its_share_of_the_keys(device, total, monkeypatch):
+    monkeypatch.setenv("KERNELCUT_CHECK", "1")
+    call = counting_call(device, 1, 4, cp_world_size=2, cp_tot_seqused_k=ints([total], device))
+    with pytest.raises(ValueError, match=f"with {total // 2} keys, but it has 4"):
+        run(call)
+
+
+def hiding_the_second_page(how, call):
+    tokens, heads = call["q"].shape[:2]
+    device = call["q"].device
+    if how == "ranks":  # position 33 is another rank's, so the second range holds no key
+        ranges = ints([[0, 4], [33, 34], [64, 96]], device).expand(tokens, 3, 2)
+        return {"key_ranges": ranges, "cp_world_size": 2, "cp_tot_seqused_k": ints([96], device)}
+    seen = (torch.arange(48, device=device) // 16 != 1).repeat(tokens, heads, 1)
+    return {"attn_mask": seen if how == "boolean" else seen.float().log()}
+
+
+@pytest.mark.parametrize("entry", [-1, 1 << 30])
+@pytest.mark.parametrize("how", ["ranks", "boolean", "additive"])
+def test_a_page_must_exist_only_if_a_query_sees_it(device, how, entry, monkeypatch):
+    monkeypatch.setenv("KERNELCUT_CHECK", "1")
+    call = random_call(device, [(3, 48)], layout=16)
+    call |= hiding_the_second_page(how, call)
+    wanted = run(call)
+    call["block_table"][0, 1] = entry
+    assert all(map(torch.equal, run(call), wanted))
+    assert_right(call)
+    if how == "ranks":
+        call["cp_rank"] = 1
+    else:
+        call["attn_mask"][2, 3, 31] = 1
+    with pytest.raises(ValueError, match=rf"block_table\[0, 1\] = {entry}"):
+        run(call)
+
+
+@pytest.mark.parametrize("shape", [(2, 1, 1, 40), (1, 4, 20, 33), (2, 4, 25, 50)], ids=str)
+def test_a_mask_by_sequence(device, shape):
+    call = random_call(device, [(20, 40), (3, 37)])
+    assert_right(call | {"attn_mask": torch.rand(shape, device=device) < 0.6})
+
+
+def test_a_mask_by_sequence_needs_a_row_for_each_query(device, monkeypatch):
+    monkeypatch.setenv("KERNELCUT_CHECK", "1")
+    with pytest.raises(ValueError, match="attn_mask must have a row for each of the 3 queries"):
+        run(counting_call(device, 3, 5, attn_mask=torch.zeros(1, 1, 2, 5, device=device)))
+
+
+@pytest.mark.parametrize("queries", [1, 20])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
+def test_a_row_whose_bias_is_the_lowest_number(device, queries, dtype):
+    lowest = torch.finfo(dtype).min
+    mask = torch.full((queries, 4), lowest, dtype=dtype, device=device)
+    call = counting_call(device, queries, 4, attn_mask=mask)
+    out, lse = run(call)
+    assert_rows_are(out, [1.5] * queries)
+    assert (lse == lowest).all()
+    assert_rows_are(expected_of(call).out.float(), [1.5] * queries)
+    mask[:, 3] *= 0.9
+    assert_rows_are(run(call)[0], [3] * queries)
+
+
+@pytest.mark.parametrize("lse_base", ["e", "2"])
+@pytest.mark.parametrize("sink", [1e4, 3e38, math.inf])
+def test_a_huge_sink_takes_all_the_weight_even_after_a_merge(device, sink, lse_base):
+    call = counting_call(device, 1, 4, lse_base=lse_base)
+    states = run(call | {"s_aux": torch.tensor([sink], device=device)}), run(call)
+    stacked = (torch.stack(each, 1) for each in zip(*states, strict=True))
+    assert_rows_are(states[0][0], [0])
+    assert_rows_are(kernelcut.merge_states(*stacked, lse_base=lse_base)[0], [0])

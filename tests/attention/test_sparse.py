@@ -93,6 +93,7 @@ def test_vllms_route_is_a_varlen_call_over_pages_of_one_slot(device, form):
         seqused_k=(slots >= 0).sum(1).int(),
         block_table=slots,
         q_v=call.get("q_v"),
+        softmax_scale=576**-0.5,
         causal=True,
         return_softmax_lse=True,
     )

@@ -18,7 +18,7 @@ PAGE = Path(__file__).parents[2] / "docs" / "compat.md"
 def imports_are_restored(monkeypatch):
     monkeypatch.setattr(sys, "meta_path", list(sys.meta_path))
     yield
-    for name in [name for name in sys.modules if name.partition(".")[0] == "flash_attn"]:
+    for name in [name for name in sys.modules if name.startswith("flash_attn")]:
         del sys.modules[name]
 
 
@@ -46,6 +46,7 @@ def test_libraries_find_it_as_they_would_the_package(flash_attn):
     assert flash_attn.flash_attn_func is compat.flash_attn_func
     assert importlib.util.find_spec("flash_attn.ops.triton.rotary")
     assert importlib.metadata.version("flash-attn") == flash_attn.__version__ == "2.8.3"
+    assert importlib.metadata.packages_distributions()["flash_attn_interface"] == ["flash_attn_3"]
     with pytest.raises(ModuleNotFoundError):
         importlib.import_module("flash_attn.modules")
 
@@ -109,7 +110,8 @@ def test_rotary_functions(flash_attn, interleaved):
 
 @pytest.mark.parametrize("scale_base", [None, 16])
 def test_the_rotary_module(flash_attn, scale_base):
-    module = flash_attn.layers.rotary.RotaryEmbedding(8, scale_base=scale_base)
+    module = flash_attn.layers.rotary.RotaryEmbedding(8, 1e4, False, scale_base, "cpu")
+    assert type(module)(8, 1e4, False, None, "meta").inv_freq.is_meta
     qkv = torch.randn(1, 5, 3, 2, 12)
     q, k, v = qkv[0].unbind(1)
     rates = (torch.arange(0, 8, 2) + 0.4 * 8) / (1.4 * 8)

@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 import torch
 from compat_helpers import DIM, HEADS, KV_HEADS, assert_attends, normal
@@ -352,10 +353,6 @@ REFUSALS = {
     r"k_cache must have shape \[3, ": lambda call: {
         name: call[name][:2] for name in ("k_cache", "v_cache")
     },
-    "k requires a gradient": lambda call: {"k": call["k"].clone().requires_grad_()},
-    "v_cache requires a gradient": lambda call: {
-        "v_cache": call["v_cache"].clone().requires_grad_()
-    },
     "ver must be 2, 3 or 4": lambda call: {"ver": 1},
     "out must have shape": lambda call: {"out": call["q"][:2]},
     "k_cache must not share memory with k": lambda call: {"k": call["k_cache"][:, :3]},
@@ -385,3 +382,31 @@ def test_a_refused_call_leaves_the_cache_alone(device, message, monkeypatch):
     with pytest.raises((ValueError, TypeError), match=message):
         flash_attn_with_kvcache(**call | REFUSALS[message](call))
     assert_same_bits(call["k_cache"], before)
+
+
+@pytest.mark.parametrize("compiled", [False, True], ids=["eager", "compiled"])
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"cache_seqlens": 6}, "must be between 0 and 4; got 6"),
+        ({"cache_seqlens": np.int64(6)}, "must be between 0 and 4; got 6"),
+        ({"cache_seqlens": [6]}, "must be between 0 and (4; got 6|the 8 keys)"),
+        ({"cache_seqlens": [-1]}, "must be between 0 and (8; got -1|the 8 keys)"),
+        ({"cache_seqlens": [0], "rotary_seqlens": [5]}, "between 0 and (4; got 5|the 8 keys)"),
+    ],
+)
+def test_new_tokens_are_never_dropped(device, options, message, compiled, monkeypatch):
+    monkeypatch.setenv("KERNELCUT_CHECK", "1")
+    options = {name: ints(x, device) if isinstance(x, list) else x for name, x in options.items()}
+    q, k, v = normal(device, 3, 1, 4, 1, DIM)
+    k_cache, v_cache = (normal(device, 1, 8, 1, DIM) for _ in "kv")
+    torch.compiler.reset()
+    call = torch.compile(flash_attn_with_kvcache, backend="aot_eager", disable=not compiled)
+    with pytest.raises(ValueError, match=message):
+        call(q, k_cache, v_cache, k, v, *normal(device, 2, 8, 4), **options)
+
+
+def test_a_numpy_length(device):
+    q, k, v = normal(device, 3, 1, 8, 1, DIM)
+    got = flash_attn_with_kvcache(q, k, v, cache_seqlens=np.int64(5))
+    assert_same_bits(got, flash_attn_with_kvcache(q, k, v, cache_seqlens=5))

@@ -90,7 +90,6 @@ def test_compiles_whole(device):
         (lambda k: {"key": k[..., :8]}, r"key must have shape \[2, 4, 33, 64\]"),
         (lambda k: {"value": k[..., :8, :]}, r"value must have shape \[2, 4, 33, "),
         (lambda k: {"attn_mask": k[..., :33]}, r"attn_mask must broadcast to \[2, 4, 20, 33\]"),
-        (lambda k: {"key": k.clone().requires_grad_()}, "key requires a gradient"),
     ],
 )
 def test_refusals(device, change, message):

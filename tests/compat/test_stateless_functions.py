@@ -180,10 +180,10 @@ def test_a_tensor_that_needs_a_gradient(device, name):
     call = dict(zip("qkv", batched(device), strict=True))
     wanted = compat.flash_attn_func(**call)
     call[name] = call[name].clone().requires_grad_()
-    with pytest.raises(ValueError, match=f"^{name} requires a gradient.*no backward pass"):
-        compat.flash_attn_func(**call)
-    with torch.no_grad():
-        assert_same_bits(compat.flash_attn_func(**call), wanted)
+    out = compat.flash_attn_func(**call)
+    assert_same_bits(out.detach(), wanted)
+    with pytest.raises(RuntimeError, match="no backward pass"):
+        out.sum().backward()
 
 
 @pytest.mark.parametrize(

@@ -124,9 +124,9 @@ def test_inductor_compiles_them_all_in_one_graph(device):
     assert_same_results(compiled(), wanted)
 
 
-def test_a_compiled_call_refuses_a_tensor_that_needs_a_gradient(device):
-    sample = make_sample("paged attention", device)
-    sample.arguments["q"].requires_grad_()
+def test_a_compiled_cache_write_refuses_a_tensor_that_needs_a_gradient(device):
+    sample = make_sample("cache write", device)
+    sample.arguments["key"].requires_grad_()
     torch.compiler.reset()
     with pytest.raises(RuntimeError, match="requires a gradient, but kernelcut has no backward"):
         sample.results(torch.compile(sample.function, fullgraph=True, backend="aot_eager"))

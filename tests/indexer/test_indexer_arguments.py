@@ -36,7 +36,6 @@ def changed(inputs, field, change):
         ("scale", lambda scale: scale[1:], ValueError, r"kv\[1\] must have shape \[100\]"),
         ("weights", lambda w: w.half(), TypeError, "weights must be torch.float32"),
         ("weights", lambda w: w.T, ValueError, r"weights must have shape \[2, 32\]"),
-        ("weights", lambda w: w.requires_grad_(), ValueError, "weights requires a gradient"),
         ("starts", lambda starts: starts.long(), TypeError, "cu_seq_len_k_start must be"),
         ("starts", lambda starts: None, TypeError, "cu_seq_len_k_start must be"),
         ("ends", lambda ends: ends[:1], ValueError, r"cu_seq_len_k_end must have shape \[2\]"),

@@ -12,7 +12,7 @@ from torch._dynamo.utils import counters
 from transformers import AutoModel, AutoModelForCausalLM, AutoModelForSeq2SeqLM, AutoTokenizer
 
 from kernelcut import _C, merge_states
-from kernelcut.integrations import _layer
+from kernelcut.integrations import _batching, _layer
 from kernelcut.integrations.transformers import register
 
 TINY = {
@@ -360,6 +360,27 @@ def test_continuous_batching(device, name, monkeypatch):
         chosen = logits.gather(1, tokens[0, -8:, None])[:, 0]
         assert len(result.generated_tokens) == 8
         assert (logits.amax(-1) - chosen < 0.1 * logits.std()).all()  # the best, but for rounding
+
+
+def test_continuous_batching_names_a_release_that_it_cannot_serve(monkeypatch):
+    manager = _batching.ContinuousBatchingManager
+    monkeypatch.setattr(manager, "__init__", manager.__init__)
+    monkeypatch.delattr(f"{_batching._PACKAGE}.initialization.is_flash_attention_requested")
+    _batching.admit.__wrapped__()
+    model = variant(seeded(MODELS["llama"](), "cpu"), "kernelcut", torch.bfloat16)
+    with pytest.raises(RuntimeError, match=f"{transformers.__version__}.*is_flash_attention_req"):
+        model.generate_batch([[1, 2]], transformers.GenerationConfig(max_new_tokens=1))
+
+
+def test_a_model_runs_with_gradients_on_and_a_backward_pass_raises(device):
+    ids, mask = padded_batch("left", device)
+    model = variant(seeded(MODELS["sinks"](), device), "kernelcut", torch.bfloat16)
+    for given in (mask, None):
+        with torch.enable_grad():
+            logits = model(ids, given).logits
+            with pytest.raises(RuntimeError, match="kernelcut has no backward pass"):
+                logits.sum().backward()
+        assert torch.equal(logits, model(ids, given).logits)
 
 
 def test_autocast(device):

@@ -138,6 +138,7 @@ def test_additive_mask_that_changes_in_place(device, hidden):
         ({"is_causal": False}, MASKS["full"]),
         ({"sliding_window": 7}, MASKS["window"]),
         ({"sliding_window": 5, "is_causal": False}, MASKS["band"]),
+        ({"sliding_window": (6, 2), "is_causal": False}, (K >= Q - 6) & (K <= Q + 2)),
     ],
 )
 def test_without_a_mask(device, options, visible):
@@ -203,3 +204,19 @@ def test_a_masked_call_never_syncs(gpu, queries):
 def test_what_cannot_be_honoured_is_refused(options, message):
     with pytest.raises(ValueError, match=message):
         _layer.attend(LAYER, *operands("cpu"), **{"attention_mask": None} | options)
+
+
+@pytest.mark.parametrize("hidden", [-1e4, -1e9, torch.finfo(torch.float32).min, -torch.inf])
+def test_an_additive_mask_hides_keys_that_indices_name(device, hidden):
+    q, k, v = operands(device)
+    mask = torch.where(CAUSAL, 0, hidden)[None, None].to(device)
+    indices = K.expand(2, 50, 50).to(device)
+    assert_attends(_layer.attend(LAYER, q, k, v, mask, indices=indices), q, k, v, CAUSAL)
+
+
+@pytest.mark.parametrize("compiled", [False, True], ids=["eager", "compiled"])
+def test_a_bias_beside_indices_is_refused(compiled):
+    torch.compiler.reset()
+    attend = torch.compile(_layer.attend, fullgraph=True, backend="aot_eager", disable=not compiled)
+    with pytest.raises((ValueError, RuntimeError), match="attention_mask adds a bias"):
+        attend(LAYER, *operands("cpu"), torch.randn(1, 1, 50, 50), indices=K.expand(2, 50, 50))

@@ -86,7 +86,6 @@ MISTAKES = [
     ("prefix_output", lambda x: x[0], ValueError),
     ("prefix_output", lambda x: x.to(FP8), TypeError),
     ("prefix_output", lambda x: x.double(), TypeError),
-    ("prefix_output", lambda x: x.clone().requires_grad_(), ValueError),
     ("suffix_output", lambda x: x[:4], ValueError),
     ("suffix_output", lambda x: x.half(), TypeError),
     ("suffix_output", lambda x: x.repeat(1, 1, 2)[..., ::2], ValueError),

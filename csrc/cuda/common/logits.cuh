@@ -2,6 +2,7 @@
 // the masks. `row` and `key` are those of a lane's first element.
 #pragma once
 
+#include "common/low_logits.h"
 #include "common/softmax.h"
 #include "cuda/common/fragments.cuh"
 #include "cuda/common/params.cuh"
@@ -35,11 +36,12 @@ KC_DEVICE float tanh_ratio(float square, float factor) {
   return fmaf(square, series, factor);
 }
 
-// Only -inf hides a key: the lowest finite bias, which masks often use, stays finite in base 2.
+// Only -inf hides a key.
 KC_DEVICE float biased(float logit, float bias) {
+  const float low = LowLogits::of_bias(bias);
   float sum = fmaf(bias, kLog2E, logit);
-  asm("max.NaN.f32 %0, %0, 0fFF7FFFFF;" : "+f"(sum));
-  return bias == -kInfinity ? bias : sum;
+  asm("max.NaN.f32 %0, %0, %1;" : "+f"(sum) : "f"(low));
+  return bias == -kInfinity ? low : sum;
 }
 
 KC_DEVICE RowMask row_mask(const KernelParams& p, const HeadGroup& group, int row) {
@@ -138,8 +140,9 @@ KC_DEVICE void add_dense_mask(const KernelParams& p, const HeadGroup& group, int
   const char* rows[2];
 #pragma unroll
   for (int r = 0; r < 2; ++r) {
-    const int token = group.sequence.q_start + group.query(p, row + 8 * r);
-    rows[r] = dense.row(token, group.head(p, row + 8 * r)) + int64_t{column} * bytes;
+    rows[r] = dense.row(group.sequence.index, group.sequence.q_start, group.query(p, row + 8 * r),
+                        group.head(p, row + 8 * r)) +
+              int64_t{column} * bytes;
     // Prefill goes backwards, and a mask is seldom read twice.
     const int ahead = 4 * kCount + fresh_lane_index() % 4 * kCount / 2;
     if (column >= ahead) prefetch_to_l2(rows[r] - ahead * bytes);

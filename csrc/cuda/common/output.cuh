@@ -1,6 +1,7 @@
 // From accumulators to `out` and the LSE.
 #pragma once
 
+#include "common/low_logits.h"
 #include "cuda/common/repair.cuh"
 
 namespace kernelcut::cuda {
@@ -17,7 +18,11 @@ KC_DEVICE float finish_row(const KernelParams& p, const HeadGroup& group, int ro
                            float sum, bool write_lse) {
   const int head = group.head(p, row);
   const RowEnd end = end_row<Base2Math>(p, group.sequence, head, group.kv_head, max, sum);
-  if (write_lse && p.lse) p.lse[int64_t{head} * p.total_q + group.token(p, row)] = end.lse;
+  if (write_lse && p.lse) {
+    const bool is_low = LowLogits::holds(max) && end.lse < -0.5f * LowLogits::kOffset;  // no sink
+    p.lse[int64_t{head} * p.total_q + group.token(p, row)] =
+        is_low ? LowLogits::in_base_e(max) * (p.lse_base2 ? kLog2E : 1.0f) : end.lse;
+  }
   return end.factor;
 }
 

@@ -8,8 +8,10 @@ from typing import Any
 import numpy as np
 import torch
 from torch._C import _is_torch_function_mode_enabled, _is_tracing, _len_torch_dispatch_stack
+from torch.autograd import forward_ad
 from torch.compiler import is_compiling
 
+from kernelcut._ops.gradients import GradientError, detach_all, forbid_backward, refuse_tangents
 from kernelcut._runtime.dtypes import is_quantised
 from kernelcut.codegen.families.arguments import Call
 
@@ -21,11 +23,12 @@ NAMES: list[str] = []
 
 
 def is_traced() -> bool:
-    """Whether a compiler, a tracer or a dispatch mode is watching, and must see an op."""
+    """Whether a compiler, a tracer, a dispatch mode or forward-mode autograd is watching."""
     return bool(
         is_compiling()
         or _len_torch_dispatch_stack()
         or _is_tracing()
+        or forward_ad._current_level >= 0
         or (
             _is_torch_function_mode_enabled()
             and torch._ops._len_torch_dispatch_stack_pre_dispatch()  # type: ignore[no-untyped-call]
@@ -57,6 +60,39 @@ def define_call(
     return lambda arguments: op(*with_defaults(call, arguments).values())
 
 
+def taking_gradients(call: Call, op: Callable[[Arguments], Any]) -> Callable[[Arguments], Any]:
+    """Lets an op take tensors that need a gradient. A backward pass through it then raises."""
+    written = [each.name for each in call.arguments if each.kind.is_written]
+
+    def linked(arguments: Arguments) -> Any:
+        detached = dict(arguments)
+        sources = detach_all(detached)
+        result = op(detached)
+        if sources:
+            returned = result if isinstance(result, tuple | list) else [result]
+            forbid_backward([*returned, *(arguments.get(name) for name in written)], sources)
+        return result
+
+    return linked
+
+
+def eager_or_op(
+    call: Call, eager: Callable[[Arguments], Any], fake: Callable[[Arguments], Any] | None = None
+) -> Callable[[Arguments], Any]:
+    """Runs a call directly, unless a tracer or autograd must see its op."""
+    op = taking_gradients(call, define_call(call, eager, fake))
+
+    def either(arguments: Arguments) -> Any:
+        if is_traced():
+            return op(arguments)
+        try:
+            return eager(arguments)
+        except GradientError:
+            return op(arguments)
+
+    return either
+
+
 def define(
     schema: str, run: Callable[..., Any], fake: Callable[..., Any] | None = None
 ) -> Callable[..., Any]:
@@ -85,6 +121,7 @@ def define(
         return value if is_tensor[parameter] else _plain(value)
 
     def call(*arguments: Any, **keywords: Any) -> Any:
+        refuse_tangents((*arguments, *keywords.values()))
         return op(
             *[fitted(parameters[index], value) for index, value in enumerate(arguments)],
             **{parameter: fitted(parameter, value) for parameter, value in keywords.items()},

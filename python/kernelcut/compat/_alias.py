@@ -1,4 +1,4 @@
-"""Makes ``import flash_attn`` give kernelcut, in this process alone."""
+"""Makes FlashAttention-2's and FlashAttention-3's modules give kernelcut, in this process alone."""
 
 from __future__ import annotations
 
@@ -10,28 +10,42 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-_NAME = "flash_attn"
-_VERSION = "2.8.3"  # the release whose signatures compat has
+_VERSION_3 = ("kernelcut.compat._version3",)
 
-# Each module of FlashAttention, and the one whose public names it gets.
+# Each module of FlashAttention, and those whose public names it gets.
 _MODULES = {
-    _NAME: "kernelcut.compat",
-    f"{_NAME}.flash_attn_interface": "kernelcut.compat",
-    f"{_NAME}.bert_padding": "kernelcut.compat._bert_padding",
-    f"{_NAME}.layers": None,
-    f"{_NAME}.layers.rotary": "kernelcut.compat._rotary",
-    f"{_NAME}.ops": None,
-    f"{_NAME}.ops.triton": None,
-    f"{_NAME}.ops.triton.rotary": "kernelcut.compat._rotary",
+    "flash_attn": ("kernelcut.compat",),
+    "flash_attn.flash_attn_interface": ("kernelcut.compat", "kernelcut.compat._forward"),
+    "flash_attn.bert_padding": ("kernelcut.compat._bert_padding",),
+    "flash_attn.layers": (),
+    "flash_attn.layers.rotary": ("kernelcut.compat._rotary",),
+    "flash_attn.ops": (),
+    "flash_attn.ops.triton": (),
+    "flash_attn.ops.triton.rotary": ("kernelcut.compat._rotary",),
+    "flash_attn_3": (),
+    "flash_attn_3.flash_attn_interface": _VERSION_3,
+    "flash_attn_interface": _VERSION_3,
+}
+
+# Each package: the release whose signatures compat has, and its top-level modules.
+_PACKAGES = {
+    "flash_attn": ("2.8.3", ("flash_attn",)),
+    "flash_attn_3": ("3.0.0", ("flash_attn_3", "flash_attn_interface")),
 }
 
 
 class _Distribution(metadata.Distribution):
-    """Libraries look for the package's metadata before they import it."""
+    """Libraries look for a package's metadata before they import it."""
+
+    def __init__(self, package: str) -> None:
+        version, modules = _PACKAGES[package]
+        self._files = {
+            "METADATA": f"Name: {package}\nVersion: {version}\n",
+            "top_level.txt": "\n".join(modules),
+        }
 
     def read_text(self, filename: str) -> str | None:
-        files = {"METADATA": f"Name: {_NAME}\nVersion: {_VERSION}\n", "top_level.txt": _NAME}
-        return files.get(filename)
+        return self._files.get(filename)
 
     def locate_file(self, path: Any) -> Any:
         return Path(__file__).parent / path
@@ -42,32 +56,34 @@ class _Finder(metadata.DistributionFinder):
         """The modules are in sys.modules already."""
 
     def find_distributions(self, context: Any = None) -> Iterator[metadata.Distribution]:
-        wanted = getattr(context, "name", None) or _NAME
-        if wanted.lower().replace("-", "_") == _NAME:
-            yield _Distribution()
+        wanted = getattr(context, "name", None)
+        for package in _PACKAGES:
+            if not wanted or wanted.lower().replace("-", "_") == package:
+                yield _Distribution(package)
 
 
 def install_as_flash_attn() -> None:
-    """From now on, ``import flash_attn`` gives kernelcut's functions. Calling twice is harmless.
+    """From now on, ``flash_attn`` and ``flash_attn_interface`` hold kernelcut's functions.
 
     Call it before the libraries that use FlashAttention are imported. It writes no file, and hides
-    a FlashAttention that is installed.
+    a FlashAttention that is installed. Calling twice is harmless.
     """
     if any(isinstance(finder, _Finder) for finder in sys.meta_path):
         return
-    if sys.modules.get(_NAME) is not None:
-        raise RuntimeError(
-            f"{_NAME} is imported already, and its users would keep its functions; "
-            "call install_as_flash_attn() before importing them"
-        )
-    for name, source_name in _MODULES.items():
+    for name in _MODULES:
+        if sys.modules.get(name) is not None:
+            raise RuntimeError(
+                f"{name} is imported already, and its users would keep its functions; "
+                "call install_as_flash_attn() before importing them"
+            )
+    for name, source_names in _MODULES.items():
         module = sys.modules[name] = ModuleType(name)
         module.__spec__, module.__path__ = ModuleSpec(name, None, is_package=True), []
-        if source_name:
-            source = import_module(source_name)
+        for source in map(import_module, source_names):
             vars(module).update({each: getattr(source, each) for each in source.__all__})
         parent, _, child = name.rpartition(".")
         if parent:
             setattr(sys.modules[parent], child, module)
-    vars(sys.modules[_NAME])["__version__"] = _VERSION
+    for package, (version, _) in _PACKAGES.items():
+        vars(sys.modules[package])["__version__"] = version
     sys.meta_path.insert(0, _Finder())

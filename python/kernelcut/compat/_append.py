@@ -7,16 +7,15 @@ import math
 import torch
 from torch import Tensor
 
+from kernelcut._ops.attention.op import equal_offsets
 from kernelcut._ops.registration import Arguments
 from kernelcut.compat._arguments import (
     checked,
     dense_rows,
-    equal_offsets,
     indices,
     offsets_of,
     packed,
 )
-from kernelcut.compat._metadata import require_within
 
 # rotary_cos, rotary_sin, rotary_seqlens and rotary_interleaved
 Rotary = tuple[Tensor | None, Tensor | None, Tensor | None, bool]
@@ -29,14 +28,13 @@ def describe_append(
     v: Tensor | None,
     k_offsets: Tensor | None,
     rotary: Rotary,
-    checking: bool,
     lengths_are_read_early: bool,
 ) -> Arguments:
     """The arguments of the append. Points the attention ``call`` at what that will write.
 
     The kernel also works out the call's lengths, unless something reads them before it runs.
     """
-    lengths, capacity = call["seqused_k"], call["max_seqlen_k"]
+    lengths = call["seqused_k"]
     batch = lengths.shape[0]
     k_offsets, sequences = offsets_of("k", k, "cu_seqlens_k_new", k_offsets, q)
     if sequences != batch:
@@ -68,16 +66,21 @@ def describe_append(
         return append
 
     added = k.shape[1] if k_offsets is None else k_offsets.diff()
-    if checking:
-        if k_offsets is not None:
-            require_within("cu_seqlens_k_new", k_offsets, k_offsets.cummax(0).values, len(k))
-        require_within("cache_seqlens", lengths, 0, capacity - added)
-        if (starts := append.get("rotary_seqlens")) is not None:
-            require_within("rotary_seqlens", starts, 0, len(append["rotary_cos"]) - added)
     call["seqused_k"] = lengths + added
     if call["cu_seqlens_q"] is None:
-        call["cu_seqlens_q"] = equal_offsets(q)
+        call["cu_seqlens_q"] = equal_offsets(q, q.shape[1])
     return append
+
+
+def metadata_of(append: Arguments) -> Arguments:
+    """What checked_lengths() needs to know of an append."""
+    cos = append.get("rotary_cos")
+    return {
+        "cu_seqlens_k_new": append["cu_seqlens_k_new"],
+        "rotary_seqlens": append.get("rotary_seqlens"),
+        "new_keys": append["k"].shape[-3],
+        "positions": 0 if cos is None else cos.shape[0],
+    }
 
 
 def _rotary_arguments(call: Arguments, q: Tensor, rotary: Rotary) -> Arguments:

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -14,7 +16,7 @@ PACKED = ("tokens", "heads", "head dim")
 
 
 def checked(name: str, tensor: object, shape: tuple[str | int, ...]) -> Tensor:
-    """A tensor that needs no gradient. In ``shape``, a word stands for any size."""
+    """In ``shape``, a word stands for any size."""
     if not isinstance(tensor, Tensor):
         raise TypeError(f"{name} must be a torch.Tensor; got {type(tensor).__name__}")
     sizes = tensor.shape
@@ -24,11 +26,6 @@ def checked(name: str, tensor: object, shape: tuple[str | int, ...]) -> Tensor:
     if not fits:
         raise ValueError(
             f"{name} must have shape [{', '.join(map(str, shape))}]; got {list(sizes)}"
-        )
-    if tensor.requires_grad and torch.is_grad_enabled():
-        raise ValueError(
-            f"{name} requires a gradient, but kernelcut has no backward pass; call it under "
-            "torch.no_grad() or torch.inference_mode(), or detach the tensor"
         )
     return tensor
 
@@ -62,12 +59,6 @@ def packed(tensor: Tensor) -> Tensor:
     return dense_rows(tensor.flatten(0, -3))
 
 
-def equal_offsets(batched: Tensor) -> Tensor:
-    """The ``cu_seqlens`` of a [batch, tokens, ...] tensor."""
-    batch, tokens = batched.shape[:2]
-    return torch.arange(batch + 1, dtype=torch.int32, device=batched.device) * tokens
-
-
 def batched_lse(lse: Tensor, q: Tensor) -> Tensor:
     """[batch, heads, tokens], from [heads, batch * tokens]."""
     return torch.unflatten(lse, 1, q.shape[:2]).transpose(0, 1).contiguous()
@@ -76,11 +67,11 @@ def batched_lse(lse: Tensor, q: Tensor) -> Tensor:
 def padded(tensor: Tensor) -> Tensor:
     """With zeros after its head dim, up to one that the kernels take."""
     missing = -tensor.shape[-1] % HEAD_DIM_STEP
-    return torch.nn.functional.pad(tensor, (0, missing)) if missing else dense_rows(tensor)
+    return dense_rows(torch.nn.functional.pad(tensor, (0, missing)) if missing else tensor)
 
 
-def window_of(window_size: Sequence[int] | Tensor | None) -> Sequence[int] | None:
-    return window_size.tolist() if isinstance(window_size, Tensor) else window_size
+def window_of(window_size: Any) -> Sequence[int] | None:
+    return window_size.tolist() if isinstance(window_size, (Tensor, np.ndarray)) else window_size
 
 
 def check_version(ver: int) -> None:

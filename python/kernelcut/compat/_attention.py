@@ -5,10 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from kernelcut._ops.attention.api import flash_attn_varlen_func as attention
+from kernelcut._ops.attention.op import attend_in_place, whole_rows
 from kernelcut.codegen.families.dims import HEAD_DIM_STEP
 from kernelcut.compat._arguments import (
     BATCHED,
@@ -16,7 +18,6 @@ from kernelcut.compat._arguments import (
     batched_lse,
     check_version,
     checked,
-    equal_offsets,
     indices,
     packed,
     padded,
@@ -53,6 +54,27 @@ def flash_attn_func(
     empty dropout mask.
     """
     _check_order(dropout_p)
+    is_plain = not (dropout_p or return_attn_probs or attention_chunk) and qv is None
+    if is_plain and type(q) is type(k) is Tensor:
+        out = torch.empty_like(q, memory_format=torch.contiguous_format)
+        call = {
+            "q": q,
+            "k": k,
+            "v": v,
+            "causal": causal,
+            "window_size": window_size,
+            "k_descale": k_descale,
+            "v_descale": v_descale,
+            "descales_are_optional": True,
+            "softmax_scale": softmax_scale,
+            "softcap": softcap,
+            "alibi_slopes": alibi_slopes,
+            "s_aux": sinks,
+            "num_splits": num_splits,
+            "out": out,
+        }
+        if q.itemsize > 1 and attend_in_place(call, heads_first=False):
+            return out
     batch = len(checked("q", q, BATCHED))
     checked("k", k, (batch, *BATCHED[1:]))
     checked("v", v, (batch, *BATCHED[1:]))
@@ -182,7 +204,7 @@ def flash_attn_varlen_func(
 
 def _check_order(dropout_p: object) -> None:
     """FlashAttention-3 has another argument in this place, and the rest would be misread."""
-    if not isinstance(dropout_p, int | float):
+    if not isinstance(dropout_p, (int, float, np.number)):
         raise TypeError(
             f"dropout_p must be a number; got {type(dropout_p).__name__}. Positional arguments "
             "are in FlashAttention-2's order, so pass FlashAttention-3's by keyword"
@@ -210,9 +232,8 @@ def attend_batched(
         with_lse,
         softmax_scale,
         max_seqlen_q=q.shape[1],
-        cu_seqlens_q=equal_offsets(q),
         max_seqlen_k=k.shape[1],
-        seqused_k=q.new_full((len(q),), k.shape[1], dtype=torch.int32),
+        **whole_rows(q, q.shape[1], k.shape[1]),
         **options,
     )
     return torch.unflatten(out, 0, q.shape[:2]), lse
@@ -231,7 +252,9 @@ def _attend(
     """Takes any head dim, as FlashAttention does, by padding it with zeros."""
     qk_dim, v_dim = q.shape[-1], v.shape[-1]
     checked("k", k, (*k.shape[:-1], qk_dim))
-    if softmax_scale is None and (qk_dim % HEAD_DIM_STEP or v_dim % HEAD_DIM_STEP):
+    if softmax_scale is None and (
+        qv is not None or qk_dim % HEAD_DIM_STEP or v_dim % HEAD_DIM_STEP
+    ):
         softmax_scale = (qk_dim if qv is None else qk_dim + v_dim) ** -0.5
     result = attention(
         padded(q),

@@ -6,20 +6,21 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from kernelcut._ops.append.op import append
 from kernelcut._ops.attention import op as attention
+from kernelcut._ops.gradients import detach_all, forbid_backward
 from kernelcut._ops.registration import Arguments, is_traced
 from kernelcut.codegen.families.dims import HEAD_DIM_STEP
-from kernelcut.compat._append import describe_append
+from kernelcut.compat._append import describe_append, metadata_of
 from kernelcut.compat._arguments import (
     PACKED,
     batched_lse,
     check_version,
     checked,
-    equal_offsets,
     indices,
     offsets_of,
     packed,
@@ -28,7 +29,7 @@ from kernelcut.compat._arguments import (
 )
 from kernelcut.compat._layout import NOWHERE, CacheLayout
 from kernelcut.compat._leftpad import attend_past_padding
-from kernelcut.compat._metadata import checks_metadata, require_within
+from kernelcut.compat._metadata import checked_lengths, checks_metadata
 
 
 def flash_attn_with_kvcache(
@@ -95,16 +96,9 @@ def flash_attn_with_kvcache(
         cache_leftpad = indices("cache_leftpad", cache_leftpad, (batch,), q)
     cache = _layout(k_cache, v_cache, table, cache_batch_idx, batch)
     capacity = cache.capacity
+    if isinstance(cache_seqlens, (np.generic, np.ndarray)):  # a compiler sees the one as the other
+        cache_seqlens = cache_seqlens.tolist()
     lengths = _lengths(cache_seqlens, capacity, batch, q)
-
-    if checking := checks_metadata(q):
-        if cu_seqlens_q is not None:
-            lowest = cu_seqlens_q.cummax(0).values.clamp(0)
-            require_within("cu_seqlens_q", cu_seqlens_q, lowest, len(q))
-        require_within("cache_seqlens", lengths, 0, capacity)
-        require_within("cache_leftpad", cache_leftpad, 0, lengths)
-        rows = len(k_cache if table is None else table)
-        require_within("cache_batch_idx", cache_batch_idx, 0, rows - 1)
 
     *q_rows, qk_dim = q.shape
     v_dim = v_cache.shape[-1]
@@ -134,26 +128,46 @@ def flash_attn_with_kvcache(
         "return_softmax_lse": return_softmax_lse,
     }
 
+    checking, traced = checks_metadata(q), is_traced()
+    metadata: Arguments = {
+        "cache_seqlens": lengths,
+        "cu_seqlens_q": cu_seqlens_q,
+        "cache_leftpad": cache_leftpad,
+        "cache_batch_idx": cache_batch_idx,
+        "queries": q_rows[0],
+        "capacity": capacity,
+        "rows": (k_cache if table is None else table).shape[0],
+        "new_keys": 0,
+    }
     first: list[Callable[[], object]] = []
+    sources: list[Tensor] = []
     if k is None:
         for name, unused in (("v", v), ("rotary_cos", rotary_cos), ("rotary_sin", rotary_sin)):
             if unused is not None:
                 raise ValueError(f"{name} must come with k, the keys to append; got k=None")
         call["q"] = packed(q)
         if cu_seqlens_q is None:
-            call["cu_seqlens_q"] = equal_offsets(q)
+            call["cu_seqlens_q"] = attention.equal_offsets(q, q.shape[1])
+        if checking and not traced:  # a graph leaves it to attention, as nothing is written
+            checked_lengths(metadata)
     else:
         if cache_seqlens is None:
             raise ValueError("cache_seqlens must say where k and v are appended; got None")
         rotary = rotary_cos, rotary_sin, rotary_seqlens, rotary_interleaved
-        early = checking or cache_leftpad is not None
-        new_tokens = describe_append(call, q, k, v, cu_seqlens_k_new, rotary, checking, early)
+        early = (checking and not traced) or cache_leftpad is not None
+        new_tokens = describe_append(call, q, k, v, cu_seqlens_k_new, rotary, early)
+        if checking:
+            new_tokens["cache_seqlens"] = checked_lengths(metadata | metadata_of(new_tokens))
+        elif cu_seqlens_k_new is None and not isinstance(cache_seqlens, Tensor):
+            _require_room(cache_seqlens, capacity - k.shape[1])
+        sources += detach_all(new_tokens)
         first.append(partial(append, new_tokens))
 
+    sources += detach_all(call)
     if qk_dim % HEAD_DIM_STEP or v_dim % HEAD_DIM_STEP:
         first.append(_pad_operands(call))
     elif out is not None and cache_leftpad is None and (out.dim() == 3 or out.is_contiguous()):
-        call["out"] = out.flatten(0, -3)
+        call["out"] = (out.detach() if out.requires_grad else out).flatten(0, -3)
     result = _attend(call, cache_leftpad, first)
 
     attended, lse = result if return_softmax_lse else (result, None)
@@ -164,6 +178,8 @@ def flash_attn_with_kvcache(
         lse = None if lse is None else batched_lse(lse, q)
     if out is not None:
         attended = out if "out" in call else out.copy_(attended)
+    if sources:
+        forbid_backward((attended, lse), sources)
     return (attended, lse) if return_softmax_lse else attended
 
 
@@ -221,8 +237,14 @@ def _layout(
 def _lengths(cache_seqlens: object, capacity: int, batch: int, q: Tensor) -> Tensor:
     if cache_seqlens is None:
         cache_seqlens = capacity
-    if not isinstance(cache_seqlens, int):
+    if isinstance(cache_seqlens, Tensor):
         return indices("cache_seqlens", cache_seqlens, (batch,), q)
-    if not 0 <= cache_seqlens <= capacity:
-        raise ValueError(f"cache_seqlens must be between 0 and {capacity}; got {cache_seqlens}")
+    if not isinstance(cache_seqlens, (int, torch.SymInt)):
+        raise TypeError(f"cache_seqlens must be an integer or a tensor; got {cache_seqlens!r}")
+    _require_room(cache_seqlens, capacity)
     return q.new_full((batch,), cache_seqlens, dtype=torch.int32)
+
+
+def _require_room(length: int | torch.SymInt, most: int) -> None:
+    if not 0 <= length <= most:
+        raise ValueError(f"cache_seqlens must be between 0 and {most}; got {length}")

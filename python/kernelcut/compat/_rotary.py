@@ -148,7 +148,6 @@ class RotaryEmbedding(torch.nn.Module):
         base: float = 10000.0,
         interleaved: bool = False,
         scale_base: float | None = None,
-        pos_idx_in_fp32: bool = True,  # positions always are
         device: torch.device | str | None = None,
     ) -> None:
         super().__init__()

@@ -8,14 +8,15 @@ wrapped. They do as before for every other implementation.
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import cache, wraps
+from functools import cache, partial, wraps
 from importlib import import_module
-from importlib.util import find_spec
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
+import transformers
 from torch import Tensor
 from transformers import AttentionInterface
+from transformers.generation.continuous_batching.continuous_api import ContinuousBatchingManager
 
 from kernelcut.codegen.families.dims import HEAD_DIM_STEP
 from kernelcut.integrations._layer import attend
@@ -28,10 +29,14 @@ _PAGED_NAME = f"paged|{_NAME}"
 
 @cache
 def admit() -> None:
-    if not find_spec(f"{_PACKAGE}.initialization"):
-        return
-    settings = import_module(f"{_PACKAGE}.initialization")
-    manager = import_module(f"{_PACKAGE}.continuous_api").ContinuousBatchingManager
+    try:
+        _wrap_functions(import_module(f"{_PACKAGE}.initialization"))
+    except (ImportError, AttributeError) as error:
+        _wrap(ContinuousBatchingManager, "__init__", partial(_refuse, str(error)))
+
+
+def _wrap_functions(settings: Any) -> None:
+    manager = ContinuousBatchingManager
     _wrap(settings, "is_flash_attention_requested", lambda config: True)
     if hasattr(settings, "ensure_block_table_is_available"):
         _wrap(settings, "ensure_block_table_is_available", _keep_block_table)
@@ -42,11 +47,16 @@ def admit() -> None:
         _wrap(manager, "switch_to_cb_friendly_attn", _switch_to_paged_name)
 
 
+def _refuse(reason: str, *_: object, **__: object) -> NoReturn:
+    raise RuntimeError(
+        f"kernelcut cannot serve continuous batching in transformers {transformers.__version__}, "
+        f"which lacks a function that it wraps ({reason}); use generate(), or transformers 5.27"
+    )
+
+
 def _wrap(owner: Any, name: str, own: Callable[..., Any]) -> None:
     """``own`` takes the calls that name a model, or its config, whose attention is kernelcut."""
-    original = getattr(owner, name, None)
-    if original is None:
-        return
+    original = getattr(owner, name)
 
     @wraps(original)
     def either(*arguments: Any, **keywords: Any) -> Any:

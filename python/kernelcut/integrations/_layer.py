@@ -8,12 +8,16 @@ import torch
 from torch import Tensor
 
 from kernelcut import flash_attn_varlen_func, reshape_and_cache, sparse_attention
+from kernelcut._ops.attention.op import attend_in_place, whole_rows
+from kernelcut._ops.registration import is_traced
 from kernelcut.codegen.families.dims import HEAD_DIM_STEP
 from kernelcut.integrations._masks import fitted, mask_arguments, visible
 
 _ADVICE = 'load the model with attn_implementation="eager"'
 _UNSUPPORTED = {"head_mask": "mask on heads", "block_indices": "block-sparse attention"}
 _NOT_BESIDE_INDICES = ("dropout", "softcap", "sliding_window", "position_bias", "sinks")
+_NOT_PLAIN = ("cu_seq_lens_q", "position_bias", "sinks")
+_HIDING_BIAS = -1e3  # leaves a key no weight in fp32, unless its score leads by some 900
 
 
 def attend(
@@ -31,26 +35,46 @@ def attend(
         raise ValueError(reason)
     if query.shape[0] == 1 and key.shape[0] > 1:  # learned queries, which a batch shares
         query = query.expand(key.shape[0], -1, -1, -1)
-    q, k, v = _by_token(query), _by_token(key), _by_token(value)
+    if scaling is None:
+        scaling = query.shape[-1] ** -0.5
+    query, key, value, v_dim = _operand(query), _operand(key), _operand(value), value.shape[-1]
     causal = options.get("is_causal")
     if causal is None:
         causal = getattr(module, "is_causal", True)
-    call: dict[str, Any] = {
-        "softmax_scale": query.shape[-1] ** -0.5 if scaling is None else scaling,
-        "s_aux": options.get("s_aux"),
-    }
-    if options.get("indices") is not None:
-        seen = _seen_indices(options["indices"], q, k, attention_mask, causal)
-        out = sparse_attention(q.flatten(0, 1), k, v, seen, **_whole_rows(q, k), **call)
-    else:
-        call |= {"dropout_p": dropout, "softcap": options.get("softcap")}
-        call |= _keys(q, k, v, attention_mask, options)
+    call: dict[str, Any] = {"softmax_scale": scaling, "s_aux": options.get("s_aux")}
+    indices = options.get("indices")
+    if indices is None:
+        call["softcap"] = options.get("softcap")
         if attention_mask is None:  # which would hold both, as it does for SDPA
-            call["causal"] = causal
-            if window := options.get("sliding_window"):
-                call["window_size"] = (window - 1, window - 1)
+            call |= {"causal": causal, "window_size": _window(options.get("sliding_window"))}
+            if not dropout and v_dim == query.shape[-1] and not _has_any(options, _NOT_PLAIN):
+                batch, heads, queries, _ = query.shape
+                out = query.new_empty((batch, queries, heads, v_dim))
+                operands = {"q": query, "k": key, "v": value, "out": out.transpose(1, 2)}
+                if attend_in_place(operands | call, heads_first=True):
+                    return out, None
+
+    q, k, v = query.transpose(1, 2), key.transpose(1, 2), value.transpose(1, 2)
+    if indices is None:
+        call |= {"dropout_p": dropout, **_keys(q, k, v, attention_mask, options)}
         out = _dense(q, call, options.get("sinks"))
-    return out.unflatten(0, q.shape[:2])[..., : value.shape[-1]].contiguous(), None
+    else:
+        seen = _seen_indices(indices, q, k, attention_mask, causal, call["s_aux"] is not None)
+        lengths = whole_rows(q, q.shape[1], k.shape[1])
+        out = sparse_attention(q.flatten(0, 1), k, v, seen, **lengths, **call)
+    out = torch.unflatten(out, 0, q.shape[:2])
+    return (out if out.shape[-1] == v_dim else out[..., :v_dim].contiguous()), None
+
+
+def _has_any(options: dict[str, Any], names: tuple[str, ...]) -> bool:
+    return any(options.get(name) is not None for name in names)
+
+
+def _window(size: Any) -> Any:
+    """A number counts the query's own key. A pair counts the keys to its left and to its right."""
+    if isinstance(size, (tuple, list)):
+        return size
+    return (size - 1, size - 1) if size else None
 
 
 def refusal(arguments: dict[str, Any]) -> str:
@@ -66,13 +90,13 @@ def refusal(arguments: dict[str, Any]) -> str:
     return ""
 
 
-def _by_token(tensor: Tensor) -> Tensor:
+def _operand(tensor: Tensor) -> Tensor:
     """Zeros that fill a head up change no score, and give columns of zeros in the output."""
-    if torch.is_autocast_enabled(tensor.device.type):
+    if torch._C._is_any_autocast_enabled() and torch.is_autocast_enabled(tensor.device.type):
         tensor = tensor.to(torch.get_autocast_dtype(tensor.device.type))
     if lacking := -tensor.shape[-1] % HEAD_DIM_STEP:
         tensor = torch.nn.functional.pad(tensor, (0, lacking))
-    return (tensor if tensor.stride(-1) == 1 else tensor.contiguous()).transpose(1, 2)
+    return tensor if tensor.stride()[-1] == 1 else tensor.contiguous()
 
 
 def _dense(q: Tensor, call: dict[str, Any], sinks: Tensor | None) -> Tensor:
@@ -112,22 +136,13 @@ def _bound(longest: object, operand: Tensor) -> int:
 def _rows(
     q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, bias: Tensor | None
 ) -> dict[str, Any]:
-    lengths = {"max_seqlen_q": q.shape[1], "max_seqlen_k": k.shape[1], **_whole_rows(q, k)}
+    queries, keys = q.shape[1], k.shape[1]
+    lengths = {"max_seqlen_q": queries, "max_seqlen_k": keys, **whole_rows(q, queries, keys)}
     return {"k": k, "v": v, **lengths, **mask_arguments(mask, bias, _scores(q, k))}
 
 
 def _scores(q: Tensor, k: Tensor) -> torch.Size:
     return torch.Size((q.shape[0], q.shape[2], q.shape[1], k.shape[1]))
-
-
-def _whole_rows(q: Tensor, k: Tensor) -> dict[str, Any]:
-    """The lengths of a batch in which every row is one sequence."""
-    batch, queries = q.shape[:2]
-    as_indices: dict[str, Any] = {"dtype": torch.int32, "device": q.device}
-    return {
-        "cu_seqlens_q": torch.arange(0, (batch + 1) * queries, queries, **as_indices),
-        "seqused_k": torch.full((batch,), k.shape[1], **as_indices),
-    }
 
 
 def _within_sequences(
@@ -166,7 +181,7 @@ def _paged(
 
 
 def _seen_indices(
-    indices: Tensor, q: Tensor, k: Tensor, mask: Tensor | None, causal: bool
+    indices: Tensor, q: Tensor, k: Tensor, mask: Tensor | None, causal: bool, has_sinks: bool
 ) -> Tensor:
     """With -1 for hidden keys: some versions of transformers fill a short row up with those."""
     batch, _, queries, keys = shape = _scores(q, k)
@@ -178,8 +193,24 @@ def _seen_indices(
     seen = (indices >= 0) & (indices < keys)
     if mask is not None:
         mask = fitted("attention_mask", mask, torch.Size((batch, 1, *shape[2:])))
-        rows = visible(mask)[:, 0].expand(batch, queries, keys)
-        seen &= rows.gather(-1, indices.long().clamp(0, keys - 1))
+        rows = mask[:, 0].expand(batch, queries, keys)
+        entries = rows.gather(-1, indices.long().clamp(0, keys - 1))
+        seen &= visible(entries)
+        if entries.is_floating_point() and entries.numel():
+            seen = _left_by_bias(entries.float().where(seen, -torch.inf), has_sinks)
     elif causal:
         seen &= indices <= torch.arange(keys - queries, keys, device=indices.device)[:, None]
     return torch.where(seen, indices, -1).int().flatten(0, 1).contiguous()
+
+
+def _left_by_bias(bias: Tensor, has_sinks: bool) -> Tensor:
+    """Sparse attention adds no bias, so each key must have the top one of its row, or be hidden."""
+    top = 0.0 if has_sinks else bias.amax(-1, keepdim=True).nan_to_num(neginf=0.0)
+    kept = bias == top
+    only_hides = (kept | (bias - top <= _HIDING_BIAS)).all()
+    message = f"attention_mask adds a bias to keys, which sparse attention lacks; {_ADVICE}"
+    if is_traced() or not bias.is_cpu:
+        torch._assert_async(only_hides, message)  # type: ignore[attr-defined]
+    elif not only_hides:
+        raise ValueError(message)
+    return kept

@@ -74,9 +74,7 @@ def mask_arguments(mask: Tensor | None, bias: Tensor | None, shape: torch.Size) 
         else:
             mask = bias + mask if mask.is_floating_point() else bias.where(mask, -torch.inf)
     if mask is not None:
-        rows = _by_token(mask.transpose(1, 2), shape)
-        rows = rows if rows.stride(-1) == 1 else rows.contiguous()
-        arguments["attn_mask"] = rows.squeeze(1)
+        arguments["attn_mask"] = mask if mask.stride(-1) == 1 else mask.contiguous()
     return arguments
 
 

@@ -27,13 +27,25 @@ def append(arguments: Arguments) -> None:
             scale = None if is_quantised(rows) else call.k_descale
             _store(call, turned, call.k_cache, sequence, scale)
             if call.seqused_k is not None:
-                call.seqused_k[sequence] = call.cache_seqlens[sequence] + len(rows)
+                call.seqused_k[sequence] = _new_length(call, sequence, len(rows))
     if call.v is not None and call.v_cache is not None:
         for sequence, _, rows in _sequences(call.v, call.cu_seqlens_k_new):
             scale = None if is_quantised(rows) else call.v_descale
             _store(call, rows.float(), call.v_cache, sequence, scale)
     if call.equal_offsets is not None:
         call.equal_offsets.copy_(torch.arange(batch + 1) * call.queries_each)
+
+
+def _new_length(call: SimpleNamespace, sequence: int, added: int) -> int:
+    """One more than the cache holds, if the tokens pass its end or that of the rotary tables."""
+    capacity: int = call.k_cache.shape[1]
+    capacity *= 1 if call.block_table is None else call.block_table.shape[1]
+    length = int(call.cache_seqlens[sequence])
+    fits = 0 <= length <= capacity - added
+    if call.rotary_cos is not None and call.rotary_cos.numel():
+        start = length if call.rotary_seqlens is None else int(call.rotary_seqlens[sequence])
+        fits = fits and 0 <= start <= len(call.rotary_cos) - added
+    return length + added if fits else capacity + 1
 
 
 def _sequences(tensor: Tensor, offsets: Tensor | None) -> Iterator[tuple[int, int, Tensor]]:

@@ -79,7 +79,7 @@ def _call(case: Case, device: str) -> Arguments:
     table = ints(draw.sample(range(pages), pages)).view(_BATCH, -1)
     angle_type = draw.choice([torch.float32, new_type])
     return dict(
-        cache_seqlens=ints([0, 34, 7, 19]),
+        cache_seqlens=ints([0, 34, 7, 39 if case.seed % 4 == 3 else 19]),
         block_table=table if case.page_size else None,
         k=values(new_type, *tokens, _KV_HEADS, case.head_dim),
         k_cache=values(cache_type, pages, page_size, _KV_HEADS, case.head_dim),
@@ -93,7 +93,7 @@ def _call(case: Case, device: str) -> Arguments:
         cu_seqlens_q=offsets(),
         rotary_cos=values(angle_type, _CAPACITY, 1, case.pairs)[:, 0],
         rotary_sin=values(angle_type, _CAPACITY, 1, case.pairs)[:, 0],
-        rotary_seqlens=draw.choice([None, ints([30, 2, 0, 11])]),
+        rotary_seqlens=draw.choice([None, ints([30, 2, 0, 11]), ints([30, 2, 39, 11])]),
         rotary_interleaved=case.interleaved,
         queries_in_order=draw.random() < 0.7,
         seqused_k=ints([-1] * _BATCH),

@@ -70,14 +70,14 @@ def flash_attn_varlen_func(
     - paged: [pages, page size, KV heads, dim], with ``seqused_k`` and ``block_table``.
 
     For MLA, ``v`` may be a view of ``k``'s leading columns, and is then read once. With ``q_v``
-    [tokens, heads, v's dim], a score is ``q . k + q_v . v``, and the default scale counts the dims
-    of both.
+    [tokens, heads, v's dim], a score is ``q . k + q_v . v``, and ``softmax_scale`` must be given.
 
     A query sees a key only if every mask lets it. ``attention_chunk`` keeps it to the keys of its
     own chunk. ``dynamic_causal`` [batch] takes the place of ``causal``. ``key_ranges`` [tokens, up
     to 4, 2] keeps it to the union of half-open ranges. ``attn_mask`` [tokens, width] or [tokens,
-    heads, width] covers its sequence's last keys, and is boolean or added to the scores. With
-    ``cp_world_size``, key j stands at ``j * cp_world_size + cp_rank`` of ``cp_tot_seqused_k`` keys.
+    heads, width], or one that broadcasts to [batch, heads, queries, width], covers its sequence's
+    last keys, and is boolean or added to the scores. With ``cp_world_size``, key j stands at
+    ``j * cp_world_size + cp_rank`` of ``cp_tot_seqused_k`` keys, and rank 0 alone counts a sink.
 
     ``gather_kv_indices`` [tokens, any count] makes it a call of ``sparse_attention``, with no mask.
 
@@ -100,6 +100,8 @@ def flash_attn_varlen_func(
         )
     ):
         _refuse_unimplemented(locals())
+    if softmax_scale is None and q_v is not None:
+        _refuse_default_scale(q, q_v)
     if fa_version not in _FA_VERSIONS:
         raise ValueError(fa_version_unsupported_reason(fa_version))
     if num_splits_kv is not None:
@@ -181,6 +183,17 @@ def _refuse_unimplemented(arguments: dict[str, object]) -> None:
                 f"{name} must be {allowed}, because kernelcut does not implement {feature}; "
                 f"got {got}"
             )
+
+
+def _refuse_default_scale(q: object, q_v: object) -> None:
+    dims, more = (getattr(each, "shape", ())[-1:] for each in (q, q_v))
+    if dims and more and dims[0]:  # else the extension names what is wrong with them
+        own, both = dims[0], dims[0] + more[0]
+        raise ValueError(
+            "softmax_scale must be given with q_v, since libraries differ in its default: vLLM "
+            f"takes {own}^-0.5 = {own**-0.5:.4g}, and FlashAttention-3 takes "
+            f"{both}^-0.5 = {both**-0.5:.4g}; got None"
+        )
 
 
 def is_fa_version_supported(fa_version: int, device: object = None) -> bool:

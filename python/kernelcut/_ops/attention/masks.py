@@ -46,7 +46,13 @@ class Masks:
         return range(min(begin, own_keys), min(max(begin, end), own_keys))
 
     def seen(
-        self, sequence: int, tokens: Tensor, positions: Tensor, keys: Tensor, own_keys: int
+        self,
+        sequence: int,
+        q_start: int,
+        tokens: Tensor,
+        positions: Tensor,
+        keys: Tensor,
+        own_keys: int,
     ) -> Seen:
         """``tokens`` are rows of q, which stand at ``positions``."""
         left, right = self._window(sequence)
@@ -61,7 +67,10 @@ class Masks:
         if self.attn_mask is None or not self.attn_mask.shape[-1]:
             return Seen(ahead, hidden[None], None)
 
-        mask = self.attn_mask if self.attn_mask.dim() == 3 else self.attn_mask[:, None]
+        mask = self.attn_mask[:, None] if self.attn_mask.dim() == 2 else self.attn_mask
+        if mask.dim() == 4:
+            mask = mask[min(sequence, len(mask) - 1)].transpose(0, 1)
+            tokens = (tokens - q_start).clamp(max=len(mask) - 1)
         columns = places - (self.length(sequence, own_keys) - mask.shape[-1])
         entries = mask[tokens][..., columns.clamp(min=0)].transpose(0, 1)
         if mask.dtype == torch.bool:

@@ -12,7 +12,14 @@ from torch import Tensor
 from kernelcut import _C
 from kernelcut._ops.attention import reference
 from kernelcut._ops.cache import nvfp4
-from kernelcut._ops.registration import Arguments, define_call, is_traced, with_defaults
+from kernelcut._ops.gradients import GradientError
+from kernelcut._ops.registration import (
+    Arguments,
+    define_call,
+    is_traced,
+    taking_gradients,
+    with_defaults,
+)
 from kernelcut._ops.sparse import scaled_rows
 from kernelcut._runtime.dtypes import USUAL_OUTPUT, is_quantised
 from kernelcut._runtime.routing import current_router
@@ -25,8 +32,46 @@ def attend(call: Arguments) -> Any:
     if is_traced():
         return _traced(call)
     # As eager() does, whose frame would cost each call.
-    result = _C.attention(current_router.get(), call, None)
+    try:
+        result = _C.attention(current_router.get(), call, None)
+    except GradientError:
+        return _traced(call)
     return _on_reference(call) if result is NotImplemented else result
+
+
+def attend_in_place(call: Arguments, heads_first: bool) -> bool:
+    """The quick way for an eager call whose q, k, v and out are whole batches, with no lengths.
+
+    They are [batch, tokens, heads, dim], or [batch, heads, tokens, dim]. It declines a call that
+    needs a copy or is wrong, and the caller's general way then serves that or explains it.
+    """
+    if is_traced():
+        return False
+    q, k = call["q"], call["k"]
+    if not q.is_cpu:
+        if not (q.dim() == k.dim() == 4 and q.numel()):
+            return False
+        tokens = 2 if heads_first else 1
+        call |= whole_rows(q, q.shape[tokens], k.shape[tokens])
+    try:
+        return _C.batched_attention(current_router.get(), call, heads_first) is not NotImplemented
+    except (TypeError, ValueError):
+        return False
+
+
+def whole_rows(batched: Tensor, queries: int, keys: int) -> Arguments:
+    """The lengths of a batch in which every row is one sequence."""
+    return {
+        "cu_seqlens_q": equal_offsets(batched, queries),
+        "seqused_k": batched.new_full((batched.shape[0],), keys, dtype=torch.int32),
+    }
+
+
+def equal_offsets(batched: Tensor, tokens: int) -> Tensor:
+    count = batched.shape[0] + 1
+    if tokens == 0:
+        return batched.new_zeros(count, dtype=torch.int32)
+    return torch.arange(0, count * tokens, tokens, dtype=torch.int32, device=batched.device)
 
 
 def eager(call: Arguments, before_launch: Callable[[], object] | None = None) -> Any:
@@ -85,4 +130,4 @@ def _fake(call: Arguments) -> Tensor:
     return q.new_empty(shape, dtype=torch.float32)
 
 
-_op = define_call(ATTENTION, _run, _fake)
+_op = taking_gradients(ATTENTION, define_call(ATTENTION, _run, _fake))

@@ -30,6 +30,7 @@ from kernelcut._runtime.dtypes import USUAL_OUTPUT, is_quantised
 from kernelcut.codegen.families.dims import LATENT_DIMS
 
 _FP32_STEP = 2.0**-23
+_FP32_MAX = torch.finfo(torch.float32).max
 _FP8_SUM_STEP = 2.0**-13
 # Independent roundings pass this multiple of their bounds' root sum of squares less than once in
 # 10^10.
@@ -139,7 +140,7 @@ def attention(
         table(descale if is_quantised(operand) and not _is_by_token(descale) else None, kv_heads)
         for operand, descale in ((q, q_descale), (k, k_descale), (v, v_descale))
     )
-    slopes, sinks = table(alibi_slopes, heads), table(s_aux, heads)
+    slopes, sinks = table(alibi_slopes, heads), table(None if masks.cp_rank else s_aux, heads)
     layout = _Layout(k, cu_seqlens_k, seqused_k, block_table)
 
     chosen: list[int] = []
@@ -166,7 +167,7 @@ def attention(
                     _scaled(grouped.permute(1, 2, 0, 3), q_scales[s]),
                     scored if q_v is None else torch.cat([scored, values], dim=-1),
                     values,
-                    masks.seen(s, tokens, tokens + to_position, keys, k_len),
+                    masks.seen(s, q_starts[s], tokens, tokens + to_position, keys, k_len),
                     slopes[s],
                     sinks[s],
                     rules,
@@ -180,7 +181,8 @@ def attention(
     result, lse, out_tolerance, lse_tolerance = (torch.cat(p) for p in zip(*parts, strict=True))
     per_nat = math.log2(math.e) if lse_base == "2" else 1.0
     tokens = torch.tensor(chosen, device=q.device)
-    return Expected(tokens, result, lse * per_nat, out_tolerance, lse_tolerance * per_nat, q_starts)
+    lse = (lse * per_nat).clamp(max=_FP32_MAX)
+    return Expected(tokens, result, lse, out_tolerance, lse_tolerance * per_nat, q_starts)
 
 
 def sparse_attention(q: Tensor, k: Tensor, v: Tensor, indices: Tensor, **call: Any) -> Expected:
@@ -288,7 +290,8 @@ class _Layout:
     def __init__(
         self, k: Tensor, offsets: Tensor | None, used: Tensor | None, table: Tensor | None
     ) -> None:
-        self._page_size, self._table = k.shape[1], table
+        self._page_size = k.shape[1]
+        self._table = None if table is None else table.clamp(0, len(k) - 1)  # for hidden keys
         self._starts: list[int] = [] if offsets is None else offsets.tolist()
         self.lengths: list[int] = (
             [end - start for start, end in pairwise(self._starts)]
@@ -348,11 +351,13 @@ def _attend(
     hidden = of_rows(seen.hidden)
     scores.masked_fill_(hidden, -math.inf)
 
-    sink = scores.new_full((), -math.inf) if sinks is None else by_head(sinks)
+    sink = scores.new_full((), -math.inf) if sinks is None else by_head(sinks).clamp(max=_FP32_MAX)
     logits = torch.cat([scores, sink.expand(*scores.shape[:-1], 1)], dim=-1)
     lse = logits.logsumexp(-1, keepdim=True)
     finite_lse = lse.nan_to_num(nan=math.nan, neginf=0.0)
     all_weights = logits.sub_(finite_lse).exp_()
+    # Beside a huge bias, even float64 loses the logarithm of the sum.
+    all_weights /= all_weights.sum(-1, keepdim=True).clamp(min=1)
     weights = all_weights[..., :-1]
 
     # Multiplying by a zero weight would let a hidden NaN through.

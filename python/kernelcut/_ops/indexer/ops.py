@@ -4,28 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import cache
-from typing import Any
 
 import torch
 from torch import Tensor
 
 from kernelcut import _C
 from kernelcut._ops.indexer import reference
-from kernelcut._ops.registration import Arguments, define_call, is_traced, with_defaults
+from kernelcut._ops.registration import Arguments, eager_or_op, with_defaults
 from kernelcut._runtime.manifest import inventory
 from kernelcut._runtime.routing import current_router
-from kernelcut.codegen.families.arguments import Call
 from kernelcut.codegen.families.indexer.arguments import CONTIGUOUS, PAGED, TOP_K
 from kernelcut.codegen.families.indexer.family import FAMILY, HEAD_DIMS
-
-
-def _define(
-    call: Call,
-    eager: Callable[[Arguments], Any],
-    fake: Callable[[Arguments], Tensor] | None = None,
-) -> Callable[[Arguments], Any]:
-    op = define_call(call, eager, fake)
-    return lambda arguments: (op if is_traced() else eager)(arguments)
 
 
 def _contiguous(call: Arguments) -> Tensor:
@@ -81,6 +70,6 @@ def _fake_paged(call: Arguments) -> Tensor:
     return _new_result(call["weights"], call["max_context_len"], call["topk"])
 
 
-contiguous: Callable[[Arguments], Tensor] = _define(CONTIGUOUS, _contiguous, _fake_contiguous)
-paged: Callable[[Arguments], Tensor] = _define(PAGED, _paged, _fake_paged)
-top_k: Callable[[Arguments], None] = _define(TOP_K, _top_k)
+contiguous: Callable[[Arguments], Tensor] = eager_or_op(CONTIGUOUS, _contiguous, _fake_contiguous)
+paged: Callable[[Arguments], Tensor] = eager_or_op(PAGED, _paged, _fake_paged)
+top_k: Callable[[Arguments], None] = eager_or_op(TOP_K, _top_k)

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from kernelcut import _C
 from kernelcut._ops.merge import reference
-from kernelcut._ops.registration import Arguments, define_call, is_traced
+from kernelcut._ops.registration import Arguments, eager_or_op
 from kernelcut._runtime.routing import current_router
 from kernelcut.codegen.families.merge.arguments import PAIR, STACK, TERM
 
@@ -32,7 +32,7 @@ def merge_attn_states(
     ``prefill_tokens_with_context`` on take the suffix alone. An FP8 ``output`` is divided by
     ``output_scale``. The results may be written over one of the sides.
     """
-    (_pair_op if is_traced() else _pair)(
+    _pair_op(
         {
             "output": output,
             "prefix_output": prefix_output,
@@ -53,13 +53,13 @@ def merge_states(v: Tensor, s: Tensor, *, lse_base: str) -> tuple[Tensor, Tensor
     Returns the output [tokens, heads, dim] and its LSE [tokens, heads]. ``lse_base`` is "e" or "2".
     It has no default, because FlashInfer's function of this name takes 2 and the rest here take e.
     """
-    return (_stack_op if is_traced() else _stack)({"v": v, "s": s, "lse_base": lse_base})
+    return _stack_op({"v": v, "s": s, "lse_base": lse_base})
 
 
 def keep_term(out: Tensor, lses: Tensor, index: int, lse_base: str) -> Tensor:
     """Turns the output of state ``index`` into its term of the merged sum. Gives the merged LSE."""
     call = {"out": out, "lses": lses, "cp_rank": index, "lse_base": lse_base}
-    return (_term_op if is_traced() else _term)(call)
+    return _term_op(call)
 
 
 def _pair(call: Arguments) -> None:
@@ -100,8 +100,8 @@ def _new_term_lse(call: Arguments) -> Tensor:
     return lse
 
 
-_pair_op = define_call(PAIR, _pair)
-_stack_op: Callable[[Arguments], tuple[Tensor, Tensor]] = define_call(
+_pair_op = eager_or_op(PAIR, _pair)
+_stack_op: Callable[[Arguments], tuple[Tensor, Tensor]] = eager_or_op(
     STACK, _stack, _new_stack_results
 )
-_term_op: Callable[[Arguments], Tensor] = define_call(TERM, _term, _new_term_lse)
+_term_op: Callable[[Arguments], Tensor] = eager_or_op(TERM, _term, _new_term_lse)

@@ -139,6 +139,8 @@ def make_call(
         call["v"] = whole_keys[..., : head_dim[1]]
     if scenario.latent == "q_v":
         call["q_v"] = call["q"][..., : head_dim[1]]
+        if scenario.scale is None and not scenario.top_k:
+            call["softmax_scale"] = head_dim[0] ** -0.5
         call["q"], call["k"] = (call[name][..., head_dim[1] :] for name in ("q", "k"))
     if scenario.row_bytes:
         stored = ROW_LAYOUTS[scenario.row_bytes]

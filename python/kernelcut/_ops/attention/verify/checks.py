@@ -40,7 +40,7 @@ def apis(kernel: Built) -> list[Api]:
         "num_splits": ("1", "4"),
         "lse_base": ("2",),
         "dynamic_causal": ("int32", "bool"),
-        "attn_mask": ("2-D", "3-D", "expanded", "bool", "float32", "float16", "bfloat16"),
+        "attn_mask": ("2-D", "3-D", "4-D", "expanded", "bool", "float32", "float16", "bfloat16"),
     }
     for descale, dtype in zip(edits.DESCALES, ("q", "kv", "kv"), strict=True):
         forms[descale] = _TABLE_FORMS if _is_quantised(getattr(kernel.point, dtype)) else ()

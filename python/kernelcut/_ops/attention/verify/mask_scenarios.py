@@ -63,10 +63,16 @@ def trials(op: str) -> Iterator[Trial]:
     capped = replace(paged, softcap=3.0, alibi=True, sinks=True, num_splits=2)
     yield trial("a bias after softcap", capped, partial(_mask, 259, torch.float32, False))
     yield trial("one row of bias", causal, partial(_mask, 77, torch.float16, True), _one_mask_row)
+    yield trial("a bias by sequence", packed, partial(_mask_by_sequence, torch.bfloat16, True))
+    yield trial("padding by sequence", paged, partial(_mask_by_sequence, torch.bool, False))
+    for dtype in (torch.float32, torch.bfloat16):
+        lowest = partial(_lowest_bias, dtype)
+        yield trial(f"rows of the lowest {dtype}", replace(paged, num_splits=2), lowest)
+    yield trial("endless sinks", replace(causal, sinks=True), _endless_sinks)
     yield trial("a long tree", large, partial(_mask, 16, torch.bool, False))
     yield trial("a long bias", large, partial(_mask, 1000, torch.bfloat16, True))
 
-    yield trial("rank 1 of 3", causal, partial(_interleaved, 3, 1))
+    yield trial("rank 1 of 3", replace(causal, sinks=True), partial(_interleaved, 3, 1))
     banded = replace(packed, window=(150, 2), alibi=True)
     yield trial("rank 0 of 2", banded, partial(_interleaved, 2, 0))
     yield trial("rank 3 of 4", large, partial(_interleaved, 4, 3))
@@ -136,6 +142,28 @@ def _mask(width: int, dtype: torch.dtype, by_head: bool, call: Call, generator: 
     for sequence, (_, keys) in enumerate(lengths_of(call)):
         hidden = torch.arange(keys - width + 3, keys, 5, device=seen.device)
         poison_keys(call, sequence, hidden[hidden >= 0])
+
+
+def _mask_by_sequence(dtype: torch.dtype, whole: bool, call: Call, generator: Generator) -> None:
+    """[batch, heads, queries, keys] if it is ``whole``, and else [batch, 1, 1, keys]."""
+    rows = (call["q"].size(1), call["max_seqlen_q"]) if whole else (1, 1)
+    drawn = _uniform(generator, len(call["cu_seqlens_q"]) - 1, *rows, 390)
+    bias = (6 * drawn - 3).masked_fill(drawn < 0.3, -math.inf)
+    call["attn_mask"] = drawn >= 0.3 if dtype == torch.bool else bias.to(dtype)
+
+
+def _lowest_bias(dtype: torch.dtype, call: Call, generator: Generator) -> None:
+    """Every other row sees all its keys through such a bias, which its LSE must then equal."""
+    seen = _uniform(generator, len(call["q"]), 400) < 0.5
+    seen[::2] = False
+    mask = torch.zeros_like(seen, dtype=dtype).masked_fill(~seen, torch.finfo(dtype).min)
+    mask[2::4] *= 0.8
+    call["attn_mask"] = mask
+
+
+def _endless_sinks(call: Call, _: Generator) -> None:
+    call["s_aux"] = call["s_aux"].float()
+    call["s_aux"][:3] = call["s_aux"].new_tensor([math.inf, 3e38, -math.inf])
 
 
 def _one_mask_row(call: Call, _: Generator) -> None:
