@@ -124,6 +124,25 @@ def test_inductor_compiles_them_all_in_one_graph(device):
     assert_same_results(compiled(), wanted)
 
 
+@pytest.mark.slow
+def test_inductor_keeps_a_written_clone_of_part_of_an_input():
+    """Each result leaves most of what is written as it was, so the wrong part would show."""
+    new, slot = -torch.ones(1, 1, 128), torch.tensor([5])
+
+    def step(pool, bytes_pool):
+        whole, (k, v), index_keys = pool[1, 0].clone(), pool[2].clone(), bytes_pool[1].clone()
+        kernelcut.reshape_and_cache(new, None, whole, None, slot)
+        kernelcut.reshape_and_cache(new, new, k, v, slot)
+        kernelcut.indexer_k_quant_and_cache(new, index_keys, slot)
+        return [whole, k, v, index_keys]
+
+    pools = torch.randn(3, 2, 2, 4, 1, 128), torch.randint(256, (2, 2, 4, 132)).byte()
+    wanted = step(*pools)
+    torch.compiler.reset()
+    with torch._inductor.config.patch(force_disable_caches=True):
+        assert_same_results(torch.compile(step, fullgraph=True)(*pools), wanted)
+
+
 def test_a_compiled_cache_write_refuses_a_tensor_that_needs_a_gradient(device):
     sample = make_sample("cache write", device)
     sample.arguments["key"].requires_grad_()

@@ -12,6 +12,7 @@ from torch.autograd import forward_ad
 from torch.compiler import is_compiling
 
 from kernelcut._ops.gradients import GradientError, detach_all, forbid_backward, refuse_tangents
+from kernelcut._ops.inductor import keep_written_copies
 from kernelcut._runtime.dtypes import is_quantised
 from kernelcut.codegen.families.arguments import Call
 
@@ -107,6 +108,7 @@ def define(
                 f"an argument of {name} requires a gradient, but kernelcut has no backward pass; "
                 "call it under torch.no_grad() or torch.inference_mode(), or detach the tensor"
             )
+        keep_written_copies()
         return fake(*arguments, **keywords) if fake else None
 
     _LIBRARY.define(schema, tags=(torch.Tag.pt2_compliant_tag,))  # type: ignore[no-untyped-call]
