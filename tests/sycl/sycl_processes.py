@@ -141,16 +141,39 @@ def xpu_tensors(library):
     stand_ins.release_and_wait(queue)
     assert_right(call, result)
 
-    # A GPU's lengths and pages are not read by the host, so the kernels must clamp them.
-    call = decode_call(((1, 300), (1, 40), (1, 40), (1, 40)), num_splits=3)
-    sound = call | {"seqused_k": torch.tensor([300, 0, 0, 0], dtype=torch.int32)}
-    call["seqused_k"][1:3] = torch.tensor([2**31 - 1, -5])
-    call["block_table"][3] = -1
-    call["cu_seqlens_q"] = torch.tensor([0, 1, 2, 3, 2**31 - 1], dtype=torch.int32)
-    stand_ins.hold(queue)
-    result = kernelcut.flash_attn_varlen_func(**call)
-    stand_ins.release_and_wait(queue)
-    assert_right(sound, result, sequences=[0, 2])
+    def on_queue(function, call):
+        stand_ins.hold(queue)
+        result = function(**call)
+        stand_ins.release_and_wait(queue)
+        return result
+
+    # The host does not read a GPU's lengths and pages, so the kernels must not trust them.
+    for splits in (1, 3):
+        lengths = ((1, 300), (1, 40), (1, 40), (1, 40), (2, 33), (1, 40))
+        call = decode_call(lengths, num_splits=splits, causal=True, window=(20, 0))
+        sound = call | {name: call[name].clone() for name in ("seqused_k", "block_table")}
+        call["seqused_k"][1:3] = torch.tensor([2**31 - 1, -5])
+        table = call["block_table"]
+        table[0, :17] = table[3, 1] = table[4, 2] = -1  # behind the window, in it, and the last key
+        table[5, 2] = len(call["k"])
+        out, lse = on_queue(kernelcut.flash_attn_varlen_func, call)
+        spoilt = [False, True, True, True, False, True, True]
+        assert out[:7].isnan().flatten(1).all(1).tolist() == spoilt
+        assert lse[:, :7].isnan().all(0).tolist() == spoilt
+        assert_right(sound, (out, lse), rows=[0, 4])
+
+    call["cu_seqlens_q"] = torch.tensor([0, 1, 2, 3, 4, 6, 2**31 - 1], dtype=torch.int32)
+    assert_right(sound, on_queue(kernelcut.flash_attn_varlen_func, call), rows=[0, 4])
+
+    if kernelcut.supports(op="sparse", device="xpu"):
+        from kernelcut._ops.attention.verify.calls import Scenario, make_call
+
+        scenario = Scenario(((2, 40), (1, 40)), (4, 1), 16, latent="view", top_k=2)
+        call = make_call(scenario, ("bf16",) * 3, (576, 512), "cpu")
+        call["indices"][:3] = torch.tensor([[0, 39], [3, 16], [1, 2]])
+        call["block_table"][0, 1], call["seqused_k"][1] = -1, 1000
+        out, _ = on_queue(kernelcut.sparse_attention, call)
+        assert out[:3].isnan().flatten(1).any(1).tolist() == [False, True, True]
 
 
 if __name__ == "__main__":

@@ -20,6 +20,7 @@ struct Row {
 template <int kBlockRows, bool kSparse = false>
 struct Block {
   static constexpr int kRows = kBlockRows;
+  static constexpr bool kIsSparse = kSparse;
 
   Sequence sequence;
   int kv_head;
@@ -88,7 +89,7 @@ struct Block {
 
 // Every work-item of an attention grid calls this, and those of its first blocks share the work.
 KC_INLINE void clear_padding(const AttentionParams& p, const WorkItem& me) {
-  const int items = me.item.get_local_range(2);
+  const int items = me.items();
   const int blocks = sycl::min(me.groups(kBlockAxis), int64_t{1024});
   if (me.group(kSplitAxis) || me.group(kHeadAxis) || me.group(kBlockAxis) >= blocks) return;
   clear_padding(p, me.group(kBlockAxis) * items + me.index(), blocks * items);

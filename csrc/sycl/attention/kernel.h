@@ -21,8 +21,9 @@ struct AttentionKernel {
     const Block block(p, me);
     if (block.rows == 0) return;
     TileWalk<Config> walk(p, block, me, me.local_memory<Tiles<Config>>());
-    walk.add(splits.share<Config::kBlockKeys>(block.keys(p), me));
-    walk.end(splits);
+    const auto keys = splits.share<Config::kBlockKeys>(block.keys(p), me);
+    walk.add(keys);
+    walk.end(splits, MissingKeys(p, block, me, keys.range));
   }
 };
 

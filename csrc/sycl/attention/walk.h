@@ -1,6 +1,7 @@
 // The online softmax of a block over a range of keys.
 #pragma once
 
+#include "sycl/attention/missing_keys.h"
 #include "sycl/attention/products.h"
 #include "sycl/attention/splits.h"
 #include "sycl/attention/tiles.h"
@@ -55,14 +56,14 @@ class TileWalk {
     });
   }
 
-  KC_INLINE void end(const Splits& splits) {
+  KC_INLINE void end(const Splits& splits, const MissingKeys<BlockOf<Config>>& missing) {
     KC_UNROLL
     for (int r = 0; r < kRows; ++r) {
       const float sum = me_.sum_over_lanes(sum_[r]);
       if (first_row() + r >= block_.rows) break;
       const Row row = block_.row(p_, first_row() + r);
-      const auto target =
-          splits.end<typename Config::O>(p_, block_, me_, row, max_[r], sum, me_.lane() == 0);
+      const auto target = splits.end<typename Config::O>(p_, block_, me_, row, max_[r],
+                                                         missing.spoil(sum, row), me_.lane() == 0);
       // A loop, since a device's translation takes as long as its code is.
       float values[kColumns];
       KC_UNROLL

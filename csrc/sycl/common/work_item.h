@@ -36,6 +36,7 @@ struct WorkItem {
   sycl::nd_item<3> item;
 
   KC_INLINE int index() const { return item.get_local_id(2); }  // in its work-group
+  KC_INLINE int items() const { return item.get_local_range(2); }
   KC_INLINE int lane() const { return item.get_sub_group().get_local_linear_id(); }
   KC_INLINE int sub_group() const { return item.get_sub_group().get_group_linear_id(); }
   KC_INLINE int64_t group(int dimension) const { return item.get_group(dimension); }

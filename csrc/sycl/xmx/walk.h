@@ -6,6 +6,7 @@
 // too few to load the tiles, several sub-groups repeat the scores and each keep a part of V's dims.
 #pragma once
 
+#include "sycl/attention/missing_keys.h"
 #include "sycl/attention/splits.h"
 #include "sycl/xmx/tiles.h"
 
@@ -43,8 +44,10 @@ class RowWalk {
       me_.sync_group();
     });
     left_out = me_.in_any_item(left_out);
+    const xpu::MissingKeys missing(p_, block_, me_, keys.range);
 
     if (first_index_ + me_.lane() >= block_.rows) return;
+    sum_ = missing.spoil(sum_, row_);
     const Target target =
         splits.end<typename Config::O>(p_, block_, me_, row_, max_, sum_, first_dim_ == 0);
     write(target);

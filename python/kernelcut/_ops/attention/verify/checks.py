@@ -65,8 +65,7 @@ def checks(kernel: Built, selected: Sequence[Point], device: str) -> Iterator[Ch
     trials += [_selected_point(each, kernel) for each in selected]
     yield from checks_of(trials, kernel, device)
     yield Check("a sequence alone and in a batch", partial(_batch_variance, point, device))
-    # SYCL's decode and prefill add in different orders: there, only whole sequences are invariant.
-    if point.op == "prefill" and kernel.implementation.backend != "sycl":
+    if point.op == "prefill":
         yield from invariance.checks(point, device)
 
 
