@@ -5,14 +5,8 @@ import torch
 from op_samples import SAMPLES, assert_same_results, make_sample
 from torch.autograd import forward_ad
 
-CACHE_WRITES = ("cache write", "scaled write")
-HAVE_NO_FLOAT_RESULT = (
-    "scaled gather",
-    "indexer",
-    "paged indexer",
-    "prefill top-k",
-    "decode top-k",
-)
+CACHE_WRITES = [name for name in SAMPLES if name.endswith("write")]
+HAVE_NO_FLOAT_RESULT = [name for name in SAMPLES if name.endswith(("gather", "indexer", "top-k"))]
 
 
 def float_inputs(sample):

@@ -151,7 +151,8 @@ ATTENTION = [
             "2 * Math::exp(sink - base)",
         ),
         ("a row with no key gives NaN", PREFILL, "«total == 0.0f»", "false"),
-        ("the LSE is always in base e", PREFILL, "«p.lse_base2»", "false"),
+        ("the LSE is always in base e", PREFILL, "«p.lse_base2» ? kLog2E", "false"),
+        ("an endless sink overflows", DECODE, "«x == kInfinity»", "false"),
     ),
     *in_file(
         "common/padding.h",
@@ -197,6 +198,7 @@ MASKS = [
             "«token * token_stride»",
             "token * token_stride & 0xffffffff",
         ),
+        ("all sequences get the first's mask", DECODE, "«sequence * sequence_stride»", "0"),
         ("an fp16 bias is read as bf16", DECODE, "«format == Format::kFP16»", "false"),
     ),
     *in_file(
