@@ -57,7 +57,7 @@ CacheWrite check_side(const Side& side, const Side& keys, CacheWriteParams& p) {
   }
   require_separate_rows(cache);
   CacheWrite write{checked_rows(source, key, p), checked_rows(cache, key, p), {}, head_dim};
-  if (nvfp4) write.cache = nvfp4_view(cache);
+  if (nvfp4) write.cache = nvfp4_view(cache), note_written_pages(cache);
   // Engines pass scales with unquantised caches too, where they mean nothing.
   if (side.scale_cache) {
     write.found_scales = checked_scale_cache(side, p);

@@ -41,10 +41,8 @@ inline TensorView nvfp4_view(const Tensor& cache) {
 inline void require_whole_nvfp4_pages(const Tensor& k, const Tensor& v) {
   const int64_t k_bytes = k.size(1) * k.size(2) * k.size(3);
   const bool may_be_halves = !v || v.data() == static_cast<char*>(k.data()) + k_bytes;
-  for (const Tensor* cache : {&k, &v}) {
-    if (*cache) require_whole_pages(*cache, 1);
-    if (!may_be_halves) require_whole_pages(*cache, 2);
-  }
+  require_whole_pages(k, may_be_halves);
+  if (v) require_whole_pages(v, may_be_halves);
 }
 
 }  // namespace kernelcut

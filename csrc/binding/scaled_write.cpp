@@ -44,6 +44,7 @@ py::object write(py::handle router, const Tensor& values, const Tensor& rope, co
   for (const Tensor* read : {&values, &rope, &slots}) require_apart(cache, *read);
   check_slot_mapping(slots, values, p);
   if (checks_metadata(cache)) check_slots_exist(slots, cache, p);
+  if (layout.descales_apart) note_written_pages(cache);
   return run_cache_op(router, cache, &p, p.tokens && p.pages);
 }
 

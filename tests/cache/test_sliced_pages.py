@@ -63,8 +63,22 @@ OPS = {
 @pytest.mark.parametrize("name", OPS)
 def test_a_slice_of_each_page_is_refused(name, tokens, pages):
     slot, op = OPS[name]
-    with pytest.raises(ValueError, match=r"must have whole pages.* slice of the 16 tokens"):
+    with pytest.raises(ValueError, match="must have whole pages"):
         op(torch.zeros(pages, 16, *slot, dtype=torch.uint8)[:, tokens])
+
+
+@pytest.mark.parametrize(
+    ("write", "read"),
+    [("NVFP4 write", "NVFP4 attention"), ("index key write", "logits"), ("row write", "sparse")],
+)
+def test_a_slice_is_refused_where_torch_keeps_no_base(write, read):
+    with torch.inference_mode():
+        slot, op = OPS[read]
+        cache = torch.zeros(3, 16, *slot, dtype=torch.uint8)
+        OPS[write][1](cache)
+        op(cache[::2])
+        with pytest.raises(ValueError, match="must have whole pages"):
+            op(cache[:, :8])
 
 
 @pytest.mark.parametrize("page_size", [1, 16])
@@ -79,6 +93,6 @@ def test_whole_pages_may_lie_apart(name, page_size):
 @pytest.mark.parametrize("op", [attend_to_nvfp4, write_nvfp4])
 def test_some_heads_of_nvfp4_pages_are_refused_unless_v_has_the_rest(op):
     k, v = torch.zeros(2, 3, 4, 16, 72, dtype=torch.uint8).transpose(2, 3)
-    with pytest.raises(ValueError, match="slice of the 4 heads"):
+    with pytest.raises(ValueError, match="must have whole pages"):
         op(k[:, :, :2], v[:, :, :2])
     op(k[:, :, :2], k[:, :, 2:])
