@@ -8,7 +8,7 @@ import gguf
 import pytest
 
 DECODER = {"hidden_size": 192, "num_attention_heads": 2, "torch_dtype": "bfloat16"}
-LLAMA = {**DECODER, "model_type": "llama", "num_hidden_layers": 2}
+LLAMA = {**DECODER, "model_type": "llama", "architectures": ["LlamaModel"], "num_hidden_layers": 2}
 UNET = {
     "_class_name": "UNet2DConditionModel",
     "attention_head_dim": 4,
@@ -44,8 +44,9 @@ def test_the_layers_overrule_a_field_that_is_no_attention(plan, folder):
     assert (head_dims(result), result["notices"]) == ({"96"}, "")
 
 
-def test_fields_stay_where_a_checkpoint_has_code_of_its_own(plan, folder):
-    config = {**LLAMA, "swa_head_dim": 200, "auto_map": {"AutoModel": "own.Model"}}
+@pytest.mark.parametrize("own", [{"auto_map": {"AutoModel": "own.Model"}}, {"architectures": None}])
+def test_fields_stay_where_another_class_may_read_them(plan, folder, own):
+    config = {**LLAMA, "swa_head_dim": 200, **own}
     assert head_dims(plan(model=folder(config=config))) == {"96", "200"}
 
 
@@ -140,6 +141,8 @@ def save_gguf(path, **sizes):
     for name, size in sizes.items():
         add = writer.add_array if isinstance(size, list) else writer.add_uint32
         add(f"decoder.{name.replace('__', '.')}", size)
+    writer.add_tokenizer_model("gpt2")
+    writer.add_token_list(["a"] * 100)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.close()
@@ -167,6 +170,13 @@ def test_a_gguf_file_or_its_folder(plan, folder, sizes, expected):
     path = folder() / "weights.gguf"
     save_gguf(path, embedding_length=192, **sizes)
     assert head_dims(plan(model=path)) == head_dims(plan(model=path.parent)) == expected
+
+
+def test_the_vocabulary_of_a_gguf_file_is_not_read(plan, folder):
+    path = folder() / "weights.gguf"
+    save_gguf(path, embedding_length=192, attention__head_count=2)
+    path.write_bytes(path.read_bytes()[:-500])
+    assert head_dims(plan(model=path)) == {"96"}
 
 
 def test_a_gguf_file_that_is_absent_or_cut_short(refusal, folder):

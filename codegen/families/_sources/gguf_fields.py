@@ -21,10 +21,30 @@ _NAMES = {
 }
 
 
+class _AtVocabulary(Exception):
+    """Holds the fields that came before it."""
+
+
+def _fields_of(path: Path) -> Any:
+    """The vocabulary follows the sizes, and would take the reader 7 s and 600 MB."""
+
+    class Reader(import_module("gguf").GGUFReader):  # type: ignore[misc]
+        def _push_field(self, field: Any, *rest: Any, **named: Any) -> Any:
+            has_sizes = any(name.endswith(".attention.head_count") for name in self.fields)
+            if has_sizes and field.name.startswith("tokenizer."):
+                raise _AtVocabulary(self.fields)
+            return super()._push_field(field, *rest, **named)
+
+    try:
+        return Reader(path).fields
+    except _AtVocabulary as stop:
+        return stop.args[0]
+
+
 def read(path: Path) -> dict[str, Any]:
     """It has no dtype, since its weights are widened to whichever one the engine runs in."""
     try:
-        fields = import_module("gguf").GGUFReader(path).fields
+        fields = _fields_of(path)
     except ImportError:
         raise UserError(f"reading {path} needs the gguf package") from None
     except OSError as error:

@@ -32,7 +32,7 @@ class Answer:
     fault: str = ""  # why no build can run the model
     dense: list[list[int]] = field(default_factory=list)  # the head dims, of q and k and of v
     sparse: list[list[int]] = field(default_factory=list)
-    # The head dims of every module, whichever attention it calls. None if a layer hides its own.
+    # The head dims of every module, whichever attention it calls. None if some are unknown.
     sizes: list[int] | None = None
 
 
@@ -150,7 +150,8 @@ def _ask_transformers(saved: Config, build: bool, answer: Answer, refusal: Refus
         answer.fault = f"{answer.built} never calls a registered attention"
         return
     answer.dense += _dims_of(layers)  # text alone does not reach the towers
-    if all(map(_size_of, layers)):
+    # A class that the config does not name may lack some of the model's parts.
+    if type(model).__name__ in (model.config.architectures or ()) and all(map(_size_of, layers)):
         answer.sizes = [size for size in map(_size_of, model.modules()) if size]
     _run_on_text(model)
 
