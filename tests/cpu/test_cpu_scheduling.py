@@ -91,8 +91,10 @@ def test_one_split_gives_a_token_the_same_bits_in_any_step(
     assert invariance.faults(point, device, scenario, masks="alibi" in options) == []
 
 
-def test_segments_are_right_whether_one_thread_or_several_take_them(device, set_threads):
+@pytest.mark.parametrize("ranges", [[(0, 9000)], [(0, 4), (8195, 9000)], [(4100, 9000)]])
+def test_segments_are_right_whether_one_thread_or_several_take_them(device, set_threads, ranges):
     call = fp32_call([(1, 8200), (200, 4200)], heads=(2, 2), causal=True, num_splits=1)
+    call["key_ranges"] = call["cu_seqlens_q"].new_tensor([ranges] * len(call["q"]))
     set_threads(1)
     assert_right(call)
     alone = result_of(call)

@@ -6,6 +6,7 @@
 #include <cmath>
 
 #include "common/softmax.h"
+#include "cpu/attention/row_masks.h"
 #include "cpu/attention/schedule.h"
 #include "cpu/common/threads.h"
 
@@ -53,8 +54,11 @@ void write_rows(const AttentionParams& p, const Routines& routines, const Task& 
 // Gives the bits that it would if each segment were a split.
 void run_segments(const AttentionParams& p, const Routines& routines, const Task& task,
                   const Workspace& workspace, const Partial& result, const Partial& spare) {
+  const KeySpans spans = spans_of(p, task, 0, task.rows);
   for (int index = 0; index < segment_count(task); ++index) {
-    run_task(p, routines, segment(task, index), workspace, index ? spare : result);
+    const Task part = segment(task, index);
+    if (index && spans.next(part.keys.begin) >= part.keys.end) continue;  // it would add zeros
+    run_task(p, routines, part, workspace, index ? spare : result);
     if (index) merge(p, task.total_rows(), spare, result);
   }
 }
