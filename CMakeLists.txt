@@ -31,10 +31,13 @@ if(NOT CMAKE_CXX_COMPILER_LAUNCHER)
   endif()
 endif()
 
-kernelcut_add_kernels(kernelcut SOURCE_DIR "${sources}")
-
+# Before the kernels, so that this long compile starts first.
 file(GLOB binding_sources CONFIGURE_DEPENDS "${sources}/binding/*.cpp")
 Python_add_library(_C MODULE WITH_SOABI ${binding_sources})
+set_property(TARGET _C PROPERTY CUDA_ARCHITECTURES OFF)  # which CMake asks of all that links CUDA
+
+kernelcut_add_kernels(kernelcut SOURCE_DIR "${sources}" INSTALL_SOURCES kernelcut)
+
 kernelcut_use_settings(_C kernelcut)
 # pybind11's headers and the tables' would be most of each file's compile.
 set_target_properties(_C PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0
@@ -45,14 +48,3 @@ target_include_directories(_C SYSTEM PRIVATE "${dlpack_include}")
 target_link_libraries(_C PRIVATE kernelcut_kernels pybind11::headers ${CMAKE_DL_LIBS})
 
 install(TARGETS _C LIBRARY DESTINATION kernelcut)
-
-# The structs that the binding hands to kernels. `kernelcut add` compiles only against these very ones.
-file(GLOB interface_headers RELATIVE "${PROJECT_SOURCE_DIR}/csrc"
-     csrc/common/*params.h csrc/common/launch.h csrc/common/views.h)
-set(interface)
-foreach(header IN LISTS interface_headers)
-  file(SHA256 "${PROJECT_SOURCE_DIR}/csrc/${header}" digest)
-  string(APPEND interface "${digest}  ${header}\n")
-endforeach()
-file(WRITE "${PROJECT_BINARY_DIR}/interface.sha256" "${interface}")
-install(FILES "${PROJECT_BINARY_DIR}/interface.sha256" DESTINATION kernelcut)

@@ -16,16 +16,20 @@ from .declare.rules import Fold, Limit, NotSelected, P, RoundUp, Rule, Unsupport
 from .declare.term import Term
 from .emit.generation import SourceFile, generate
 from .errors import KernelNotBuiltError, UserError, notice, unknown
+from .install.contents import Added, Contents
+from .install.installed import Installed
 from .install.inventory import Inventory
 from .install.rebuild import pip_command
 from .select.recording import record_points as record
 
 __all__ = [
+    "Added",
     "Arch",
     "Archs",
     "Axis",
     "Backend",
     "Command",
+    "Contents",
     "Context",
     "Cost",
     "Enum",
@@ -33,6 +37,7 @@ __all__ = [
     "Feature",
     "Fold",
     "Implementation",
+    "Installed",
     "Inventory",
     "Kernel",
     "KernelNotBuiltError",

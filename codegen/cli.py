@@ -6,16 +6,18 @@ import argparse
 import json
 import os
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from pathlib import Path
 
 from .compile.backends import BACKENDS
-from .compile.jobs import job_count
+from .compile.refresh import refresh_record
 from .declare.library import Command, Library
 from .declare.loading import declared, modules_in
 from .errors import UserError
+from .install import commands
+from .install.installed import Installed, installed_by
 from .plan import explain, report
 from .plan.planning import Plan, make_plan
 from .select.options import Host, options_of, resolve
@@ -51,13 +53,23 @@ def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
     first = argparse.ArgumentParser(f"python -m {__package__}", add_help=False, allow_abbrev=False)
     first.add_argument("--declaration", default="", help="the Python file of another library")
+    first.add_argument("--library", default="", dest="module", help="or its installed package")
 
     def run() -> int:
         known, rest = first.parse_known_args(words)
-        with _loaded(known.declaration) as library:
+        if rest[:1] in (["add"], ["remove"]) and not known.module:
+            with _loaded(known.declaration) as library:
+                known.module = library.name
+        installed = installed_by(known.module) if known.module else None
+        loaded = nullcontext(installed.library) if installed else _loaded(known.declaration)
+        with loaded as library:
             parser = argparse.ArgumentParser(first.prog, parents=[first])
             parser.set_defaults(library=library, declaration=known.declaration)
-            return run_command(parser, (*_commands(library), *library.commands), rest)
+            usual = (
+                *_commands(library),
+                *_install_commands(library, lambda: installed_by(known.module)),
+            )
+            return run_command(parser, (*usual, *library.commands), rest)
 
     return reporting_errors(run)
 
@@ -99,7 +111,10 @@ def _loaded(declaration: str) -> AbstractContextManager[Library]:
 
 def _own_library() -> Library:
     if not (Path(__file__).parent / "families").is_dir():
-        raise UserError("name the file that declares the kernels with --declaration")
+        raise UserError(
+            "name the file that declares the kernels with --declaration, or their installed "
+            "package with --library"
+        )
     from .families import LIBRARY
 
     return LIBRARY
@@ -109,14 +124,51 @@ def _commands(library: Library) -> Iterator[Command]:
     for name, summary, add_arguments, run in (
         ("plan", "show what a build would compile", add_plan_arguments, run_plan),
         ("explain", "say why a kernel is in or out", add_explain_arguments, run_explain),
+        ("costs", "keep what a build measured", _add_costs_arguments, _run_costs),
         ("generate", "write the sources of a build", _add_generate_arguments, _run_generate),
     ):
         yield Command(name, summary, partial(add_arguments, library=library), run)
 
 
+def _install_commands(library: Library, installed: Callable[[], Installed]) -> list[Command]:
+    return [
+        Command(
+            "add",
+            "compile more kernels for an install, with no pip",
+            partial(commands.add_add_arguments, library=library),
+            lambda args: commands.run_add(args, installed()),
+        ),
+        Command(
+            "remove",
+            "delete kernels that were added",
+            commands.add_remove_arguments,
+            lambda args: commands.run_remove(args, installed()),
+        ),
+    ]
+
+
+def _add_costs_arguments(parser: argparse.ArgumentParser, library: Library) -> None:
+    parser.add_argument("folder", type=Path, help="the folder of a finished build")
+    parser.add_argument("--out", type=Path, default=library.costs, help="default: the library's")
+
+
+def _run_costs(args: argparse.Namespace) -> int:
+    if args.out is None:
+        raise UserError("name the record with Library(..., costs=PATH), or with --out")
+    counts = refresh_record(args.library, args.folder, args.out)
+    print(f"Sources measured: {counts.measured}, written to {args.out}")
+    if counts.unmeasured:
+        print(f"Sources left as they were, as a compiler cache served them: {counts.unmeasured}")
+    return 0
+
+
 def _add_generate_arguments(parser: argparse.ArgumentParser, library: Library) -> None:
     _add_build_options(parser, library)
     parser.add_argument("--out", type=Path, required=True, help="the folder to write to")
+    parser.add_argument(
+        "--folder", type=Path, action="append", default=[], help="of C++, for CMake"
+    )
+    parser.add_argument("--kit", choices=("copied", "in-place"), help="where `add` finds that C++")
     parser.add_argument("--cxx-version", default="", help="the C++ compiler, for the manifest")
     parser.add_argument(
         "--cmake", action="append", default=[], metavar="NAME=VALUE", help="a variable of CMake"
@@ -138,8 +190,7 @@ def _plan(args: argparse.Namespace, host: Host | None = None) -> Plan:
     return make_plan(args.library, options)
 
 
-def _host(args: argparse.Namespace) -> Host:
-    variables = dict(setting.partition("=")[::2] for setting in args.cmake)
+def _host(args: argparse.Namespace, variables: Mapping[str, str]) -> Host:
     compilers, archs = {}, {}
     for backend in map(args.library.backend, args.library.backends):
         prefix = f"CMAKE_{backend.language}_"
@@ -151,15 +202,15 @@ def _host(args: argparse.Namespace) -> Host:
 
 def _run_generate(args: argparse.Namespace) -> int:
     try:
-        from .emit import writer  # planning alone has no need of jinja2
+        from .compile import cmake  # planning alone has no need of jinja2
     except ModuleNotFoundError as error:
         raise UserError(f"the generator needs {error.name}, which {sys.executable} lacks") from None
 
-    plan = _plan(args, _host(args))
-    jobs = job_count(plan.estimate.peak_memory_mb)
+    variables = dict(setting.partition("=")[::2] for setting in args.cmake)
+    plan = _plan(args, _host(args, variables))
     siblings = modules_in(Path(args.declaration).absolute().parent) if args.declaration else {}
-    script = writer.render_cmake(plan, jobs, siblings.values())
-    writer.write({**writer.render(plan, args.cxx_version), "sources.cmake": script}, args.out)
+    project = cmake.Project(variables, args.cxx_version, args.folder, args.kit)
+    jobs = cmake.write_build(plan, project, args.out, siblings.values())
     print(report.as_text(plan))
     print(f"Compilers at once: {jobs}")
     return 0

@@ -16,8 +16,9 @@ import pytest
 ROOT = Path(__file__).parents[1]
 SMALLEST = {"select": "op=decode q=bf16 head_dim=64", "backends": "cpu"}
 PRIVATE_MOUNTS = ["unshare", "--map-root-user", "--mount"]
-# Root ignores permissions until it gives up this capability.
-OBEYING_PERMISSIONS = ["setpriv", "--bounding-set=-dac_override"] if os.getuid() == 0 else []
+# Root ignores permissions until it gives up these capabilities.
+_WITHOUT_THEM = ["setpriv", "--bounding-set=-dac_override,-dac_read_search"]
+OBEYING_PERMISSIONS = _WITHOUT_THEM if os.getuid() == 0 else []
 
 
 def needs(present, what):

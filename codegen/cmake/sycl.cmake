@@ -50,7 +50,7 @@ cmake_path(GET kc_libsycl PARENT_PATH kc_lib)
 # Without this step a launch finds no kernel.
 add_custom_command(
   OUTPUT ${kc_folder}/device-images.o
-  COMMAND "${Python_EXECUTABLE}" -IS "${CMAKE_CURRENT_LIST_DIR}/../compile/backends/device_link.py"
+  COMMAND "${generated_python}" -IS "${CMAKE_CURRENT_LIST_DIR}/../compile/backends/device_link.py"
           ${kc_sycl} -fsycl-link "$<TARGET_PROPERTY:${kc_target},LINK_OPTIONS>" ${kc_objects}
           -o ${kc_folder}/device-images.o
   DEPENDS ${kc_objects}

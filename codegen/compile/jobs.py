@@ -2,69 +2,24 @@
 
 from __future__ import annotations
 
-import math
 import os
-import re
-from collections.abc import Iterator
 from pathlib import Path
 
 from ..errors import UserError
-
-# The estimate is for one compiler version, and some compilers run under a driver process.
-_MEMORY_MARGIN = 1.5
-_MB = 1 << 20
+from .launcher.gate import LEAST_MB, MEMORY_MARGIN
+from .launcher.machine import core_count, free_memory_mb
 
 
 def job_count(peak_memory_mb: float, root: Path = Path("/")) -> int:
     """``MAX_JOBS``, or else as many as there are cores and free memory for."""
-    if given := os.environ.get("MAX_JOBS", "").strip():
-        if not (given.isdecimal() and int(given)):
-            raise UserError(f"MAX_JOBS must be a positive integer, got {given!r}")
-        return int(given)
-    cores = min([len(os.sched_getaffinity(0)), *_core_limits(root)])
-    free_mb = min(_free_bytes(root)) / _MB
-    return max(1, min(cores, int(free_mb / (peak_memory_mb * _MEMORY_MARGIN))))
+    if chosen := chosen_job_count():
+        return chosen
+    each = max(LEAST_MB, peak_memory_mb) * MEMORY_MARGIN
+    return max(1, min(core_count(root), int(free_memory_mb(root) / each)))
 
 
-def _free_bytes(root: Path) -> Iterator[int]:
-    yield _field(root / "proc/meminfo", "MemAvailable:") * 1024
-    for controller, limit, usage, cache in (
-        ("", "memory.max", "memory.current", "inactive_file"),
-        ("memory", "memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file"),
-    ):
-        for group in _groups(root, controller):
-            if most := _numbers(group / limit):
-                # The kernel gives up cached files before it kills anything.
-                yield most[0] - sum(_numbers(group / usage)) + _field(group / "memory.stat", cache)
-
-
-def _core_limits(root: Path) -> Iterator[int]:
-    quotas = [_numbers(group / "cpu.max") for group in _groups(root, "")]
-    quotas += (
-        _numbers(group / "cpu.cfs_quota_us") + _numbers(group / "cpu.cfs_period_us")
-        for group in _groups(root, "cpu")
-    )
-    return (math.ceil(quota[0] / quota[1]) for quota in quotas if len(quota) == 2)
-
-
-def _groups(root: Path, controller: str) -> Iterator[Path]:
-    """This process's cgroup and those above it. Version 2 has the controller ""."""
-    for line in _text(root / "proc/self/cgroup").splitlines():
-        _, controllers, path = line.split(":", 2)
-        if controller in controllers.split(","):
-            own = Path(path.lstrip("/"))
-            yield from (root / "sys/fs/cgroup" / controller / part for part in (own, *own.parents))
-
-
-def _numbers(path: Path) -> list[int]:
-    """No limit is written as "max" or -1, and gives no number."""
-    return [int(word) for word in _text(path).split() if word.isdecimal()]
-
-
-def _field(path: Path, name: str) -> int:
-    match = re.search(rf"^{name}\s+(\d+)", _text(path), re.MULTILINE)
-    return int(match[1]) if match else 0
-
-
-def _text(path: Path) -> str:
-    return path.read_text() if path.is_file() else ""
+def chosen_job_count() -> int | None:
+    given = os.environ.get("MAX_JOBS", "").strip()
+    if given and not (given.isdecimal() and int(given)):
+        raise UserError(f"MAX_JOBS must be a positive integer, got {given!r}")
+    return int(given) if given else None

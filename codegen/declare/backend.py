@@ -12,13 +12,14 @@ from .compiler import Compiler
 from .cost import Cost
 
 _USUAL_COST = Cost(2, 200, 0.05)
+_NO_COST = Cost(0, 0, 0)
 
 
 @dataclass(frozen=True)
 class Backend:
     name: str
     suffix: str  # of its units
-    unit_cost: Cost = _USUAL_COST  # for a family that has not measured its own
+    unit_cost: Cost = _USUAL_COST  # where nothing like the unit has been measured
     # Finds its compiler, given the one that CMake chose or "". None for the host's C++ compiler.
     find: Callable[[str], Compiler | None] | None = None
     missing: str = ""  # where `find` looked
@@ -35,6 +36,18 @@ class Backend:
     script: Path | None = None  # adds its units to a CMake target, where a language is not enough
     # Whether this machine has its device. A default build then fails rather than leave it out.
     has_device: Callable[[], bool] | None = None
+    base_cost: Cost = _NO_COST  # of CMake's checks of its compiler, and of its runtime
+    variable: str = ""  # of the environment, with the user's flags for its compiler
+    # Given its compiler, the user's flags and the library's, how a command starts.
+    command: Callable[[str, Sequence[str], Sequence[str]], list[str]] | None = None
+    # Given how a command starts, raises UserError if that would change the kernels' arithmetic.
+    check: Callable[[Sequence[str]], None] | None = None
+    # Given the C++ compiler's command, the one that its own compiler should call, or "".
+    host: Callable[[Sequence[str]], str] | None = None
+    # Why this machine could not run what a compiler of its makes, if there is a reason.
+    problem: Callable[[Compiler], str | None] | None = None
+    # Flags that let a unit use so many threads. They must not change its code.
+    threaded: Callable[[int], list[str]] | None = None
 
     def __post_init__(self) -> None:
         if self.program and not self.find:

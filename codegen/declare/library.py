@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -14,13 +14,10 @@ from ..errors import UserError, unknown
 from .archs import AnyArch, Arch, Target
 from .axis import Axis
 from .backend import BACKENDS, Backend
-from .cost import Cost
 from .family import Family, Implementation
 from .library_checks import check_archs, check_families
 from .option import Option, Options
 from .term import Term
-
-_BASE_COST = Cost(10, 300, 0.1)
 
 
 @dataclass(frozen=True)
@@ -47,8 +44,7 @@ class Library:
     terms: Callable[[Options], list[Term]] = lambda _: []  # that these options select
     presets: Path | None = None  # a folder of named kernels.toml files
     commands: Sequence[Command] = ()  # beyond plan, explain and generate
-    base_cost: Cost = _BASE_COST  # of the build tools and the binding
-    backend_costs: Mapping[str, Cost] = field(default_factory=dict)  # of what units share
+    costs: Path | None = None  # the record of what its builds have measured
     default_ops: Sequence[Hashable] = ()  # that a term with no op is for, if not all
     oldest_arch: str | Arch = ""  # that implementations with no archs of their own run on
     extra_backends: Sequence[Backend] = ()  # one with the name of ours replaces it
@@ -59,6 +55,7 @@ class Library:
 
     def __post_init__(self) -> None:
         vars(self)["templates"] = Path(self.templates)
+        vars(self)["costs"] = self.costs and Path(self.costs)
         check_families(self.name, self.families, self.default_ops)
         check_archs(self.name, self.families, self.backend, self.oldest_arch)
 

@@ -25,8 +25,10 @@ class Option:
     def variable(self, library: str) -> str:
         return f"{library}_{self.name}".upper()
 
-    def text(self, flags: Mapping[str, str], library: str) -> str:
-        return (flags.get(self.name) or os.environ.get(self.variable(library), "")).strip()
+    def text(
+        self, flags: Mapping[str, str], library: str, environment: Mapping[str, str] = os.environ
+    ) -> str:
+        return (flags.get(self.name) or environment.get(self.variable(library), "")).strip()
 
 
 @dataclass(frozen=True)

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from os import PathLike, fspath
 from pathlib import Path
 
 from ..declare.library import Library
 from ..declare.loading import declared
 from ..errors import unknown
-from ..plan.planning import Plan, make_plan
+from ..plan.planning import Plan, Unit, make_plan
 from ..select.options import Host, options_of, resolve
 
 
@@ -24,6 +24,8 @@ class SourceFile:
     implementation: str | None = None
     kernels: tuple[str, ...] = ()
     compiler: str | None = None  # None for the C++ compiler, and for one that was not found
+    plan: Plan | None = field(default=None, repr=False, compare=False)
+    unit: Unit | None = field(default=None, repr=False, compare=False)
 
     def __fspath__(self) -> str:
         return str(self.path)
@@ -76,6 +78,8 @@ def write_plan(plan: Plan, out: Path) -> list[SourceFile]:
                 unit.implementation.name,
                 tuple(kernel.name for kernel in unit.kernels),
                 compiler.path if compiler else None,
+                plan,
+                unit,
             )
         )
-    return [*sources, SourceFile(out / f"{plan.library.name}_tables.cpp", [])]
+    return [*sources, SourceFile(out / f"{plan.library.name}_tables.cpp", [], plan=plan)]

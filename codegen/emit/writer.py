@@ -52,7 +52,7 @@ def render_unit(plan: Plan, unit: Unit) -> str:
     return text
 
 
-def render_cmake(plan: Plan, jobs: int, inputs: Iterable[Path]) -> str:
+def render_cmake(plan: Plan, inputs: Iterable[Path], **variables: object) -> str:
     """What the CMake function compiles. It plans again when an input changes."""
     library = plan.library
     templates = (library.templates / getattr(f, "template", "") for f in library.families)
@@ -65,7 +65,7 @@ def render_cmake(plan: Plan, jobs: int, inputs: Iterable[Path]) -> str:
         "plan": plan,
         "backends": list(map(library.backend, plan.options.backends)),
         "groups": groups,
-        "jobs": jobs,
+        **variables,
         "inputs": sorted(path.absolute() for path in inputs),
     }
     return _text(library, Source("sources.cmake.j2", context), comment="#")

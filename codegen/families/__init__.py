@@ -5,7 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 
 from .. import Library
-from . import attention, cache, costs, fp8, indexer, merge, sparse, xmx
+from . import attention, cache, fp8, indexer, merge, sparse, xmx
 from ._sources import import_conf, models
 
 LIBRARY = Library(
@@ -22,6 +22,5 @@ LIBRARY = Library(
     terms=models.terms,
     presets=Path(__file__).parent / "_sources/presets",
     commands=(import_conf.COMMAND,),
-    base_cost=costs.BASE,
-    backend_costs=costs.BACKENDS,
+    costs=Path(__file__).with_name("costs.json"),
 )

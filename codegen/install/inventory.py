@@ -181,13 +181,14 @@ class Inventory:
         wanted = library.selector(p for p in points if not library.family_of(p).always)
         return wanted or "; ".join(dict.fromkeys(f"op={point.op}" for point in points))
 
+    def rebuild_command(self, select: str, backend: str, arch: AnyArch | None) -> str:
+        wanted = (self.manifest, select, backend, str(arch) if arch else None)
+        rebuild = self.library.rebuild
+        return rebuild(options_for(*wanted)) if rebuild else pip_command(*wanted)
+
     def not_built(
         self, cause: str, select: str, backend: str, arch: AnyArch | None = None
     ) -> KernelNotBuiltError:
-        wanted = (self.manifest, select, backend, str(arch) if arch else None)
-        if self.library.rebuild:
-            command = self.library.rebuild(options_for(*wanted))
-        else:
-            command = pip_command(*wanted)
+        command = self.rebuild_command(select, backend, arch)
         message = f"{cause}. To add it and keep what is built, run:\n  {command}"
         return KernelNotBuiltError(message, select or self.manifest["selector"])

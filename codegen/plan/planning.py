@@ -16,10 +16,8 @@ from ..declare.library import Library
 from ..declare.option import Options
 from ..errors import UserError, notice
 from ..select.selection import Selection, select
-
-# How much of a backend's usual unit goes to starting the compiler and reading headers.
-_SHARED_PART = 0.9
-_LEAST_OWN_PART = 0.02
+from .cost_record import CostRecord
+from .estimates import Estimate, Estimator
 
 
 @dataclass(frozen=True)
@@ -45,19 +43,6 @@ class Unit:
     def flags(self) -> tuple[str, ...]:
         """Beyond those that every unit of its backend gets."""
         return (*self.target.flags, *self.implementation.flags)
-
-    @property
-    def cost(self) -> Cost:
-        costs = [kernel.family.cost(kernel) for kernel in self.kernels]
-        *others, most = sorted(cost.cpu_seconds for cost in costs)
-        shared = _SHARED_PART * self.kernels[0].backend.unit_cost.cpu_seconds
-        seconds = most + sum(max(own - shared, own * _LEAST_OWN_PART) for own in others)
-        archs = len(self.target.archs) or 1
-        return Cost(
-            seconds * archs,
-            max(cost.peak_memory_mb for cost in costs),
-            sum(cost.binary_mb for cost in costs) * archs,
-        )
 
 
 @dataclass(frozen=True)
@@ -103,14 +88,29 @@ class Plan:
             first.setdefault(kernel.implementation.name, kernel.target)
         return {name: target for name, target in first.items() if target.archs}
 
+    @cached_property
+    def record(self) -> CostRecord:
+        return CostRecord.load(self.library.costs)
+
+    @cached_property
+    def _estimator(self) -> Estimator:
+        return Estimator(self.record)
+
+    def estimate_of(self, unit: Unit) -> Estimate:
+        return self._estimator.of_unit(unit.kernels)
+
+    def longest_first(self, units: Sequence[Unit]) -> list[Unit]:
+        """Of equals the last comes first, since its sizes are the largest."""
+        return sorted(units, key=lambda unit: self.estimate_of(unit).cost.cpu_seconds)[::-1]
+
     @property
     def estimate(self) -> Cost:
-        shared = self.library.backend_costs
-        costs = [self.library.base_cost, *(shared[b] for b in self.options.backends if b in shared)]
-        costs += (unit.cost for unit in self.units)
+        backends = list(map(self.library.backend, self.options.backends))
+        costs = self._estimator.of_the_rest(backends)
+        costs += (self.estimate_of(unit).cost for unit in self.units)
         return Cost(
             round(sum(cost.cpu_seconds for cost in costs)),
-            max(cost.peak_memory_mb for cost in costs),
+            round(max(cost.peak_memory_mb for cost in costs)),
             round(sum(cost.binary_mb for cost in costs), 1),
         )
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -52,17 +53,22 @@ def load_file(path: Path, library: Library) -> Config:
     return config.load(path, [option.name for option in options_of(library) if option != _CONFIG])
 
 
-def resolve(flags: Mapping[str, str], library: Library, host: Host | None = None) -> Options:
+def resolve(
+    flags: Mapping[str, str],
+    library: Library,
+    host: Host | None = None,
+    environment: Mapping[str, str] = os.environ,
+) -> Options:
     """A missing or empty option is read from its environment variable, and then from the file."""
     file = None
-    name = _CONFIG.text(flags, library.name)
+    name = _CONFIG.text(flags, library.name, environment)
     if name.lower() not in ("", "none"):
         file = load_file(config.find(name, library.presets), library)
         if not any(file.items(option.name) for option in options_of(library)):
             notice(f"{file.path} sets no option")
 
     def values(option: Option) -> Sequence[Given]:
-        text = option.text(flags, library.name)
+        text = option.text(flags, library.name, environment)
         if text or option.adds or not file:
             return [Given(text)]
         return file.items(option.name) or [Given("")]

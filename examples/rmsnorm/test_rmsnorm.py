@@ -3,8 +3,9 @@
 import numpy as np
 import pytest
 from kernelcut_codegen.testing import check_dispatch
-from rmsnorm import BUILT, rms_norm
+from rmsnorm import KERNELS, rms_norm
 
+BUILT = KERNELS.inventory
 MANTISSA_BITS = {"e4m3": 3, "e5m2": 2}
 
 

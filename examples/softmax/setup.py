@@ -17,5 +17,5 @@ setup(
         )
     ],
     # torch's BuildExtension may stand in the place of build_ext.
-    cmdclass={"build_ext": build_ext_with(SOURCES, build_ext)},
+    cmdclass={"build_ext": build_ext_with(SOURCES, build_ext, install_sources="csrc")},
 )

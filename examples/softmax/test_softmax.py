@@ -1,16 +1,11 @@
 """Run with pytest, after installing. The CUDA kernels run where torch is there and sees a GPU."""
 
-import json
-from pathlib import Path
-
 import numpy as np
 import pytest
 import softmax
-from kernelcut_codegen import Inventory, load_library
 from kernelcut_codegen.testing import check_dispatch
 
-LIBRARY = load_library(Path(__file__).parent / "kernels/declaration.py")
-BUILT = Inventory(LIBRARY, json.loads(softmax.manifest_json()))
+BUILT = softmax.KERNELS.inventory
 ROWS = 3
 
 
@@ -54,7 +49,7 @@ def run(point, arch):
     y = reference(x, point.log, causal=True).astype(point.dtype)
     kernel, dx = call(softmax.backward, arch, y, dy, log=point.log)
     wide = y.astype(float)
-    of_log = dy * (np.isfinite(wide) if point.log else wide)
+    of_log = dy.astype(float) * (np.isfinite(wide) if point.log else wide)
     wanted = of_log - (np.exp(wide) if point.log else wide) * of_log.sum(1, keepdims=True)
     np.testing.assert_allclose(dx, wanted, tolerance, 1e-5 if point.log else 1e-7)
     return kernel

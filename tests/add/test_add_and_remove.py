@@ -37,14 +37,13 @@ print(os.wait()[1])
 # torch is told that it has two GPUs, of which the first has arch 8.0 and the second 8.9.
 ON_TWO_GPUS = """
 import torch, kernelcut
-from kernelcut._add import loading
-from kernelcut._runtime.manifest import inventory
+from kernelcut._runtime.manifest import INSTALLED
 torch.cuda.is_available = lambda: True
 torch.cuda.device_count = lambda: 2
 torch.cuda.get_device_capability = lambda index: (8, 9 * index)
 call = {"op": "decode", "q": "fp16", "kv": "e5m2", "head_dim": 96}
 print([bool(kernelcut.supports(**call, device=index)) for index in (0, 1)])
-print(all(loading.address(record, 0) for record in inventory().added.values()))
+print(all(INSTALLED.load(record) for record in INSTALLED.inventory.added.values()))
 """
 
 
@@ -94,6 +93,18 @@ def test_removal_by_selector_by_name_and_of_all(user):
     assert set(user.cache.iterdir()) == {own, unrelated}
     user.kernelcut("remove", "--all")
     assert set(user.cache.iterdir()) == {unrelated}
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [{"CXXFLAGS": "-O2 -ffast-math"}, {"CXXFLAGS": "-Ofast", "LDFLAGS": "-Ofast -ffast-math"}],
+    ids=str,
+)
+def test_fast_math_changes_neither_an_added_kernel_nor_the_process(user, flags):
+    exact = user.library.read_bytes()
+    user.kernelcut("remove", KERNEL)
+    assert user.add(**flags) == [KERNEL]
+    assert user.library.read_bytes() == exact
 
 
 def test_mistakes_get_a_message_and_make_no_cache(tmp_path):

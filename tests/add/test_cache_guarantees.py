@@ -1,6 +1,8 @@
 """The cache of added kernels holds nothing stale, broken or foreign."""
 
+import json
 import os
+import shutil
 import signal
 import time
 
@@ -46,6 +48,27 @@ def test_a_killed_build_leaves_nothing_and_holds_no_lock(user):
     }
 
 
+FORKS_IN_A_BUILD = f"""
+import os, threading, time
+from kernelcut._runtime.manifest import INSTALLED
+threading.Thread(target=lambda: INSTALLED.add({OTHER_SELECTOR!r}, backends="cpu")).start()
+while not os.path.exists("hanging"):
+    time.sleep(0.05)
+if os.fork():
+    os.kill(os.getpid(), 9)
+time.sleep(600)
+"""
+
+
+def test_a_child_that_was_forked_during_a_killed_build_holds_no_lock(user):
+    with user.start("-c", FORKS_IN_A_BUILD, TEST_FAULT="hang") as process:
+        try:
+            assert process.wait() == -signal.SIGKILL
+            assert user.add(OTHER_SELECTOR, under=["timeout", "120"]) == [OTHER_KERNEL]
+        finally:
+            os.killpg(process.pid, signal.SIGKILL)
+
+
 def test_a_killed_compiler_names_memory_and_the_job_count(user):
     message = user.refusal(OTHER_SELECTOR, TEST_FAULT="kill")
     assert "memory" in message and "MAX_JOBS" in message
@@ -76,10 +99,75 @@ def test_a_read_only_cache_serves_and_says_why_it_takes_no_more(user):
         folder.chmod(0o500)
     try:
         assert user.added(under=OBEYING_PERMISSIONS) == {KERNEL}
+        assert user.add(under=OBEYING_PERMISSIONS) == []
+        assert user.add(under=OBEYING_PERMISSIONS, CXXFLAGS="-DOTHER") == []
         assert "set KERNELCUT_CACHE" in user.refusal(OTHER_SELECTOR, under=OBEYING_PERMISSIONS)
     finally:
         for folder in folders:
             folder.chmod(0o700)
+
+
+def problems_of_doctor(user, **options):
+    checks = json.loads(user.kernelcut("doctor", "--json", status=1, **options)[0])["checks"]
+    return " ".join(check["message"] for check in checks if check["status"] == "problem")
+
+
+def test_a_cache_that_cannot_be_read_is_a_warning_and_a_problem(user):
+    user.cache.chmod(0)
+    try:
+        listing, warning = user.kernelcut("list", under=OBEYING_PERMISSIONS)
+        assert KERNEL not in listing and f"{user.cache} cannot be read" in warning
+        assert "chmod -R a+rX" in problems_of_doctor(user, under=OBEYING_PERMISSIONS)
+    finally:
+        user.cache.chmod(0o700)
+
+
+@needs(works(*PRIVATE_MOUNTS, "true"), "user namespaces")
+def test_a_cache_on_a_noexec_mount_is_a_problem(user):
+    script = """
+        mkdir -p disk && mount -t tmpfs -o noexec,mode=700 none disk
+        cp -a "$KERNELCUT_CACHE" disk/cache && KERNELCUT_CACHE=disk/cache exec "$@"
+    """
+    under = [*PRIVATE_MOUNTS, "sh", "-c", script, "sh"]
+    assert "noexec" in problems_of_doctor(user, under=under)
+    assert "noexec" in user.refusal(OTHER_SELECTOR, under=under)
+
+
+def test_a_cache_that_is_shipped_serves_with_no_compiler(user, tmp_path_factory):
+    elsewhere = User(tmp_path_factory.mktemp("elsewhere"))
+    archive = shutil.make_archive(elsewhere.folder / "kernels", "tar", user.cache)
+    shutil.rmtree(user.cache)
+    shutil.unpack_archive(archive, elsewhere.cache)
+    assert elsewhere.added(CXX="absent") == {KERNEL}
+    assert elsewhere.add(CXX="absent") == []
+
+    (path,) = elsewhere.cache.glob("*/*.json")
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"cpu_features": ["avx9000"]}))
+    listing, warning = elsewhere.kernelcut("list")
+    assert KERNEL not in listing and "for another CPU" in warning
+
+
+@pytest.mark.parametrize("mode", [0o1777, 0o777], ids=oct)
+def test_the_advice_for_a_shared_folder_works_and_deletes_nothing(user, mode):
+    shared = user.folder / "data"
+    shared.mkdir()
+    shared.chmod(mode)
+    advice = user.refusal(KERNELCUT_CACHE=str(shared))
+    assert "delete" not in advice and ("chmod +t" in advice) == (mode == 0o777)
+    shared.chmod(0o1777)
+    inside = advice.partition("KERNELCUT_CACHE=")[2].strip()
+    assert inside.startswith(f"{shared}/")
+    shutil.copytree(user.cache, inside)
+    assert user.added(KERNELCUT_CACHE=inside) == {KERNEL}
+
+
+@needs(works("unshare", "--map-user=54321", "true"), "user namespaces")
+def test_a_user_with_no_home_is_told_to_name_a_cache(tmp_path):
+    user = User(tmp_path)
+    homeless = ["unshare", "--map-user=54321", "env", "-uHOME", "-uXDG_CACHE_HOME"]
+    assert "set KERNELCUT_CACHE" in user.refusal(under=homeless, KERNELCUT_CACHE="")
+    assert user.kernelcut("list", under=homeless, KERNELCUT_CACHE="")[1] == ""
+    assert list(tmp_path.iterdir()) == []
 
 
 @pytest.mark.parametrize("suffix", ["so", "json"])

@@ -1,7 +1,7 @@
 """A miss: its error, and ``KERNELCUT_FALLBACK=build``."""
 
 import pytest
-from add_helpers import HERE, OTHER_KERNEL
+from add_helpers import HERE, KERNEL, OTHER_KERNEL
 
 pytestmark = pytest.mark.slow
 
@@ -54,11 +54,11 @@ def test_with_no_idle_core_a_miss_waits_for_its_own_kernel_alone(user):
 def test_with_no_compiler_or_in_a_capture_the_miss_says_why(user):
     script = """
 print(bool(supported()), call().splitlines()[0])
-from kernelcut._add.fallback import build_for
-from kernelcut._runtime.manifest import inventory
+from kernelcut._runtime.manifest import INSTALLED
 torch.cuda.is_initialized = torch.cuda.is_current_stream_capturing = lambda: True
 try:
-    build_for(inventory().not_built("no kernel", "q=fp16 kv=e5m2 head_dim=256", "cuda"))
+    miss = INSTALLED.inventory.not_built("no kernel", "q=fp16 kv=e5m2 head_dim=256", "cuda")
+    INSTALLED.build_for(miss)
 except kernelcut.KernelNotBuiltError as error:
     print(str(error).splitlines()[0])
 """
@@ -66,6 +66,32 @@ except kernelcut.KernelNotBuiltError as error:
     assert no_compiler.startswith("False") and "compiler absent was not found" in no_compiler
     assert "a graph is being captured" in capturing
     assert err == []
+
+
+def test_a_loaded_kernel_outlives_its_removal(user):
+    script = """
+print(outcome("decode", "fp16", "e5m2", 96))
+subprocess.run([sys.executable, "-m", "kernelcut", "remove", "--all"], capture_output=True)
+print(call().splitlines()[0])
+print(outcome("decode", "fp16", "e5m2", 80))
+"""
+    (first, miss, again), _ = lines(user, script)
+    assert first == again == KERNEL and "has no kernel" in miss
+
+
+def test_verify_passes_while_another_process_adds_kernels(user):
+    script = """
+from kernelcut import _cli
+from kernelcut._cli import verify
+def add_and_check(*arguments, check=verify.check_misses):
+    command = ["add", "op=decode q=fp32 head_dim=256", "--backends=cpu"]
+    subprocess.run([sys.executable, "-m", "kernelcut", *command], check=True)
+    return check(*arguments)
+verify.check_misses = add_and_check
+print(_cli.main(["verify", "--kernel=merge_cpu"]))
+"""
+    assert lines(user, script)[0][-1] == "0"
+    assert len(user.added()) == 2
 
 
 def test_a_kernel_that_is_turned_off_stays_off_once_it_is_added(user):

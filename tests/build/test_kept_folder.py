@@ -65,6 +65,17 @@ def test_a_build_that_was_killed_and_run_again_equals_a_clean_one(install, clean
     assert install.extension.read_bytes() == clean_binary
 
 
+def test_the_users_fast_math_changes_nothing(new_install, clean_binary):
+    install = new_install()
+    flags = {
+        "CXX": "g++ -ffinite-math-only",
+        "CXXFLAGS": "-ffast-math -fsingle-precision-constant -mfpmath=387",
+        "LDFLAGS": "-Ofast -funsafe-math-optimizations",
+    }
+    install.build(**SMALLEST, env=flags)
+    assert install.extension.read_bytes() == clean_binary
+
+
 def test_a_header_with_new_content_and_an_old_time_is_compiled(install):
     install.build(**SMALLEST)
     header = install.source / "csrc/cpu/merge/kernel.h"

@@ -26,7 +26,8 @@ def run(tmp_path_factory):
     select = "dtype=* fp8=* width=768,1000; width=5120; !dtype=float32 fp8=e5m2"
     options = {"select": select, "backends": BACKENDS, "archs": "9.0"}
     settings = [f"--config-settings=rmsnorm.{name}={value}" for name, value in options.items()]
-    run("pip", "install", "./project", *settings)
+    settings.append("--config-settings=build-dir=../build")
+    run("env", "CCACHE_DISABLE=1", "pip", "install", "./project", *settings)
     run("pip", "install", "numpy", "pytest")
     return run
 
@@ -62,6 +63,28 @@ def test_a_width_between_the_selected_ones_is_served_and_recorded(run):
     )
     plan = json.loads(run(*GENERATOR, "plan", "--json", "--config=used.toml"))
     assert [kernel["name"] for kernel in plan["kernels"]] == ["norm_cpu_float16_e4m3_5120"]
+
+
+def test_its_build_was_measured_and_the_record_gives_the_estimate(run):
+    run(*GENERATOR, "costs", "build", "--out=new.json")
+    units = json.loads(run("cat", "new.json"))["units"]
+    assert 0 < units["norm_cpu_float16_e4m3_1024.cpp"]["cpu_seconds"] < 10
+    if "cuda" in BACKENDS:
+        assert units["norm_cuda_float16_e4m3_1024.cu"]["registers"] > 0
+
+
+def test_a_kernel_is_added_with_no_pip_and_the_tables_see_it(run):
+    own = ["env", "RMSNORM_CACHE=added"]
+    _, add, *_ = run(*own, "python", "-c", MISS).splitlines()
+    run(*own, *shlex.split(add))
+    assert run(*own, "python", "-c", MISS).strip() == "norm_cpu_float32_e4m3_2048"
+    assert "2 passed" in run(*own, "pytest", "--import-mode=importlib", "project/test_rmsnorm.py")
+    assert "float32_e4m3_2048" in run(
+        *own, *GENERATOR[:3], "--library=rmsnorm", "remove", "fp8=e4m3"
+    )
+    assert "no kernel" in run(*own, "python", "-c", MISS)
+    compiled = run(*own, "RMSNORM_FALLBACK=build", "python", "-c", MISS)
+    assert compiled.strip() == "norm_cpu_float32_e4m3_2048"
 
 
 def test_the_command_in_a_miss_adds_the_kernel(run):

@@ -60,13 +60,27 @@ def test_the_command_in_a_miss_adds_the_kernel_and_its_own_tests_pass(project):
     *_, cause, command = project.run("python", "-c", CALL, succeeds=False).splitlines()
     assert "no kernel for op=forward dtype=float32 width=200 log=false causal=false" in cause
     before = {kernel["name"] for kernel in manifest_of(project)["kernels"]}
-    project.run("sh", "-c", f"cd project && {command}")
+    project.run("env", "-u", "PIP_FIND_LINKS", "sh", "-c", f"cd project && {command}")
     added = {kernel["name"] for kernel in manifest_of(project)["kernels"]} ^ before
     assert {name.split("_")[2] for name in added} == {"float32"}
     assert project.run("python", "-c", CALL).split()[1] == "1.0"
 
     project.run("pip", "install", "pytest", "kernelcut-codegen==0.1.0+source")
     assert "2 passed" in project.run("pytest", "--import-mode=importlib", "project/test_softmax.py")
+
+
+def test_with_the_generator_a_miss_in_the_tables_adds_its_kernel(project):
+    project.run("pip", "install", "kernelcut-codegen==0.1.0+source")
+    wide = CALL.replace("200", "1000")
+    own = ["env", "SOFTMAX_CACHE=added"]
+    *_, add, _, _ = project.run(*own, "python", "-c", wide, succeeds=False).splitlines()
+    assert "-m kernelcut_codegen --library=softmax add" in add
+    served = ["forward_cpu_float32_1024_nolog_nocausal", "1.0"]
+    assert project.run(*own, "SOFTMAX_FALLBACK=build", "python", "-c", wide).split() == served
+    assert "Nothing to add" in project.run(*own, "sh", "-c", add)
+    assert project.run(*own, "CXX=absent", "python", "-c", wide).split() == served
+    # The narrowest kernel that holds a row serves it, whether it was built or added.
+    assert project.run(*own, "python", "-c", CALL).startswith("forward_cpu_float32_256_")
 
 
 TORCH_SETUP = """

@@ -1,26 +1,11 @@
 """CUDA, compiled by nvcc for each arch."""
 
-import re
-import shlex
-import subprocess
-
 from ...declare.backend import Backend
 from ...declare.cost import Cost
 from ..toolchain import SCRIPTS
+from . import nvcc
 from .cuda_archs import CudaArchs
-from .cuda_toolkit import PYPI_TOOLKIT, PYPI_TOOLKIT_MAJOR, find_nvcc, has_gpu
-
-
-def _link(nvcc: str, *_: object) -> list[str]:
-    """nvcc may be a script or a link, so it is asked where its toolkit is."""
-    steps = subprocess.run([nvcc, "--dryrun", "any.o"], capture_output=True, text=True, check=False)
-    settings = dict(re.findall(r"^#\$ (TOP|LIBRARIES)=(.*)", steps.stderr, re.MULTILINE))
-    folders = [
-        *shlex.split(settings["LIBRARIES"]),
-        f"-L{settings['TOP']}/lib",
-    ]  # the last is PyPI's
-    return [*folders, "-lcudart_static", "-ldl", "-lrt", "-lpthread"]
-
+from .cuda_toolkit import PYPI_TOOLKIT, PYPI_TOOLKIT_MAJOR, driver_problem, find_nvcc, has_gpu
 
 BACKEND = Backend(
     "cuda",
@@ -32,9 +17,16 @@ BACKEND = Backend(
     f"{PYPI_TOOLKIT_MAJOR}, and conda-forge's cuda-nvcc for older ones)",
     archs=CudaArchs(),
     flags=("--expt-relaxed-constexpr", "-Xcompiler=-fPIC"),
-    link=_link,
+    link=nvcc.link_flags,
     compiler_option="nvcc",
     language="CUDA",
     script=SCRIPTS / "cuda.cmake",
     has_device=has_gpu,
+    base_cost=Cost(2.5, 190, 0.63),
+    variable="CUDAFLAGS",
+    command=nvcc.command,
+    check=nvcc.require_exact,
+    host=nvcc.host_compiler,
+    problem=lambda compiler: driver_problem(compiler.version),
+    threaded=lambda threads: [f"--split-compile={threads}"],
 )

@@ -21,7 +21,9 @@ from .sycl_archs import IntelArchs
 
 INSTALL = "micromamba create -p DIR -c conda-forge dpcpp_linux-64"
 TBB = "tbb>=2022.3"
-_FLAGS = ("-fsycl", "-fPIC", "-no-intel-lib")
+# As cmake/sycl.cmake has them. icpx has fast math on unless it is told otherwise.
+_FLAGS: tuple[str, ...] = ("-fsycl", "-O2", "-fPIC", "-fp-model=precise", "-no-intel-lib")
+_FLAGS += ("-fsycl-device-code-split=per_kernel", "-fno-sycl-id-queries-fit-in-int")
 # Goes before the command of a device link.
 DEVICE_LINK = (sys.executable, "-IS", str(Path(__file__).with_name("device_link.py")))
 

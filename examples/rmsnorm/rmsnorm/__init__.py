@@ -1,14 +1,16 @@
 """RMSNorm with FP8 output, for NumPy arrays and torch tensors."""
 
-import json
 import os
 
-from kernelcut_codegen import Inventory, record
+from kernelcut_codegen import Installed, record
 
-from ._C import manifest_json, run
+from . import _C
+from ._C import manifest_json
 from .family import FAMILY, LIBRARY
 
-BUILT = Inventory(LIBRARY, json.loads(manifest_json()))
+__all__ = ["KERNELS", "manifest_json", "rms_norm"]
+
+KERNELS = Installed(LIBRARY, _C)
 
 _recorded = set()
 
@@ -19,9 +21,11 @@ def rms_norm(x, weight, out, fp8="e4m3", stream=0):
     point = FAMILY.make_point(dtype=dtype, fp8=fp8, width=x.shape[-1])
     backend = "cuda" if "cuda" in str(x.device) else "cpu"
 
-    kernel = run(backend == "cuda", *FAMILY.encode(point), x, weight, out, stream)
+    arguments = (backend == "cuda", *FAMILY.encode(point), x, weight, out, stream)
+    kernel = _C.run(*arguments)
     if kernel is None:
-        raise BUILT.miss([point], backend)
+        KERNELS.serve([point], backend)  # finds or compiles a kernel, or raises
+        kernel = _C.run(*arguments)
     _record(point, backend)
     return kernel
 

@@ -32,5 +32,6 @@ LIBRARY = Library(
     "rmsnorm",
     [FAMILY],
     templates=Path(__file__).parent,
+    costs=Path(__file__).with_name("costs.json"),
     from_model=lambda config: f"width={config['hidden_size']}",
 )

@@ -39,9 +39,11 @@ class Backward(Softmax):
 
 def rebuild(options):
     variables = (f"SOFTMAX_{name.upper()}={shlex.quote(text)}" for name, text in options.items())
-    return f"{' '.join(variables)} pip install --force-reinstall .  # in a checkout of softmax"
+    pip = "pip install --force-reinstall --no-deps --find-links ../wheels ."
+    return f"{' '.join(variables)} {pip}  # in a checkout of softmax, beside the generator's wheel"
 
 
+FOLDER = Path(__file__).parent
 LIBRARY = Library(
-    "softmax", [Forward(), Backward()], templates=Path(__file__).parent, rebuild=rebuild
+    "softmax", [Forward(), Backward()], FOLDER, costs=FOLDER / "costs.json", rebuild=rebuild
 )

@@ -4,10 +4,17 @@ Each function writes to ``out`` and returns the name of the kernel that ran. For
 ``arch`` is its compute capability, such as 86.
 """
 
+from importlib import util
+
 from . import _C
 from ._C import manifest_json
 
 __all__ = ["backward", "forward", "manifest_json"]
+
+if util.find_spec("kernelcut_codegen"):
+    from kernelcut_codegen import Installed, load_library
+
+    KERNELS = Installed(load_library(util.find_spec("softmax.kernels.declaration").origin), _C)
 
 
 def forward(x, out, *, log=False, causal=False, arch=0, stream=0):

@@ -137,13 +137,13 @@ def _torch() -> tuple[Check, list[tuple[str, Arch]]]:
 
 
 def _added_kernels() -> Iterator[Check]:
-    from kernelcut._add import cache
+    from kernelcut._runtime.manifest import INSTALLED
 
-    records, problems = cache.read()
-    damaged = [name for name, record in records.items() if not cache.is_intact(record)]
-    if len(records) > len(damaged):
-        yield Check("added kernels", "ok", f"{len(records) - len(damaged)} in {cache.folder()}")
-    for problem in (*problems, *map(cache.damage_of, damaged)):
+    problems = INSTALLED.problems()
+    if INSTALLED.inventory.added and not problems:
+        count = len(INSTALLED.inventory.added)
+        yield Check("added kernels", "ok", f"{count} in {INSTALLED.cache.folder}")
+    for problem in problems:
         yield Check("added kernels", "problem", problem)
 
 
@@ -280,10 +280,10 @@ def _served(
 
 
 def _is_compiled_on_a_miss(error: Exception) -> bool:
-    from kernelcut._add.fallback import obstacle
+    from kernelcut._runtime.manifest import INSTALLED
     from kernelcut._runtime.switches import Switches
 
     with suppress(ValueError):  # a mistaken switch has a line of its own
         if Switches.from_environment().build and isinstance(error, KernelNotBuiltError):
-            return obstacle(error) is None
+            return INSTALLED.obstacle(error) is None
     return False

@@ -6,8 +6,7 @@ import argparse
 import json
 from typing import Any
 
-from kernelcut._add import cache
-from kernelcut._runtime.manifest import manifest
+from kernelcut._runtime.manifest import INSTALLED, manifest
 from kernelcut.codegen.plan.report import table
 
 
@@ -32,7 +31,7 @@ def _as_text(built: dict[str, Any]) -> str:
     lines += ["", f"Kernels, each for contiguous KV and any page size: {len(kernels)}"]
     lines += table([(kernel["name"], _notes(kernel)) for kernel in kernels])
     if any(kernel.get("added") for kernel in kernels):
-        lines += ["", f"Added kernels are in {cache.folder()}"]
+        lines += ["", f"Added kernels are in {INSTALLED.cache.folder}"]
     return "\n".join(lines)
 
 

@@ -11,6 +11,7 @@ from dataclasses import asdict
 from tqdm import tqdm
 
 from kernelcut._runtime.devices import BACKENDS, local_implementations
+from kernelcut._runtime.manifest import INSTALLED
 from kernelcut._verify.coverage import (
     Outcome,
     check_kernel,
@@ -35,6 +36,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    with INSTALLED.frozen():  # or a kernel that another process adds would pass for a wrong one
+        return _verify(args)
+
+
+def _verify(args: argparse.Namespace) -> int:
     kernels = choose_kernels(args.select, args.kernel, args.backend)
     devices = local_implementations()
     outcomes = _check_kernels(kernels, devices, args.verbose)

@@ -12,12 +12,12 @@ from contextlib import ExitStack, contextmanager
 import torch
 from tqdm import tqdm
 
-from kernelcut._add import adding, cache
 from kernelcut._bench.measure import measure
 from kernelcut._bench.report import Report, render
 from kernelcut._ops.attention.workloads.xmx import workload_for
-from kernelcut._runtime import manifest, sycl
+from kernelcut._runtime import sycl
 from kernelcut._runtime.devices import local_implementations
+from kernelcut._runtime.manifest import INSTALLED
 from kernelcut._verify.coverage import check_kernel
 from kernelcut.codegen import UserError
 from kernelcut.codegen.install.inventory import Built
@@ -51,13 +51,13 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _built_kernels() -> list[Built]:
-    return manifest.inventory().matching("implementation=xmx")
+    return INSTALLED.inventory.matching("implementation=xmx")
 
 
 @contextmanager
 def _on_trial(select: str) -> Iterator[list[Built]]:
     """Compiles kernels into a cache of their own, so that no other process comes to use them."""
-    plan = adding.plan_of(select, backends="sycl", xmx="on")
+    plan = INSTALLED.plan(select, backends="sycl", xmx="on")
     names = {kernel.name for kernel in plan.kernels if kernel.implementation.name == "xmx"}
     if not names:
         raise UserError(
@@ -65,11 +65,11 @@ def _on_trial(select: str) -> Iterator[list[Built]]:
             "queries, at head dims up to 256"
         )
     with tempfile.TemporaryDirectory() as folder, _setting("KERNELCUT_CACHE", folder):
-        cache.folder.cache_clear()
-        adding.add(plan, lambda new: print(f"Kernels to compile: {len(new)}", file=sys.stderr))
+        INSTALLED.add_planned(
+            plan, lambda new: print(f"Kernels to compile: {len(new)}", file=sys.stderr)
+        )
         yield [kernel for kernel in _built_kernels() if kernel.name in names]
-    cache.folder.cache_clear()
-    manifest.refresh()
+    INSTALLED.refresh()
 
 
 @contextmanager

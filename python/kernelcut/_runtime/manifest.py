@@ -3,15 +3,34 @@
 from __future__ import annotations
 
 import copy
-import warnings
-from functools import cache
+import ctypes
+import shutil
+import sys
+from pathlib import Path
 from typing import Any
 
-from kernelcut._add import cache as added, loading
-from kernelcut._add.contents import Contents
+from kernelcut import _C
+from kernelcut.codegen import Contents, Installed
+from kernelcut.codegen.families import LIBRARY
 
-# Libraries that this process found to differ from their records.
-_damaged: set[str] = set()
+
+def _program() -> list[str]:
+    """The command's name alone, if that runs this very install."""
+    script = shutil.which("kernelcut")
+    is_own = script and Path(script).parent == Path(sys.executable).parent
+    return ["kernelcut"] if is_own else [sys.executable, "-m", "kernelcut"]
+
+
+def _open(path: Path, backend: str) -> ctypes.CDLL:
+    if backend == "sycl":
+        from kernelcut._runtime import sycl
+
+        return sycl.load(path)
+    return ctypes.CDLL(str(path))
+
+
+# The router loads an added kernel when a call first needs it.
+INSTALLED = Installed(LIBRARY, _C, lazy=True, program=_program, opener=_open)
 
 
 def manifest() -> dict[str, Any]:
@@ -19,47 +38,9 @@ def manifest() -> dict[str, Any]:
 
     The entry of a kernel from ``kernelcut add`` has ``"added": True``.
     """
-    refresh()
+    INSTALLED.refresh()
     return copy.deepcopy(dict(inventory().manifest))
 
 
-@cache
 def inventory() -> Contents:
-    """Shared, so never changed."""
-    return Contents(_usable_records())
-
-
-def refresh() -> bool:
-    """Takes in what was added or removed since this process last looked. True if anything was."""
-    has_changed = _usable_records() != inventory().added
-    if has_changed:
-        inventory.cache_clear()
-    return has_changed
-
-
-def admit(name: str) -> bool:
-    """Whether a kernel may be launched. A damaged library leaves the inventory."""
-    record = inventory().added.get(name)
-    if record is None or loading.is_loaded(record) or added.is_intact(record):
-        return True
-    if (added.folder() / record.library).exists():  # or else another process has removed it
-        _warn_once(added.damage_of(name))
-    _damaged.add(record.library)
-    inventory.cache_clear()
-    return False
-
-
-def _usable_records() -> dict[str, added.Record]:
-    records, problems = added.read()
-    for problem in problems:
-        _warn_once(problem)
-    return {
-        name: record
-        for name, record in records.items()
-        if record.library not in _damaged or added.is_intact(record)
-    }
-
-
-@cache
-def _warn_once(message: str) -> None:
-    warnings.warn(f"kernelcut: {message}", RuntimeWarning, stacklevel=2)
+    return INSTALLED.inventory

@@ -13,13 +13,11 @@ from functools import cache, lru_cache
 from typing import Any
 
 from kernelcut import _C
-from kernelcut._add import loading
-from kernelcut._add.contents import Added
 from kernelcut._runtime.devices import KINDS, Device
 from kernelcut._runtime.errors import KernelNotBuiltError
-from kernelcut._runtime.manifest import admit, inventory, refresh
+from kernelcut._runtime.manifest import INSTALLED, inventory
 from kernelcut._runtime.switches import Switches, backend_name
-from kernelcut.codegen import UserError
+from kernelcut.codegen import Added, UserError
 from kernelcut.codegen.compile.backends.cuda_archs import OLDEST
 from kernelcut.codegen.families import LIBRARY
 from kernelcut.codegen.families.attention import FAMILY as ATTENTION
@@ -117,7 +115,7 @@ class Router(dict[bytes, int]):
                     passed_over[kernel.name] = "KERNELCUT_DISABLE turns it off"
                 elif limit := family.limit(point, name, features, kernel.variant):
                     passed_over[kernel.name] = f"{limit.reason} (rule {limit.name})"
-                elif admit(kernel.name):
+                elif INSTALLED.admit(kernel.name):
                     return Decision(kernel, passed_over)
         return Decision(None, passed_over)
 
@@ -159,14 +157,12 @@ class Router(dict[bytes, int]):
 
     def _decide_again(self, point: Any, features: frozenset[str], device: Device) -> Decision:
         """After a miss. Another process may have added the kernel, or this one may compile it."""
-        refresh()
+        INSTALLED.refresh()
         decision = self.decide(point, features, device)
         if not decision.kernel and self.switches.build:
             error = self.error([point], features, device, decision.passed_over)
             if isinstance(error, KernelNotBuiltError):
-                from kernelcut._add import fallback
-
-                fallback.build_for(
+                INSTALLED.build_for(
                     error, self._error_with_other_ops(point, features, device, decision)
                 )
                 decision = self.decide(point, features, device)
@@ -215,9 +211,9 @@ def _disabled(built: Inventory, text: str) -> frozenset[str]:
 
 def _address_of(kernel: Built, point: Any) -> int:
     """An added kernel is in a library of its own, and any other in the extension's tables."""
-    implementation = LIBRARY.implementation_names.index(kernel.implementation.name)
     if isinstance(kernel, Added):
-        return loading.address(kernel.record, implementation)
+        return INSTALLED.load(kernel.record)
+    implementation = LIBRARY.implementation_names.index(kernel.implementation.name)
     family, codes = LIBRARY.families.index(kernel.family), array("i", kernel.family.encode(point))
     return _C.find_kernel(family, implementation, codes.tobytes(), kernel.variant)
 

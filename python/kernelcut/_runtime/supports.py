@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from kernelcut._runtime.devices import locate
 from kernelcut._runtime.errors import KernelNotBuiltError
-from kernelcut._runtime.manifest import refresh
+from kernelcut._runtime.manifest import INSTALLED
 from kernelcut._runtime.routing import current_router, why_not
 from kernelcut.codegen import Family
 from kernelcut.codegen.families import LIBRARY
@@ -70,7 +70,7 @@ def supports(
     except ValueError as conflict:
         return Support(False, str(conflict))
     decisions = {point: router.decide(point, used, target) for point in points}
-    if not all(each.kernel for each in decisions.values()) and refresh():
+    if not all(each.kernel for each in decisions.values()) and INSTALLED.refresh():
         decisions = {point: router.decide(point, used, target) for point in points}
     kernels = tuple(each.kernel.name for each in decisions.values() if each.kernel)
     passed_over = {k: why for each in decisions.values() for k, why in each.passed_over.items()}
@@ -87,9 +87,7 @@ def supports(
     if not isinstance(error, KernelNotBuiltError):
         return Support(False, str(error), None, kernels, passed_over)
     if router.switches.build:
-        from kernelcut._add.fallback import obstacle
-
-        hindrance = obstacle(error)
+        hindrance = INSTALLED.obstacle(error)
         reason = str(hindrance or f"served once KERNELCUT_FALLBACK=build has added {error.select}")
         return Support(not hindrance, reason, error.select, kernels, passed_over)
     falls_back = router.switches.fallback

@@ -116,13 +116,12 @@ def _numbers(release: str) -> list[int]:
 def library() -> ctypes.CDLL:
     """The SYCL kernels that were built with the extension, or else any that was added."""
     from kernelcut import _C
-    from kernelcut._add.loading import open_library
-    from kernelcut._runtime.manifest import admit, inventory
+    from kernelcut._runtime.manifest import INSTALLED, inventory
 
     path = Path(_C.__file__).parent / LIBRARY
     for name, record in () if path.exists() else inventory().added.items():
-        if record.entry["backend"] == "sycl" and admit(name):
-            return open_library(record)
+        if record.entry["backend"] == "sycl" and INSTALLED.admit(name):
+            return INSTALLED.open(record)
     return load(path)
 
 

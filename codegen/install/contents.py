@@ -4,28 +4,29 @@ from __future__ import annotations
 
 import json
 import shlex
-import shutil
-import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
-from kernelcut import _C
-from kernelcut._add.cache import Record
-from kernelcut.codegen import Arch, Inventory, KernelNotBuiltError, pip_command
-from kernelcut.codegen.families import LIBRARY
-from kernelcut.codegen.install.inventory import Built
-from kernelcut.codegen.install.rebuild import Installation
+from ..declare.archs import AnyArch
+from ..declare.library import Library
+from ..errors import KernelNotBuiltError
+from .cache import Record
+from .inventory import Built, Inventory
+from .rebuild import Installation
 
 
-def merged_manifest(records: Iterable[Record]) -> dict[str, Any]:
+def fallback_variable(library: Library) -> str:
+    return f"{library.name}_fallback".upper()
+
+
+def merged_manifest(library: Library, built: str, records: Iterable[Record]) -> dict[str, Any]:
     """An added kernel takes the place of a built one of its name, which was for other GPUs."""
-    manifest: dict[str, Any] = json.loads(_C.manifest_json())
+    manifest: dict[str, Any] = json.loads(built)
     if not (records := list(records)):
         return manifest
     options, targets = manifest["options"], manifest["targets"]
-    points = set(map(LIBRARY.point_of, manifest["requested"]))
+    points = set(map(library.point_of, manifest["requested"]))
     lists: dict[str, dict[str, Any]] = {
         kind: {e["name"]: _with_target(e, targets.get(e["implementation"])) for e in manifest[kind]}
         for kind in ("kernels", "always")
@@ -34,19 +35,21 @@ def merged_manifest(records: Iterable[Record]) -> dict[str, Any]:
         entry = _with_target(
             {**record.entry, "added": True, "compiler": record.compiler}, record.target
         )
-        is_always = LIBRARY.family_of_op(entry["op"]).always
+        is_always = library.family_of_op(entry.get("op")).always
         lists["always" if is_always else "kernels"][record.name] = entry
-        points.update(() if is_always else map(LIBRARY.point_of, record.requested))
+        points.update(() if is_always else map(library.point_of, record.requested))
         backend = entry["backend"]
-        options["backends"] = [b for b in LIBRARY.backends if b in (backend, *options["backends"])]
-        manifest["compilers"].setdefault("c++" if backend == "cpu" else backend, record.compiler)
+        options["backends"] = [b for b in library.backends if b in (backend, *options["backends"])]
+        manifest["compilers"].setdefault(
+            backend if library.backend(backend).find else "c++", record.compiler
+        )
         if record.target:
             name = entry["implementation"]
             targets[name] = _either(targets.get(name, record.target), record.target)
             options["archs"] = _in_order([*options["archs"], *record.target["archs"]])
-    requested = LIBRARY.ordered(points)
-    manifest["requested"] = json.loads(json.dumps([LIBRARY.fields(point) for point in requested]))
-    manifest["selector"] = LIBRARY.selector(requested)
+    requested = library.ordered(points)
+    manifest["requested"] = json.loads(json.dumps([library.fields(point) for point in requested]))
+    manifest["selector"] = library.selector(requested)
     return manifest | {kind: list(entries.values()) for kind, entries in lists.items()}
 
 
@@ -79,22 +82,30 @@ class Added(Built):
 
 
 class Contents(Inventory):
-    def __init__(self, records: Mapping[str, Record]) -> None:
-        super().__init__(LIBRARY, merged_manifest(records.values()))
+    def __init__(
+        self,
+        library: Library,
+        built: str,
+        records: Mapping[str, Record],
+        program: Callable[[], Sequence[str]],
+    ) -> None:
+        super().__init__(library, merged_manifest(library, built, records.values()))
+        self._program = program
         self.added = records
         for name, record in records.items():
             self.kernels[name] = Added(**vars(self.kernels[name]), record=record)
 
     def not_built(
-        self, cause: str, select: str, backend: str, arch: Arch | str | None = None
+        self, cause: str, select: str, backend: str, arch: AnyArch | None = None
     ) -> KernelNotBuiltError:
         remedy = Remedy(select or self.manifest["selector"], backend, str(arch) if arch else None)
-        rebuild = pip_command(self.manifest, select, backend, remedy.arch)
-        from_wheel = "" if Installation.of(LIBRARY.name).source else ", from a clone of kernelcut"
+        rebuild, library = self.rebuild_command(select, backend, arch), self.library
+        has_source = library.rebuild or Installation.of(library.name).source
+        from_wheel = "" if has_source else f", from a clone of {library.name}"
         error = KernelNotBuiltError(
             f"{cause}. To add it, run:\n  {self._add_command(remedy)}\n"
-            "KERNELCUT_FALLBACK=build does that on every miss. To build it into the extension with "
-            f"all that is there now{from_wheel}:\n  {rebuild}",
+            f"{fallback_variable(library)}=build does that on every miss. To build it into the "
+            f"extension with all that is there now{from_wheel}:\n  {rebuild}",
             remedy.select,
         )
         vars(error).update(cause=cause, remedy=remedy)
@@ -102,16 +113,9 @@ class Contents(Inventory):
 
     def _add_command(self, remedy: Remedy) -> str:
         options = self.manifest["options"]
-        words = [*_program(), "add", remedy.select]
+        words = [*self._program(), "add", remedy.select]
         if options["backends"] != [remedy.backend]:
             words.append(f"--backends={remedy.backend}")
         if remedy.arch and options["archs"] != [remedy.arch]:
             words.append(f"--archs={remedy.arch}")
         return shlex.join(words)
-
-
-def _program() -> list[str]:
-    """The command's name alone, if that runs this very install."""
-    script = shutil.which("kernelcut")
-    is_own = script and Path(script).parent == Path(sys.executable).parent
-    return ["kernelcut"] if is_own else [sys.executable, "-m", "kernelcut"]
