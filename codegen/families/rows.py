@@ -18,11 +18,15 @@ class RowLayout:
 
     name: str
     fp8_dims: int
-    group_dims: int  # 32, 64 or 128
+    group_dims: int
     rope_dims: int = 0
     exponents: bool = False  # a descale is the exponent byte of a float, and not a whole one
     descales_apart: bool = False  # a page has all its rows first, and then all their descales
     least_maximum: float = _LEAST_MAXIMUM  # a write takes no group's largest magnitude for less
+
+    def __post_init__(self) -> None:
+        if self.group_dims not in (32, 64, 128) or self.fp8_dims % self.group_dims:
+            raise ValueError(f"{self.name}: group_dims must be 32, 64 or 128, and divide fp8_dims")
 
     @property
     def feature(self) -> str:

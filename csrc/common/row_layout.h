@@ -17,7 +17,10 @@ struct RowLayout {
   float least_maximum;
 
   KC_INLINE constexpr int dims() const { return fp8_dims + rope_dims; }
-  KC_INLINE constexpr int groups() const { return fp8_dims / group_dims; }
+  // Groups have 32, 64 or 128 dims, so no division is needed.
+  KC_INLINE constexpr int group_of(int dim) const { return dim >> (5 + group_dims / 64); }
+  KC_INLINE constexpr bool starts_group(int dim) const { return (dim & (group_dims - 1)) == 0; }
+  KC_INLINE constexpr int groups() const { return group_of(fp8_dims); }
   KC_INLINE constexpr int descale_bytes() const {
     return 4 * (exponents ? (groups() + 3) / 4 : groups());
   }

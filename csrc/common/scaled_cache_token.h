@@ -55,7 +55,7 @@ KC_INLINE float largest_magnitude(const Packet<float, kWidth>& values, float lar
 template <int kWidth>
 KC_INLINE void write_packet(const ScaledWriteParams& p, int64_t slot, int column,
                             Packet<float, kWidth> values, float largest) {
-  const RowLayout& layout = p.cache.layout;
+  const RowLayout layout = p.cache.layout;
   const StoredRow row = p.cache.row({int(slot) / p.page_size, int(slot) % p.page_size});
   char* const to = row.element(layout, column);
   if (column >= layout.fp8_dims) return store_words(to, rounded<BF16>(values));
@@ -65,8 +65,8 @@ KC_INLINE void write_packet(const ScaledWriteParams& p, int64_t slot, int column
   if (p.powers_of_two) descale = (descale + kMantissa) & ~kMantissa;
   for (float& value : values.at) value /= float_from_bits(descale);
   store_words(to, rounded<E4M3>(values));
-  if (column % layout.group_dims) return;
-  const int group = column / layout.group_dims;
+  if (!layout.starts_group(column)) return;
+  const int group = layout.group_of(column);
   if (!layout.exponents) return store_words(row.descales + 4 * group, Packet<uint32_t, 1>{descale});
   row.descales[group] = descale >> 23;
   if (column + layout.group_dims < layout.fp8_dims) return;
@@ -122,7 +122,7 @@ KC_INLINE KeyPlace gathered_place(const ScaledGatherParams& p, const GatheredKey
 // The row's packets `worker`, `worker + workers` and so on.
 template <int kWidth>
 KC_INLINE void gather_row(const ScaledGatherParams& p, int index, int worker, int workers) {
-  const RowLayout& layout = p.cache.layout;
+  const RowLayout layout = p.cache.layout;
   const GatheredKey key = gathered_key(p, index);
   const KeyPlace at = gathered_place(p, key);
   if (at.page < 0) return;
@@ -134,11 +134,11 @@ KC_INLINE void gather_row(const ScaledGatherParams& p, int index, int worker, in
       continue;
     }
     const auto stored = load_words<E4M3, kWidth>(row.element(layout, column));
-    const int group = column / layout.group_dims;
+    const int group = layout.group_of(column);
     const float descale = row.descale(layout, group);
     if (p.descales.data) {
       store_words(out + column, stored);
-      if (column % layout.group_dims) continue;
+      if (!layout.starts_group(column)) continue;
       store_words(p.descales.row<char>(key.out_page, key.out_row, 0) + 4 * group,
                   Packet<float, 1>{descale});
     } else {

@@ -26,7 +26,7 @@ struct StoredRow {
   KC_INLINE float value(const RowLayout& layout, int dim) const {
     const char* const stored = element(layout, dim);
     if (dim >= layout.fp8_dims) return to_float(*reinterpret_cast<const BF16*>(stored));
-    return to_float(E4M3{uint8_t(*stored)}) * descale(layout, dim / layout.group_dims);
+    return to_float(E4M3{uint8_t(*stored)}) * descale(layout, layout.group_of(dim));
   }
 };
 

@@ -49,17 +49,19 @@ class WidenedRows {
 };
 
 // Descales the FP8 dims of a row, which have been widened, and appends its rope.
-inline void finish_row(const RowLayout& layout, StoredRow row, float* to) {
-  for (int group = 0, groups = layout.groups(); group < groups; ++group) {
-    const float descale = row.descale(layout, group);
-    for (int first = 0; first < layout.group_dims; first += kLeastGroupDims) {
-      for (int d = 0; d < kLeastGroupDims; ++d) *to++ *= descale;
-    }
+template <int kAt = 0>
+inline void finish_row(const AttentionParams& p, KeyPlace at, int kv_head, float* to) {
+  constexpr RowLayout kLayout = layout_of(kRowFormats[kAt]);
+  if constexpr (kAt + 1 < std::extent_v<decltype(kRowFormats)>) {
+    if (p.rows != kRowFormats[kAt]) return finish_row<kAt + 1>(p, at, kv_head, to);
   }
-  const auto* rope = reinterpret_cast<const BF16*>(row.start + layout.rope_at());
-  for (int first = 0; first < layout.rope_dims; first += kRopeDims) {
-    for (int d = 0; d < kRopeDims; ++d) *to++ = to_float(*rope++);
+  const StoredRow row = stored_row(p, kLayout, at, kv_head);
+  for (int group = 0; group < kLayout.groups(); ++group) {
+    const float descale = row.descale(kLayout, group);
+    for (int d = 0; d < kLayout.group_dims; ++d) *to++ *= descale;
   }
+  const auto* rope = reinterpret_cast<const BF16*>(row.start + kLayout.rope_at());
+  for (int d = 0; d < kLayout.rope_dims; ++d) to[d] = to_float(rope[d]);
 }
 
 inline void widen_nvfp4(Nvfp4Row row, int dim, float* to) {
@@ -131,10 +133,9 @@ struct Tile {
 
   void read_descaled(const AttentionParams& p, const Routines& routines, int kv_head,
                      float* to) const {
-    const RowLayout layout = layout_of(p.rows);
-    for (int index = 0; index < v.count; ++index, to += row_stride(layout.dims())) {
+    for (int index = 0; index < v.count; ++index, to += row_stride(p.score_dims())) {
       routines.read_kv(v.list(routines, kv_head, index, 1), to);
-      finish_row(layout, stored_row(p, layout, places_[index], kv_head), to);
+      finish_row(p, places_[index], kv_head, to);
     }
   }
 

@@ -7,9 +7,12 @@ from typing import Any
 from torch import Tensor
 
 from kernelcut._ops.attention.op import attend
-from kernelcut._ops.sparse import gathered, scaled_rows
+from kernelcut._ops.sparse import gathered
+from kernelcut._runtime.dtypes import is_quantised
 from kernelcut.codegen.families.dims import LATENT_DIMS
 from kernelcut.codegen.families.rows import ROW_LAYOUTS
+
+_ROPE_ROOM = {size: layout.dims - LATENT_DIMS for size, layout in ROW_LAYOUTS.items()}
 
 
 def sparse_attention(
@@ -83,8 +86,8 @@ def sparse_attention(
 
 def _missing_rope_dims(q: object, k: object, q_v: Tensor | None) -> int:
     """Those that the cache's rows have room for, if the queries have none."""
-    if not (isinstance(q, Tensor) and q.shape[2:] == (LATENT_DIMS if q_v is None else 0,)):
+    if not (isinstance(q, Tensor) and isinstance(k, Tensor) and q.ndim == 3 and k.ndim):
         return 0
-    if not (isinstance(k, Tensor) and k.dim() and scaled_rows.is_cache(k)):
-        return 0
-    return ROW_LAYOUTS[k.shape[-1]].dims - LATENT_DIMS
+    room = _ROPE_ROOM.get(k.shape[-1], 0)
+    lacks_rope = room and q.shape[2] == (LATENT_DIMS if q_v is None else 0)
+    return room if lacks_rope and is_quantised(k) else 0
