@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from itertools import accumulate
@@ -39,11 +39,11 @@ def apis() -> list[Api]:
 
 
 def checks(device: str) -> Iterator[Check]:
-    kinds = {
+    kinds: dict[str, Callable[[_Case], list[str]]] = {
         f"{size}-byte rows": partial(_whole_rows if each.dims == LATENT_DIMS else _latents, each)
         for size, each in ROW_LAYOUTS.items()
     }
-    for name, faults in (*kinds.items(), ("indexer", _indexer)):
+    for name, faults in (kinds | {"indexer": _indexer}).items():
         for seed, page in enumerate((64, 2, 1, 5, 16, 64)):
             check = Check(f"{name}, pages of {page}", partial(faults, _Case(device, page, seed)))
             yield check

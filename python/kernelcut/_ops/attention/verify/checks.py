@@ -20,12 +20,14 @@ from kernelcut._ops.attention.verify.calls import Scenario, attend, make_call
 from kernelcut._ops.attention.verify.scenarios import TRIALS
 from kernelcut._ops.attention.verify.trials import Dims, Trial, checks_of
 from kernelcut._ops.attention.verify.wide_scenarios import WIDE_TRIALS
+from kernelcut._runtime.manifest import inventory
 from kernelcut._verify.forms import Api, exemptions, record_of
 from kernelcut._verify.witness import Check
 from kernelcut.codegen.families.attention import FAMILY, Point
 from kernelcut.codegen.families.attention.arguments import ATTENTION
 from kernelcut.codegen.families.attention.rules import is_wide
 from kernelcut.codegen.families.dtypes import DTYPES
+from kernelcut.codegen.families.implementations import XMX
 from kernelcut.codegen.install.inventory import Built
 
 _TABLE_FORMS = ("0-D", "1-D", "2-D", "expanded", "float32", "float16", "bfloat16")
@@ -65,7 +67,10 @@ def checks(kernel: Built, selected: Sequence[Point], device: str) -> Iterator[Ch
     trials += [_selected_point(each, kernel) for each in selected]
     yield from checks_of(trials, kernel, device)
     yield Check("a sequence alone and in a batch", partial(_batch_variance, point, device))
-    if point.op == "prefill":
+    # Without a decode kernel of its own, the matrix engine leaves short runs to the plain one.
+    own = kernel.implementation.name
+    leaves_decodes = own == XMX.name and not inventory().kernel(replace(point, op="decode"), own)
+    if point.op == "prefill" and not leaves_decodes:
         yield from invariance.checks(point, device)
 
 
