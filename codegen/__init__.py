@@ -14,6 +14,7 @@ from .declare.loading import load_library
 from .declare.option import Option, Options
 from .declare.rules import Fold, Limit, NotSelected, P, RoundUp, Rule, Unsupported
 from .declare.term import Term
+from .declare.tuning import Tuning
 from .emit.generation import SourceFile, generate
 from .errors import KernelNotBuiltError, UserError, notice, unknown
 from .install.contents import Added, Contents
@@ -53,6 +54,7 @@ __all__ = [
     "Source",
     "SourceFile",
     "Term",
+    "Tuning",
     "Unsupported",
     "UserError",
     "build_ext_with",

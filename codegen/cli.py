@@ -124,6 +124,7 @@ def _commands(library: Library) -> Iterator[Command]:
     for name, summary, add_arguments, run in (
         ("plan", "show what a build would compile", add_plan_arguments, run_plan),
         ("explain", "say why a kernel is in or out", add_explain_arguments, run_explain),
+        ("tune", "time candidates, and keep the winners", _add_tune_arguments, _run_tune),
         ("costs", "keep what a build measured", _add_costs_arguments, _run_costs),
         ("generate", "write the sources of a build", _add_generate_arguments, _run_generate),
     ):
@@ -145,6 +146,21 @@ def _install_commands(library: Library, installed: Callable[[], Installed]) -> l
             lambda args: commands.run_remove(args, installed()),
         ),
     ]
+
+
+def _add_tune_arguments(parser: argparse.ArgumentParser, library: Library) -> None:
+    from .tune import command  # planning alone has no need of jinja2
+
+    if not any(family.tuning for family in library.families):
+        raise UserError(f"no family of {library.name} has a tuning")
+    _add_build_options(parser, library)
+    command.add_arguments(parser)
+
+
+def _run_tune(args: argparse.Namespace) -> int:
+    from .tune import command
+
+    return command.run(args.library, resolve(vars(args), args.library), args)
 
 
 def _add_costs_arguments(parser: argparse.ArgumentParser, library: Library) -> None:

@@ -31,11 +31,13 @@ def build_library(
     output: Path,
     include_dirs: Sequence[str | PathLike[str]] = (),
     flags: Sequence[str] = (),
+    optional: Sequence[SourceFile] = (),
 ) -> None:
     """Links a shared library, whose objects are kept in a folder beside it."""
     folders = dict.fromkeys((*include_dirs, *(source.path.parent for source in sources)))
     flags = [*(f"-I{os.path.abspath(folder)}" for folder in folders), *flags]
-    objects = compile_objects(sources, lambda _: flags, output.with_suffix(".objects"))
+    kept = output.with_suffix(".objects")
+    objects = compile_objects(sources, lambda _: flags, kept, optional=optional)
     command = link_command([*objects.files, *objects.link_flags], str(output))
     if subprocess.run(command, check=False).returncode:
         raise UserError(f"{output} did not link")
@@ -46,6 +48,7 @@ def compile_objects(
     flags_of: Callable[[Backend], Sequence[str]],
     folder: Path,
     announce: Callable[[str], None] = lambda _: None,
+    optional: Sequence[SourceFile] = (),  # left out if they do not compile
 ) -> Objects:
     """Compiles what has changed since the last time, the longest first."""
     from concurrent.futures import ThreadPoolExecutor  # a slow import, of no use at run time
@@ -65,7 +68,12 @@ def compile_objects(
     def build(source: SourceFile) -> None:
         backend, output = _backend_of(source), objects[source.path]
         command = [*recipes[backend].compile(flags_of(backend)), *source.flags]
-        _compile(schedule.launcher, [*command, "-c", str(source.path)], output, announce)
+        try:
+            _compile(schedule.launcher, [*command, "-c", str(source.path)], output, announce)
+        except UserError:
+            if source not in optional:
+                raise
+            del objects[source.path]
 
     def seconds(source: SourceFile) -> float:
         return (source.plan or plan).estimate_of(source.unit).cost.cpu_seconds if source.unit else 0
@@ -76,6 +84,7 @@ def compile_objects(
     finally:
         pool.shutdown(cancel_futures=True)
 
+    sources = [source for source in sources if source.path in objects]
     link_flags = []
     for backend, recipe in recipes.items():
         own = [str(objects[each.path]) for each in sources if _backend_of(each) == backend]

@@ -10,6 +10,7 @@ from .axis import Axis
 from .backend import USUAL
 from .implementation import Implementation
 from .rules import Fold, Limit, NotSelected, P, RoundUp, Unsupported
+from .tuning import Tuning
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,7 @@ class FamilyAttributes(Generic[P]):
     # For each point and arch, only the first of these implementations that can serve it is built.
     preference: Sequence[str] = ()
     derived: Mapping[str, Callable[[P], object]] = {}  # values that follow from a point, by name
+    tuning: Tuning | None = None
     features: Sequence[Feature] = ()
     limits: Sequence[Limit[P]] = ()
     unit_by: Sequence[str] | None = None  # kernels that agree on these axes share a unit

@@ -15,6 +15,7 @@ from .attributes import FamilyAttributes
 from .axis import Axis, camel
 from .implementation import Implementation
 from .rules import Fold, RoundUp, Rule, Unsupported
+from .tuning import Tuning
 
 # Of difflib. A name this like one of a family's own is taken for a slip.
 _ALIKE = 0.85
@@ -39,6 +40,7 @@ def check_family(family: FamilyAttributes[Any], base: type) -> None:
         _check_axes(family)
         _check_rules(family)
         _check_derived(family)
+        _check_tuning(family)
     except UserError as error:
         name = getattr(family, "name", type(family).__name__)
         raise UserError(f"family {name}: {error}") from None
@@ -55,6 +57,8 @@ def _check_spelling(family: FamilyAttributes[Any], base: type) -> None:
         if name not in known:
             if meant := difflib.get_close_matches(name.lower(), known - own, 1, _ALIKE):
                 raise UserError(f"it sets {name}, which means nothing (did you mean {meant[0]}?)")
+            if isinstance(value, Tuning) and family.tuning is None:
+                raise UserError(f"it sets {name}, which means nothing (did you mean tuning?)")
             for rule in _items(vars(type(family)).get(name)):
                 if isinstance(rule, Rule) and id(rule) not in used:
                     raise UserError(f"rule {rule.name} is in {name}, which nothing reads")
@@ -132,6 +136,18 @@ def _check_derived(family: FamilyAttributes[Any]) -> None:
         if name in taken or not str(name).isidentifier():
             raise UserError(f"a derived value cannot be called {name!r}")
         _check_function(f"derived value {name}", function, "point")
+
+
+def _check_tuning(family: FamilyAttributes[Any]) -> None:
+    if not isinstance(family.tuning, Tuning | None):
+        raise UserError("tuning must be a Tuning")
+    axes = [axis.name for axis in family.axes if axis.name != "op"]
+    rounded = [fold.axis for fold in family.folds if isinstance(fold, RoundUp)]
+    for name in family.tuning.axes if family.tuning else ():
+        if name not in axes:
+            raise UserError(f"tuning: {unknown('axis', name, axes)}")
+        if name in rounded:
+            raise UserError(f"tuning: {name} is rounded up, so a call chooses it and no tuning can")
 
 
 def _check_function(what: str, function: Any, *parameters: str) -> None:

@@ -5,7 +5,8 @@ from __future__ import annotations
 import itertools
 from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, make_dataclass
+from dataclasses import dataclass, field, make_dataclass, replace
+from functools import cached_property
 from typing import Any, Generic
 
 from . import checks, names
@@ -66,6 +67,7 @@ class Family(FamilyAttributes[P]):
             derived = {name: property(function) for name, function in self.derived.items()}
             self.point = make_dataclass("Point", list(self.axis), namespace=derived, frozen=True)
         self.ops = self.axis["op"].wildcard if "op" in self.axis else ()
+        self.tuned_axes = self.tuning.axes if self.tuning else ()
         self.closed_axes = [axis for axis in self.axes if axis.closed]
         # Each fold as a function, and the axes on which a call goes up to a built kernel.
         self.steps: list[Fold[P]] = [
@@ -250,6 +252,22 @@ class Family(FamilyAttributes[P]):
         values = [[fixed[a.name]] if a.name in fixed else a.wildcard for a in self.axes]
         for row in itertools.product(*values):
             yield self.point(**dict(zip(self.axis, row, strict=True)))
+
+    @cached_property
+    def candidates(self) -> list[dict[str, Hashable]]:
+        """Each combination of values of the tuned axes, with the default ones first."""
+        context = Context(self.fields(self.make_point()), Term("", {}), {})
+        tuned = [self.axis[name] for name in self.tuned_axes]
+        rows = (
+            *itertools.product(*(axis.default(context) for axis in tuned)),
+            *itertools.product(*(axis.wildcard for axis in tuned)),
+        )
+        return [dict(zip(self.tuned_axes, row, strict=True)) for row in dict.fromkeys(rows)]
+
+    def untuned(self, point: Any) -> P:
+        """The same for all points that differ on tuned axes alone."""
+        same: P = replace(point, **self.candidates[0])
+        return same
 
     def encode(self, point: P) -> tuple[int, ...]:
         """The ints of the C++ struct of a point. They sort as points should be listed."""

@@ -66,20 +66,20 @@ def write_plan(plan: Plan, out: Path) -> list[SourceFile]:
     own, owners = plan.library.name, writer.libraries_in(out)
     renamed = {u.file: f"{own}_{u.file}" for u in plan.units if owners.get(u.file, own) != own}
     writer.write({renamed.get(name, name): t for name, t in writer.render(plan).items()}, out)
-    sources = []
-    for unit in plan.units:
-        backend = unit.kernels[0].backend
-        compiler = plan.options.compilers.get(backend.name)
-        sources.append(
-            SourceFile(
-                out / renamed.get(unit.file, unit.file),
-                [*backend.flags, *unit.flags],
-                backend.name,
-                unit.implementation.name,
-                tuple(kernel.name for kernel in unit.kernels),
-                compiler.path if compiler else None,
-                plan,
-                unit,
-            )
-        )
-    return [*sources, SourceFile(out / f"{plan.library.name}_tables.cpp", [], plan=plan)]
+    units = (source_of(plan, u, out / renamed.get(u.file, u.file)) for u in plan.units)
+    return [*units, SourceFile(out / f"{own}_tables.cpp", [], plan=plan)]
+
+
+def source_of(plan: Plan, unit: Unit, path: Path) -> SourceFile:
+    backend = unit.kernels[0].backend
+    compiler = plan.options.compilers.get(backend.name)
+    return SourceFile(
+        path,
+        [*backend.flags, *unit.flags],
+        backend.name,
+        unit.implementation.name,
+        tuple(kernel.name for kernel in unit.kernels),
+        compiler.path if compiler else None,
+        plan,
+        unit,
+    )

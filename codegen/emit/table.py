@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import islice
 from typing import Any
@@ -50,7 +50,8 @@ class Table:
         if axis.enum:
             return axis.enum.name
         name = camel(axis.name)
-        return f"{name}Value" if name in _TABLE_MEMBERS or name == axis.name else name
+        taken = (*_TABLE_MEMBERS, axis.name, *["Shape"] * bool(self.family.tuning))
+        return f"{name}Value" if name in taken else name
 
     def field_type(self, axis: Axis) -> str:
         if axis.members:
@@ -72,6 +73,12 @@ class Table:
     def point(self, point: Any) -> str:
         fields = (self.literal(axis, getattr(point, axis.name)) for axis in self.family.axes)
         return f"{{{', '.join(fields)}}}"
+
+    @property
+    def candidates(self) -> list[str]:
+        """A point for each, in which only the tuned axes count."""
+        some = next(self.family.points())
+        return [self.point(replace(some, **values)) for values in self.family.candidates]
 
     @property
     def key(self) -> list[str]:

@@ -11,6 +11,7 @@ from ..declare.axis import Enum
 from ..declare.family import Source
 from ..plan.planning import Plan
 from ..select.rebuilding import options_for
+from .picks import rows_of
 from .proof import prove
 from .table import Table
 
@@ -33,6 +34,7 @@ def table_source(plan: Plan, manifest: Mapping[str, Any]) -> Source:
     variables = _variables(plan)
     for table in variables["tables"]:
         prove(table)
+    variables["picks"] = {f.name: rows_of(plan, f) for f in plan.library.families if f.tuning}
     variables |= {"manifest": text, "remedies": _remedies(plan, manifest)}
     return Source("tables.cpp.j2", variables)
 

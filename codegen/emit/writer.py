@@ -17,6 +17,7 @@ from ..declare.library import Library
 from ..errors import UserError
 from ..plan.planning import Plan, Unit
 from ..plan.report import contents
+from ..select import winners
 from .tables import header_sources, table_source
 
 _TEMPLATES = Path(__file__).parent / "templates"
@@ -27,7 +28,7 @@ def render(plan: Plan, cxx_version: str = "") -> dict[str, str]:
     """The text of every generated C++ file, by name."""
     found = {name: f"{c.vendor} {c.version}" for name, c in plan.options.compilers.items()}
     manifest = {**contents(plan), "compilers": {"c++": cxx_version, **found}}
-    tables = _text(plan.library, table_source(plan, manifest))
+    tables = text_of(plan.library, table_source(plan, manifest))
     files = {**render_headers(plan), f"{plan.library.name}_tables.cpp": tables}
     for unit in plan.units:
         if unit.file in files:
@@ -37,12 +38,12 @@ def render(plan: Plan, cxx_version: str = "") -> dict[str, str]:
 
 
 def render_headers(plan: Plan) -> dict[str, str]:
-    return {name: _text(plan.library, source) for name, source in header_sources(plan).items()}
+    return {name: text_of(plan.library, source) for name, source in header_sources(plan).items()}
 
 
 def render_unit(plan: Plan, unit: Unit) -> str:
     source = unit.kernels[0].family.shared_unit(unit.name, unit.kernels)
-    text = _text(plan.library, source)
+    text = text_of(plan.library, source)
     missing = [kernel.name for kernel in unit.kernels if kernel.name not in text]
     if missing and (unit.name in text or len(missing) < len(unit.kernels)):
         raise UserError(
@@ -65,13 +66,14 @@ def render_cmake(plan: Plan, inputs: Iterable[Path], **variables: object) -> str
         "plan": plan,
         "backends": list(map(library.backend, plan.options.backends)),
         "groups": groups,
+        "winners": winners.path_of(library, plan.options),
         **variables,
         "inputs": sorted(path.absolute() for path in inputs),
     }
-    return _text(library, Source("sources.cmake.j2", context), comment="#")
+    return text_of(library, Source("sources.cmake.j2", context), comment="#")
 
 
-def _text(library: Library, source: Source, comment: str = "//") -> str:
+def text_of(library: Library, source: Source, comment: str = "//") -> str:
     try:
         body = _environment(library.templates).get_template(source.template).render(source.context)
     except jinja2.TemplateError as error:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 from typing import Any
 
@@ -15,9 +15,11 @@ from ..declare.family import Family, Implementation, Kernel, P, Rule
 from ..declare.library import Library
 from ..declare.option import Options
 from ..errors import UserError, notice
+from ..select import winners
 from ..select.selection import Selection, select
 from .cost_record import CostRecord
 from .estimates import Estimate, Estimator
+from .tuned import Tuned, apply_winners
 
 
 @dataclass(frozen=True)
@@ -53,6 +55,7 @@ class Plan:
     kernels: Sequence[Kernel[Any]]  # of the requested points
     always: Sequence[Kernel[Any]]  # of the families that are in every build
     pruned: Mapping[Rule, int]  # how many points each rule took
+    tuned: Tuned = field(default_factory=Tuned)
 
     @property
     def requested(self) -> Sequence[Any]:
@@ -116,20 +119,24 @@ class Plan:
 
 
 def make_plan(library: Library, options: Options) -> Plan:
-    selection = select(library, options)
+    selection, won = select(library, options), winners.of_build(library, options)
+    return plan_selection(library, options, *apply_winners(library, options, selection, won))
+
+
+def plan_selection(library: Library, options: Options, selection: Selection, tuned: Tuned) -> Plan:
     pruned = Counter(rule for rule, _ in selection.dropped.values())
     kernels: list[Kernel[Any]] = []
     always: list[Kernel[Any]] = []
     for family, points in library.by_family(selection.origins).items():
-        own = _kernels(library, options, family, points, pruned)
+        own = _kernels(library, options, family, points, pruned, tuned)
         _check_coverage(library, options, family, points, own)
         kernels += own
     for family in library.families:
         if family.always:
-            always += _kernels(library, options, family, list(family.points()), Counter())
+            always += _kernels(library, options, family, list(family.points()), Counter(), tuned)
     _check_names([*kernels, *always])
     by_kind = sorted((+pruned).items(), key=lambda item: (item[0].kind, item[0].name))
-    return Plan(library, options, selection, kernels, always, dict(by_kind))
+    return Plan(library, options, selection, kernels, always, dict(by_kind), tuned)
 
 
 def _kernels(
@@ -138,6 +145,7 @@ def _kernels(
     family: Family[P],
     requested: Sequence[P],
     pruned: Counter[Rule],
+    tuned: Tuned,
 ) -> list[Kernel[P]]:
     shares = cache(lambda implementations: library.share(family, implementations, options))
     usual = shares(tuple(family.implementations))
@@ -152,6 +160,8 @@ def _kernels(
             if each not in able and (rule := family.refusal(point, each.backend, each.name)):
                 taken.add((rule, point, each.backend))
         for each, target in shares(able).items():
+            if not tuned.builds(point, each):
+                continue
             folded = point
             for fold, folded in family.folding(point, each.name):
                 taken.add((fold, point, ""))

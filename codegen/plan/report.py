@@ -10,6 +10,7 @@ from typing import Any
 from ..declare.family import Family, Kernel
 from ..declare.grouping import group, merge_rows
 from ..select.rebuilding import kept_options, selector_of
+from ..select.winners import path_of
 from .planning import Plan
 
 _MOST_SOURCES = 12  # a recording can have hundreds
@@ -82,6 +83,9 @@ def as_text(plan: Plan) -> str:
             lines += ["", *table(_matrix(family, own))]
     if plan.always:
         lines += ["", f"In every build: {', '.join(kernel.name for kernel in plan.always)}"]
+
+    if count := len(plan.tuned.winners):
+        lines += ["", f"Tuned points: {count}, from {path_of(plan.library, plan.options)}"]
 
     if plan.pruned:
         rows = [[rule.kind, str(n), rule.name, rule.reason] for rule, n in plan.pruned.items()]

@@ -30,6 +30,9 @@ _ARCHS = Option(
 MODEL = Option(
     "model", "a config.json, its folder or a Hugging Face id, or several with commas", adds=True
 )
+WINNERS = Option(
+    "winners", "the file that `tune` writes, or none (default: beside the templates)", kept=str
+)
 
 
 @dataclass(frozen=True)
@@ -46,7 +49,8 @@ def options_of(library: Library) -> tuple[Option, ...]:
 
 
 def _own_options(library: Library) -> tuple[Option, ...]:
-    return (*library.options, *([MODEL] if library.from_model else []))
+    is_tuned = any(family.tuning for family in library.families)
+    return (*library.options, *[MODEL] * bool(library.from_model), *[WINNERS] * is_tuned)
 
 
 def load_file(path: Path, library: Library) -> Config:
@@ -78,6 +82,8 @@ def resolve(
         with given.blamed():
             if others:
                 raise UserError(f"{option.name} takes one value")
+            if option is WINNERS and given.text.lower() not in ("", "none"):
+                return str(given.path.absolute())
             return option.normalise(given.text.strip())
 
     def words(option: Option) -> list[Given]:

@@ -10,6 +10,7 @@ from typing import Any
 from ..declare.family import Family
 from ..declare.library import Library
 from ..declare.option import Options
+from .options import options_of
 from .packing import pack
 from .selection import Selection
 
@@ -40,7 +41,8 @@ def _joined(separator: str, *parts: str | None) -> str:
 
 def kept_options(library: Library, options: Options) -> dict[str, str]:
     """Those of a library's own that a command which adds kernels must set."""
-    kept = {each.name: each.kept(options.settings.get(each.name, "")) for each in library.options}
+    own = (each for each in options_of(library) if each.name in options.settings)
+    kept = {each.name: each.kept(options.settings[each.name]) for each in own}
     return {name: text for name, text in kept.items() if text}
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -31,6 +31,8 @@ class Selection:
     origins: Mapping[Any, list[str]]  # of each selected point, in the library's order
     sources: Mapping[str, list[Any]]  # the selected points of each origin
     dropped: Mapping[Any, tuple[Rule, str]]  # the rule, and the origin of the term it met
+    pinned: Collection[Any] = ()  # the points whose term names a tuned axis
+    excludes: Callable[[Any], bool] = lambda _: False  # of any point, selected or not
 
 
 def select(library: Library, options: Options) -> Selection:
@@ -45,6 +47,7 @@ def select(library: Library, options: Options) -> Selection:
     origins: dict[Any, list[str]] = defaultdict(list)
     dropped: dict[Any, tuple[Rule, str]] = {}
     sources: dict[str, list[Any]] = {}
+    pinned = set()
     for term, points in expand_all(library, terms, options.settings):
         verdicts = {point: judge.verdict(term, point) for point in points}
         _report_emptiness(library, term, verdicts)
@@ -52,12 +55,15 @@ def select(library: Library, options: Options) -> Selection:
         for point, rule in verdicts.items():
             if rule:
                 dropped[point] = rule, term.origin
-            elif not library.family_of(point).always:
+            elif not (family := library.family_of(point)).always:
                 origins[point].append(term.origin)
+                if any(map(term.gives, family.tuned_axes)):
+                    pinned.add(point)
     dropped = {point: why for point, why in dropped.items() if point not in origins}
 
-    for term in filter(lambda term: term.excludes, terms):
-        matched = dict.fromkeys(filter(library.matcher(term), origins), (EXCLUDED, term.origin))
+    exclusions = [(term, library.matcher(term)) for term in terms if term.excludes]
+    for term, matches in exclusions:
+        matched = dict.fromkeys(filter(matches, origins), (EXCLUDED, term.origin))
         if not matched:
             notice(f"{term.origin} excludes nothing that is selected")
         dropped |= matched
@@ -70,7 +76,13 @@ def select(library: Library, options: Options) -> Selection:
     for point, own in selected.items():
         for origin in own:
             sources[origin].append(point)
-    return Selection(selected, {origin: own for origin, own in sources.items() if own}, dropped)
+    return Selection(
+        selected,
+        {origin: own for origin, own in sources.items() if own},
+        dropped,
+        pinned,
+        lambda point: any(matches(point) for _, matches in exclusions),
+    )
 
 
 def _model_terms(library: Library, options: Options) -> Iterator[Term]:

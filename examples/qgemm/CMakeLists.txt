@@ -21,4 +21,8 @@ target_include_directories(qgemm PUBLIC
 target_compile_features(qgemm PUBLIC cxx_std_17)
 
 add_executable(qgemm_check check.cpp)
+target_compile_options(qgemm_check PRIVATE -O2)
 target_link_libraries(qgemm_check PRIVATE qgemm)
+
+add_executable(qgemm_time EXCLUDE_FROM_ALL time.cpp)
+target_link_libraries(qgemm_time PRIVATE qgemm)

@@ -12,8 +12,8 @@
 
 namespace {
 
-const char* check(qgemm::Implementation implementation, int bits, int group, size_t m) {
-  constexpr size_t n = 61, k = 300;
+const char* check(qgemm::Implementation implementation, int bits, int group, size_t m, size_t n) {
+  constexpr size_t k = 150;
   std::mt19937 random(m);
   std::uniform_real_distribution<float> real(-1, 1);
   std::vector<float> a(m * k), scales(k * n), c(m * n, NAN);
@@ -48,8 +48,11 @@ int main(int count, char** words) try {
   if (count != 4) return std::puts(qgemm::manifest_json()) < 0;
   const bool on_sycl = std::string(words[1]) == "sycl";
   const auto implementation = on_sycl ? qgemm::Implementation::kSycl : qgemm::Implementation::kCpu;
-  for (const size_t rows : {1, 7, 31}) {
-    std::puts(check(implementation, std::stoi(words[2]), std::stoi(words[3]), rows));
+  // One under each size that is tuned on, so that every winner runs, and on a part of a tile.
+  for (const size_t rows : {1, 2, 3, 7, 15, 31, 63, 127}) {
+    for (const size_t columns : {15, 31, 63, 127, 191, 255, 319, 575, 1087}) {
+      std::puts(check(implementation, std::stoi(words[2]), std::stoi(words[3]), rows, columns));
+    }
   }
 } catch (const std::exception& error) {
   std::fprintf(stderr, "%s\n", error.what());

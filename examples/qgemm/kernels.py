@@ -3,7 +3,12 @@
 import shlex
 from pathlib import Path
 
-from kernelcut_codegen import Axis, Family, Implementation, Library, Unsupported
+from kernelcut_codegen import Axis, Family, Implementation, Library, Tuning, Unsupported
+
+# Rows and columns of the product, and the depth of a step.
+USUAL_TILE = (8, 16, 32)
+TILES = [(rows, columns, 32) for rows in (1, 4, 16, 64) for columns in (16, 64, 256)]
+TILES += [USUAL_TILE, (16, 16, 128)]
 
 
 class Gemm(Family):
@@ -15,8 +20,7 @@ class Gemm(Family):
         Axis.of_names("weight", {"u4b8": "packed::U4B8", "u8b128": "packed::U8B128"}),
         # How many weights share a scale, where -1 is a whole column.
         Axis.of_ints("group", [-1, 32, 128]),
-        # Rows and columns of the product, and the depth of a step.
-        Axis.of_tuples("tile", [(1, 64, 32), (8, 16, 32), (16, 16, 128)]),
+        Axis.of_tuples("tile", TILES, default=[USUAL_TILE]),
     )
     implementations = (Implementation("cpu", "cpu"), Implementation("sycl", "sycl"))
     unsupported = (
@@ -27,6 +31,18 @@ class Gemm(Family):
         ),
     )
     unit_by = ("weight",)
+    tuning = Tuning(
+        axes=["tile"],
+        shapes={
+            "m": [1, 2, 4, 8, 16, 32, 64, 128],
+            # With sizes that the widest tile overhangs, or it would win where it should not.
+            "n": [16, 32, 64, 128, 192, 256, 320, 576, 1088],
+            "k": [256],
+        },
+        benchmark="benchmark.h",
+        include_dirs=["src", "third_party"],
+        flags=["-DPACKED_LOW_BITS_FIRST=1"],
+    )
 
 
 def rebuild(options):

@@ -34,19 +34,26 @@ def call(backend, x, weight, fp8):
     return rms_norm(*tensors, fp8), tensors[2].cpu().numpy()
 
 
+def inputs(point):
+    rng = np.random.default_rng(point.width)
+    return [rng.normal(size=size).astype(point.dtype) for size in ((3, point.width), point.width)]
+
+
+def reference(point):
+    x, weight = (each.astype(float) for each in inputs(point))
+    return x / np.sqrt((x**2).mean(1, keepdims=True) + 1e-6) * weight
+
+
+def half_step(point):
+    return 2.0 ** -(MANTISSA_BITS[point.fp8] + 1)
+
+
 def test_every_kernel_is_reached_and_right(backend):
     def run(point):
-        rng = np.random.default_rng(point.width)
-        x = rng.normal(size=(3, point.width)).astype(point.dtype)
-        weight = rng.normal(size=point.width).astype(point.dtype)
-        kernel, codes = call(backend, x, weight, point.fp8)
-        wide = x.astype(float)
-        wanted = wide / np.sqrt((wide**2).mean(1, keepdims=True) + 1e-6) * weight
-        half_step = 2.0 ** -(MANTISSA_BITS[point.fp8] + 1)
-        np.testing.assert_allclose(decoded(codes, point.fp8), wanted, half_step, 2.0**-10)
-        return kernel
+        kernel, codes = call(backend, *inputs(point), point.fp8)
+        return kernel, decoded(codes, point.fp8)
 
-    check_dispatch(BUILT, backend, run)
+    check_dispatch(BUILT, backend, run, reference=reference, rtol=half_step, atol=2.0**-10)
 
 
 def test_bad_calls_are_refused(backend):

@@ -21,7 +21,7 @@ def anchors(page):
 
 def test_links_lead_somewhere_and_the_readme_lists_every_page():
     broken = []
-    for page in (*PAGES, *ROOT.glob("docs/contributing/*.md")):
+    for page in (*PAGES, *ROOT.glob("docs/*/*.md")):
         for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
             target = page.parent / path if path else page
             if not target.exists() or (anchor and anchor not in anchors(target)):

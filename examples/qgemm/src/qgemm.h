@@ -1,4 +1,4 @@
-// A product with quantised weights. The library picks the tile.
+// A product with quantised weights. The table picks the tile for the shape.
 #pragma once
 
 #include "qgemm_tables.h"

@@ -1,0 +1,1 @@
+"""The ``tune`` command: builds the candidates, drops the wrong ones, and times the rest."""
