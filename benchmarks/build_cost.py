@@ -1,8 +1,8 @@
 """Times cold builds beside the plan's estimates: python benchmarks/build_cost.py [CASE ...]
 
 Each is a whole ``pip wheel`` with no compiler cache. The estimates leave out the time to install
-the build's requirements, and so do the builds, unless ``--isolated`` is given. ``--units`` also
-prints what each kind of unit took, which are the figures of the families' costs.
+the build's requirements, and so do the builds, unless ``--isolated`` is given. ``--record`` also
+puts what each unit took into the record that the estimates come from.
 """
 
 from __future__ import annotations
@@ -10,7 +10,6 @@ from __future__ import annotations
 import argparse
 import json
 import os
-import re
 import subprocess
 import sys
 import tempfile
@@ -18,7 +17,6 @@ import time
 import zipfile
 from dataclasses import dataclass
 from pathlib import Path
-from statistics import mean
 
 ROOT = Path(__file__).resolve().parents[1]
 _MB = 1 << 20
@@ -81,7 +79,7 @@ def _objects(folder: Path) -> set[tuple[Path, int]]:
     return {(path, path.stat().st_mtime_ns) for path in folder.glob("build/**/*.o")}
 
 
-def measure(name: str, folder: Path, with_units: bool, isolated: bool) -> None:
+def measure(name: str, folder: Path, records: bool, isolated: bool) -> None:
     options = dict(_CASES[name])
     if "model" in options:
         options["model"] = str(folder / "config.json")
@@ -101,38 +99,25 @@ def measure(name: str, folder: Path, with_units: bool, isolated: bool) -> None:
         f"wheel {wheel.stat().st_size / _MB:.2f} MB",
         flush=True,
     )
-    if with_units:
-        _print_units(folder / "build")
+    if records:
+        run([sys.executable, "-m", "codegen", "costs", str(folder / "build")])
     if name == "llama" and not isolated:
         for change, more in (("nothing changed", ""), ("one more head dim", "q=bf16 head_dim=64")):
             usage, compiled = build({**options, "select": more}, folder)
             print(f"  {change}: {usage.seconds:.0f} s, compiled {', '.join(compiled) or 'nothing'}")
 
 
-def _print_units(folder: Path) -> None:
-    """Ninja's times are CPU times, as long as no more compilers ran than there are cores."""
-    kinds: dict[str, list[tuple[float, float]]] = {}
-    for line in (folder / ".ninja_log").read_text().splitlines()[1:]:
-        start, end, _, output, _ = line.split("\t")
-        kind = re.sub(r"(_(bf16|fp16|fp32|e4m3|e5m2))+", "", Path(output).name.split(".")[0])
-        size = (folder / output).stat().st_size / _MB if (folder / output).exists() else 0
-        kinds.setdefault(kind, []).append(((int(end) - int(start)) / 1000, size))
-    for kind, units in sorted(kinds.items()):
-        seconds, size = map(mean, zip(*units, strict=True))
-        print(f"  {kind:40} {len(units):3} x {seconds:5.1f} s, {size:.3f} MB")
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", metavar="CASE", help=f"any of {', '.join(_CASES)}")
-    parser.add_argument("--units", action="store_true", help="print the cost of each kind of unit")
+    parser.add_argument("--record", action="store_true", help="refresh the record of costs")
     parser.add_argument("--isolated", action="store_true", help="build as plain pip does")
     args = parser.parse_args()
     for name in set(args.cases) - set(_CASES):
         parser.error(f"unknown case {name!r}: choose from {', '.join(_CASES)}")
     for name in args.cases or _USUAL:
         with tempfile.TemporaryDirectory() as folder:
-            measure(name, Path(folder), args.units, args.isolated)
+            measure(name, Path(folder), args.record, args.isolated)
 
 
 if __name__ == "__main__":

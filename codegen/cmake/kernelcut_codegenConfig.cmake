@@ -183,8 +183,10 @@ macro(kernelcut_add_kernels name)
       if(generated_${kc_backend}_compiler)
         set(CMAKE_${kc_language}_COMPILER "${generated_${kc_backend}_compiler}")
       endif()
+      set(kc_nvcc_host "$ENV{NVCC_CCBIN}")
       if(generated_${kc_backend}_host AND NOT CMAKE_${kc_language}_HOST_COMPILER)
         set(CMAKE_${kc_language}_HOST_COMPILER "${generated_${kc_backend}_host}")
+        set(ENV{NVCC_CCBIN} "${generated_${kc_backend}_host}")  # for CMake's first call of nvcc
       endif()
       # CMake tries the compiler with the user's flags, and nvcc has no -Ofast.
       string(REGEX REPLACE "-Ofast( |$)" "-O3 " kc_flags "$ENV{${kc_language}FLAGS}")
@@ -197,6 +199,7 @@ macro(kernelcut_add_kernels name)
       endif()
       enable_language(${kc_language})
       set(ENV{LIBRARY_PATH} "${kc_library_path}")
+      set(ENV{NVCC_CCBIN} "${kc_nvcc_host}")
       if(NOT kc_archs_before)
         # CMake has just filled in a default, which the next run must not take for a choice.
         set(_kernelcut_default_${kc_archs} "${${kc_archs}}" CACHE INTERNAL "")

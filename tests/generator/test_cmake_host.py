@@ -105,6 +105,28 @@ def test_the_hosts_archs_are_the_default_and_stay_its_own(tmp_path):
     assert "sm_89" in compiled["after"]
 
 
+@needs(shutil.which("nvcc"), "nvcc")
+def test_nvcc_calls_the_projects_compiler_where_the_one_on_the_path_is_of_no_use(
+    tmp_path, monkeypatch
+):
+    folder, good = host(tmp_path, "cuda", "CXX", "cpp"), shutil.which("g++")
+    for name in ("gcc", "g++"):
+        (tmp_path / name).write_text("#!/bin/sh\necho 'unsupported GNU version' >&2; exit 1\n")
+        (tmp_path / name).chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=":")
+    monkeypatch.setenv("CXX", good)
+    monkeypatch.setenv("CUDAFLAGS", "-Ofast")
+    configure(folder, "-DFIRST_ARCHS=8.0")
+    assert f"-ccbin={good}" in commands(folder)["f_own_1"]
+
+
+def test_a_backends_own_compiler_is_never_replaced_by_that_of_cxx(tmp_path):
+    folder = host(tmp_path, "toy", "CXX", "cpp")
+    declaration = folder / "first.py"
+    declaration.write_text(declaration.read_text().replace('flags=["-DTOY"]', 'program="true"'))
+    assert "give their Backend a `language`" in configure(folder, succeeds=False)
+
+
 @needs(shutil.which("icpx"), "icpx")
 def test_a_targets_properties_reach_its_sycl_units(tmp_path):
     folder = host(tmp_path, "sycl", "CXX", "cpp")
