@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 IN_VLLM = Path(__file__).parent / "in_vllm"
+collect_ignore = [IN_VLLM.name]  # test_vllm.py runs those in a process that has vLLM
 
 SETTINGS = {
     # No process reports its use, and none looks for an address beyond the loopback.

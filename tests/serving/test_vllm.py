@@ -1,5 +1,6 @@
 import json
 import re
+import runpy
 import shlex
 import signal
 import socket
@@ -12,8 +13,20 @@ from pathlib import Path
 
 import pytest
 
+from kernelcut._cli import main
+
 HERE = Path(__file__).parent
 PAGE = HERE.parents[1] / "docs" / "vllm.md"
+# The families that have checks of their own.
+RUN_ELSEWHERE = [
+    "Gemma 3 with images",
+    "Gemma 4 with images",
+    "Qwen3.5",
+    "DeepSeek-V3.2",
+    "Hy4",
+    "BERT",
+    "Whisper",
+]
 
 # What a Python-only vLLM needs on a small CPU.
 SERVER_OPTIONS = [
@@ -26,6 +39,23 @@ def test_loading_the_plugin_loads_nothing_else():
     program = "import sys, kernelcut.integrations.vllm; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
     assert not {"torch", "vllm", "kernelcut._C"} & set(loaded)
+
+
+@pytest.mark.parametrize("command", ["doctor", "add"])
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [("", "start with a model"), ("m --x '{", "No closing quotation"), ("m", "needs vLLM")],
+)
+def test_mistakes_that_need_no_vllm_to_see(command, arguments, cause, monkeypatch, capsys):
+    monkeypatch.setitem(sys.modules, "vllm", None)
+    assert main([command, "--vllm", arguments]) != 0
+    assert cause in "".join(capsys.readouterr())
+
+
+def test_the_docs_name_every_family_that_is_run():
+    families = runpy.run_path(str(HERE / "in_vllm" / "families.py"))["FAMILIES"]
+    rows = re.findall(r"^\| (.+?) \|.*\| Engine \|$", PAGE.read_text(), re.MULTILINE)
+    assert {name for row in rows for name in row.split(", ")} == {*families, *RUN_ELSEWHERE}
 
 
 @pytest.mark.slow

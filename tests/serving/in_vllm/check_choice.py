@@ -1,7 +1,11 @@
 """Which backend a layer gets."""
 
+from types import SimpleNamespace
+
 import pytest
 import torch
+from vllm import ModelRegistry
+from vllm.config import get_current_vllm_config
 from vllm.platforms import current_platform
 from vllm.v1.attention.backends.registry import AttentionBackendEnum, register_backend
 from vllm.v1.attention.selector import AttentionSelectorConfig
@@ -19,6 +23,28 @@ def test_what_no_build_serves_is_refused_as_the_layer_is_built():
         KernelcutImpl(4, 64, 1.0, kv_cache_dtype="turboquant_k8v4")
     with pytest.raises(ValueError, match="kv_cache_dtype not supported"):
         chosen(AttentionBackendEnum.CUSTOM, kv_cache_dtype="turboquant_k8v4")
+
+
+@pytest.mark.parametrize(
+    ("architecture", "method", "drafter", "extras", "named"),
+    [
+        ("ErgoForCausalLM", "ngram", "", {"decode_backend": "latency_specialized"}, "latency"),
+        ("ZayaForCausalLM", "single_forward", "", {}, "ZAYA"),
+        ("BeamForCausalLM", "dflash", "DFlash2BeamDraftModel", {}, "Beam"),
+    ],
+)
+def test_parts_that_reach_into_a_stock_backend(architecture, method, drafter, extras, named):
+    assert {architecture, drafter} - {""} <= set(ModelRegistry.get_supported_archs())
+    config = get_current_vllm_config()
+    config.additional_config = extras
+    config.model_config = SimpleNamespace(architecture=architecture)
+    config.speculative_config = SimpleNamespace(
+        method=method,
+        draft_model_config=SimpleNamespace(architectures=[drafter]),
+        attention_backend=None,
+    )
+    with pytest.raises(ValueError, match=f"cannot serve .*{named}"):
+        chosen(AttentionBackendEnum.CUSTOM)
 
 
 def chosen(slot, **changes):

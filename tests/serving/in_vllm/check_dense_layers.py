@@ -1,6 +1,7 @@
 """Dense layers in the forms that no small model on a CPU reaches."""
 
 from concurrent.futures import ThreadPoolExecutor
+from copy import copy
 from threading import Barrier, local
 
 import pytest
@@ -218,8 +219,9 @@ class Ranks:
 
 @pytest.mark.parametrize("mask", ["causal", "by request", "images"])
 @pytest.mark.parametrize("interleave", [1, 4])
-def test_decode_context_parallelism_inside_a_window(monkeypatch, interleave, mask):
-    dense, ranks = Dense(kv_heads=1, sliding_window=20), Ranks()
+def test_decode_context_parallelism_with_a_window_and_sinks(monkeypatch, interleave, mask):
+    sinks = 2 + normal(HEADS)
+    dense, ranks = Dense(kv_heads=1, sliding_window=20, sinks=sinks), Ranks()
     for module in (_dense, _ranks):
         monkeypatch.setattr(module, "get_dcp_group", lambda: ranks)
     changes = {
@@ -233,8 +235,9 @@ def test_decode_context_parallelism_inside_a_window(monkeypatch, interleave, mas
         dense.write(cache, held)
         shared_out = step(dcp_local_seq_lens=ints([*map(len, held), 0]), **changes)
         batch = dense.builder(ranks=2, interleave=interleave).build(0, shared_out)
-        q = dense.q.chunk(2, 1)[rank]
-        return dense.impl.forward(dense.layer, q, None, None, cache, batch, torch.empty_like(q))
+        q, impl = dense.q.chunk(2, 1)[rank], copy(dense.impl)
+        impl.sinks = sinks.chunk(2)[rank]
+        return impl.forward(dense.layer, q, None, None, cache, batch, torch.empty_like(q))
 
     def sees(sequence, p, j):
         in_image = (p >= 25) & (p <= 33) & (j >= 25) & (j <= 33)
@@ -244,4 +247,6 @@ def test_decode_context_parallelism_inside_a_window(monkeypatch, interleave, mas
         return ((j <= p) | ahead) & ((p - j).abs() < 20)
 
     with ThreadPoolExecutor(2) as pool:
-        dense.assert_right(torch.cat(list(pool.map(run, range(2))), 1), sees=sees)
+        dense.assert_right(
+            torch.cat(list(pool.map(run, range(2))), 1), sees=sees, sinks=sinks.double()
+        )

@@ -16,7 +16,7 @@ from engines import (
     query_counts,
     saved,
 )
-from families import LATENT
+from families import GROUPED, LATENT, TWO_HEAD_DIMS
 from python_only_platform import CALLS
 from vllm import SamplingParams
 
@@ -84,6 +84,35 @@ def test_cross_attention():
     assert_agrees(results, model, tolerance=1e-2, **features)
     over_audio = [call for call in CALLS if call["max_seqlen_k"] == 1500 != len(call["q"])]
     assert len(over_audio) == 3 * model.config.decoder_layers
+
+
+def test_layers_that_share_a_cache_and_skip_most_of_a_prompt(tmp_path):
+    shared = {"num_hidden_layers": 4, "num_kv_shared_layers": 2}
+    shared["layer_types"] = TWO_HEAD_DIMS["layer_types"] * 2
+    model = saved(tmp_path, transformers.Gemma4TextConfig(**SMALL | TWO_HEAD_DIMS | shared))
+    with engine(tmp_path, kv_sharing_fast_prefill=True) as llm:
+        assert_agrees(generate(llm, prompts(40)), model)
+    assert [len(call["q"]) for call in CALLS[:4]] == [40, 1, 1, 1]
+
+
+def test_qwen3_5_whose_linear_layers_share_the_pages(tmp_path, monkeypatch):
+    """vLLM's kernels for those are compiled ones, so here they give zeros and spoil their state."""
+
+    def spoil_the_state(layer, batch, qkv, b, a, out):
+        out.zero_()
+        for state in layer.kv_cache:
+            state[batch.non_spec_state_indices_tensor] = torch.nan
+
+    kernels = "vllm.model_executor.layers.mamba.ops.cpu.gdn_attention._cpu_gdn_attention_nonspec"
+    monkeypatch.setattr(kernels, spoil_the_state)
+    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: False)
+    linear = {"linear_num_key_heads": 2, "linear_num_value_heads": 2, "linear_key_head_dim": 32}
+    kinds = {"layer_types": ["linear_attention", "full_attention"]}
+    model = saved(tmp_path, transformers.Qwen3_5TextConfig(**SMALL | GROUPED | linear | kinds))
+    model.model.layers[0].linear_attn.out_proj.weight.data.zero_()
+    with engine(tmp_path, dtype="bfloat16", enable_prefix_caching=False) as llm:
+        assert_agrees(generate(llm, prompts(5, 100)), model, tolerance=0.1)
+    assert CALLS[-1]["k"].shape[1] == 48  # vLLM makes a page as large as a state
 
 
 def test_speculation(tmp_path):

@@ -3,11 +3,10 @@
 import pytest
 import torch
 import transformers
-from engines import NEW_TOKENS, SMALL, engine, log_probabilities, saved
+from engines import NEW_TOKENS, SMALL, engine, log_probabilities, rename_weights, saved
 from families import TWO_HEAD_DIMS, WINDOWS
 from PIL import Image
 from python_only_platform import CALLS
-from safetensors.torch import load_file, save_file
 from tokenizers import Tokenizer, models, pre_tokenizers
 from vllm import SamplingParams
 
@@ -76,18 +75,13 @@ def gemma_4():
     return config, processor, MARKS["image_token"]
 
 
-def name_siglip_as_on_the_hub(path):
-    names = "vision_tower.", "vision_tower.vision_model."
-    save_file({name.replace(*names): each.clone() for name, each in load_file(path).items()}, path)
-
-
 @pytest.mark.parametrize(("family", "layers_with_spans"), [(gemma_3, 2), (gemma_4, 1)])
 def test_an_image_in_a_prompt(tmp_path, family, layers_with_spans):
     config, processor, mark = family()
     model = saved(tmp_path, config, transformers.AutoModelForImageTextToText)
     processor.save_pretrained(tmp_path)
     if family is gemma_3:
-        name_siglip_as_on_the_hub(tmp_path / "model.safetensors")
+        rename_weights(tmp_path, "vision_tower", "vision_tower.vision_model")
     pixels = torch.randint(256, (32, 32, 3), dtype=torch.uint8)
     image, text = Image.fromarray(pixels.numpy()), f"w1 w2 w3 {mark} w4 w5"
     options = {

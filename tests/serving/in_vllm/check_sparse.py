@@ -4,7 +4,16 @@ cache and whose layers read our metadata. A fixed rule stands in for the indexer
 import pytest
 import torch
 import transformers
-from engines import SMALL, assert_agrees, engine, generate, prompts, saved
+from engines import (
+    NEW_TOKENS,
+    SMALL,
+    assert_agrees,
+    engine,
+    generate,
+    prompts,
+    rename_weights,
+    saved,
+)
 from families import LATENT
 from python_only_platform import CALLS
 from transformers.models.deepseek_v32 import modeling_deepseek_v32
@@ -71,3 +80,25 @@ def test_deepseek_v32(model, tmp_path, cache_dtype, row, tolerance):
     sparse = [call for call in CALLS if call.get("indices") is not None]
     assert {call["k"].shape[-1] for call in sparse} == {row}
     assert {call["q"].shape[-1] for call in CALLS} == {64, 192}  # a short prompt is expanded
+
+
+def test_hy4_keeps_its_sinks(tmp_path, monkeypatch):
+    """No prompt is longer than the top-k, so both indexers would choose every key."""
+
+    def choose_all(self, hidden_states, latent_query, positions, *others, **named):
+        keys = torch.arange(64)
+        self.topk_indices_buffer[: len(positions)] = torch.where(
+            keys <= positions[:, None], keys, -1
+        )
+
+    monkeypatch.setattr("vllm.models.hy_v4.nvidia.attention.Indexer.forward", choose_all)
+    sizes = {"q_lora_rank": 64, "mlp_layer_types": ["dense"] * 2, "learnable_sink_init": 2.0}
+    indexer = {"index_topk": 64, "index_n_heads": 2, "index_head_dim": 128}
+    model = saved(tmp_path, transformers.HYV4Config(**SMALL | LATENT | sizes | indexer))
+    rename_weights(tmp_path, r"hc_pre\.(hc_\w+_layer)", r"\1.hc_pre")
+    rename_weights(tmp_path, r"hc_pre\.hc_head", "hc_head")
+    rename_weights(tmp_path, r"mlp\.linear_gate", "mlp.gate_proj")
+    with engine(tmp_path, dtype="bfloat16", block_size=64) as llm:
+        assert_agrees(generate(llm, prompts(3, 20)), model, 0.1)
+    assert all(call["s_aux"].tolist() == [2.0] * 4 for call in CALLS)
+    assert len(CALLS) == NEW_TOKENS * SMALL["num_hidden_layers"]

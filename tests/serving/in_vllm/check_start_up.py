@@ -1,17 +1,19 @@
 """What a user hears before the first request: refusals, misses, warnings and the doctor's list."""
 
 import json
+import shlex
 
 import pytest
 import transformers
 import vllm
-from engines import SMALL, engine, generate, llama, prompts, saved
+from engines import SMALL, assert_agrees, engine, generate, llama, prompts, saved
 from families import TWO_HEAD_DIMS
 from vllm.distributed import cleanup_dist_env_and_memory
 from vllm.model_executor.model_loader import DefaultModelLoader
 from vllm.v1.attention import selector
 
 from kernelcut import KernelNotBuiltError
+from kernelcut._cli import main
 from kernelcut.integrations.vllm import _answer
 from kernelcut.integrations.vllm._layers import in_short
 from kernelcut.integrations.vllm._release import RELEASE, require_release
@@ -20,6 +22,7 @@ from kernelcut.integrations.vllm._release import RELEASE, require_release
 @pytest.fixture(autouse=True)
 def as_in_a_new_process():
     selector._cached_get_attn_backend.cache_clear()
+    cleanup_dist_env_and_memory()
     yield
     cleanup_dist_env_and_memory()
 
@@ -129,3 +132,35 @@ def test_the_doctor_refuses_what_only_several_ranks_cannot_serve(tmp_path):
     model = only_a_config(tmp_path, "BloomForCausalLM", **config)
     with pytest.raises(ValueError, match="alibi_slopes under decode context parallelism"):
         _answer.answer([model, "-tp", "8", "-dcp", "2"])
+
+
+@pytest.mark.parametrize(("method", "last_layer"), [("mtp", 4), ("ngram", 3)])
+def test_the_doctor_builds_the_drafter_that_a_method_has(tmp_path, method, last_layer):
+    config = transformers.DeepseekV3Config(num_hidden_layers=4, num_nextn_predict_layers=1)
+    model = only_a_config(tmp_path, "DeepseekV3ForCausalLM", **config.to_dict())
+    drafts = json.dumps({"method": method, "num_speculative_tokens": 1})
+    (kind,) = _answer.answer([model, "--speculative-config", drafts, "--dtype=bfloat16"]).kinds
+    assert f"model.layers.{{0-{last_layer}}}." in kind.layers
+
+
+def test_after_add_the_same_arguments_start_with_their_drafter(tmp_path, capsys):
+    folder = tmp_path / "a model"
+    model, drafts = llama(folder), drafter(tmp_path / "drafter")
+    words = [str(folder), "--dtype", "float32", "--speculative-config", json.dumps(drafts)]
+    arguments = ["--vllm", shlex.join(words), "--json"]
+
+    assert main(["doctor", *arguments]) == 1
+    checks = json.loads(capsys.readouterr().out)["checks"]
+    target, draft, advice = (check for check in checks if check["name"] == "vllm")
+    assert target["status"] == "ok" and "model.layers.{0-1}" in target["message"]
+    assert draft["status"] == "problem" and "head_dim=192" in draft["select"]
+    assert shlex.split(advice["message"].partition("run: ")[2]) == [
+        "kernelcut",
+        "add",
+        *arguments[:2],
+    ]
+
+    assert main(["add", *arguments]) == 0
+    assert len(json.loads(capsys.readouterr().out)["added"]) == 2  # prefill and decode
+    with engine(folder, speculative_config=drafts) as llm:
+        assert_agrees(generate(llm, prompts(20)), model)

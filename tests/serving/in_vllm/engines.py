@@ -1,10 +1,12 @@
 """Small models in vLLM's engine, and transformers' eager attention in fp32 to judge them."""
 
+import re
 from contextlib import contextmanager
 
 import torch
 import transformers
 from python_only_platform import CALLS
+from safetensors.torch import load_file, save_file
 from vllm import LLM, SamplingParams
 
 NEW_TOKENS = 4
@@ -27,6 +29,13 @@ def saved(folder, config, model_class=transformers.AutoModelForCausalLM):
     model = model_class.from_config(config, attn_implementation="eager").eval()
     model.bfloat16().float().save_pretrained(folder)
     return model_class.from_pretrained(folder, attn_implementation="eager")
+
+
+def rename_weights(folder, pattern, replacement):
+    """For the models that transformers does not save under the names that they have on the hub."""
+    path = folder / "model.safetensors"
+    weights = load_file(path).items()
+    save_file({re.sub(pattern, replacement, name): each.clone() for name, each in weights}, path)
 
 
 def llama(folder, **changes):

@@ -10,6 +10,8 @@ from dataclasses import asdict, fields, replace
 from pathlib import Path
 from typing import Any, NoReturn
 
+from kernelcut._runtime.manifest import inventory
+from kernelcut.codegen.families import LIBRARY
 from kernelcut.integrations.vllm._release import require_release
 from kernelcut.integrations.vllm._report import Kind, Report
 
@@ -71,13 +73,14 @@ def _kind_of(needs: Any) -> Kind:
         return "; ".join(dict.fromkeys(each.select for each in answers if each.select))
 
     unserved = [each for each in needs.required if not each]
-    kernels = (name for each in (*needs.required, *needs.faster) for name in each.kernels)
+    kernels = [name for each in (*needs.required, *needs.faster) for name in each.kernels]
     return Kind(
         needs.summary,
         layers="",
         is_ours=True,
         kernels=", ".join(dict.fromkeys(kernels)),
         refusal=next((each.reason for each in unserved if not each.select), ""),
+        built=LIBRARY.selector(inventory().kernels[name].point for name in kernels),
         missing=selectors(unserved),
         fallen_back=selectors(filter(None, needs.required)),
         faster=selectors(needs.faster),

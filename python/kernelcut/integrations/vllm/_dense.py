@@ -149,11 +149,8 @@ class KernelcutImpl(AttentionImpl):
         if model is not None and model.is_diffusion:
             call["dynamic_causal"] = True
         if shared_out := ranks.features(ranks.count_for(self)):
-            common.refuse_options(
-                "under decode context parallelism",
-                sinks=self.sinks,
-                alibi_slopes=call["alibi_slopes"],
-            )
+            slopes = call["alibi_slopes"]
+            common.refuse_options("under decode context parallelism", alibi_slopes=slopes)
         return call | shared_out
 
     def _summary(self, head_size_v: int) -> str:
@@ -240,6 +237,9 @@ class KernelcutImpl(AttentionImpl):
         """Every rank's heads attend to this rank's keys, and each rank sums its own heads."""
         group = get_dcp_group()
         every_head = group.all_gather(query.contiguous(), dim=1)
+        if self.sinks is not None:
+            sinks = group.all_gather(self.sinks, dim=0)
+            call["s_aux"] = None if group.rank_in_group else sinks  # so that they count once
         out, lse = flash_attn_varlen_func(every_head, keys, values, **call, return_softmax_lse=True)
         if self._merges_all_to_all:
             from vllm.v1.attention.ops.dcp import dcp_a2a_lse_reduce

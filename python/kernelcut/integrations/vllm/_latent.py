@@ -123,6 +123,7 @@ class KernelcutLatentImpl(LatentCache, MLACommonImpl):
     can_return_lse_for_decode = True
     supports_dcp = True
     supports_mtp_with_cp_non_trivial_interleave_size = True
+    supports_pcp = False
 
     def __init__(self, sinks: Tensor | None = None, **layer: Any) -> None:
         options = ("alibi_slopes", "sliding_window", "logits_soft_cap")

@@ -56,8 +56,6 @@ class LatentCache:
         q_latent, q_rope = q if isinstance(q, tuple) else (q[..., :width], q[..., width:])
         rows = common.typed_cache(cache, self.kv_cache_dtype).unsqueeze(2)
         if self.kv_cache_dtype == SCALED_ROWS:
-            if not self.qk_rope_head_dim:
-                q_rope = q_latent.new_zeros(SCALED_DIMS[1]).expand(*q_latent.shape[:2], -1)
             return {"q": q_rope, "q_v": q_latent, "k": rows, "v": rows}
         descales = {"k_descale": layer._k_scale, "v_descale": layer._k_scale}
         if not self.qk_rope_head_dim:
@@ -76,8 +74,6 @@ class LatentCache:
         skip_scale: bool = False,  # a hint that k_scale is 1
     ) -> None:
         if kv_cache.numel():
-            if kv_cache_dtype == SCALED_ROWS and not self.qk_rope_head_dim:
-                k_pe = k_pe.new_zeros(len(k_pe), 1, SCALED_DIMS[1])
             slots = slot_mapping.flatten()
             concat_and_cache_mla(
                 kv_c_normed, k_pe.squeeze(1), kv_cache, slots, kv_cache_dtype, k_scale

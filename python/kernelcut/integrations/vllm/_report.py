@@ -32,9 +32,14 @@ class Kind:
     is_ours: bool
     kernels: str = ""  # that are built
     refusal: str = ""  # why no build serves them
-    missing: str = ""  # selectors, as are the next
+    built: str = ""  # a selector, as are the next
+    missing: str = ""
     fallen_back: str = ""
     faster: str = ""
+
+    @property
+    def lacking(self) -> list[str]:
+        return list(filter(None, (self.missing, self.fallen_back, self.faster)))
 
 
 @dataclass(frozen=True)
@@ -43,13 +48,13 @@ class Report:
     kinds: list[Kind]
 
     def select(self) -> str:
-        """Every kernel that the layers would use and the install lacks."""
+        """Every kernel that the layers would use. Raises if no build would do."""
         if not any(kind.is_ours for kind in self.kinds):
             raise UserError("no layer of this model would run on kernelcut")
         for kind in self.kinds:
             if kind.refusal:
                 raise UserError(f"kernelcut cannot serve {kind.summary}: {kind.refusal}")
-        wanted = (each for k in self.kinds for each in (k.missing, k.fallen_back, k.faster))
+        wanted = (each for k in self.kinds for each in (k.built, *k.lacking))
         return "; ".join(dict.fromkeys(filter(None, wanted)))
 
 
@@ -90,7 +95,10 @@ def findings(arguments: str) -> Iterator[Finding]:
     try:
         report = ask_vllm(arguments)
         yield from map(_finding, report.kinds)
-        if not any(kind.refusal for kind in report.kinds) and (select := report.select()):
+        if any(kind.refusal for kind in report.kinds):
+            return
+        select = report.select()
+        if any(kind.lacking for kind in report.kinds):
             command = shlex.join(["kernelcut", "add", "--vllm", arguments])
             yield "note", f"to add what is not built, run: {command}", select
     except UserError as error:

@@ -5,6 +5,7 @@ A prompt that is no longer than the top-k sees all its keys, so it runs as in an
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import torch
@@ -64,11 +65,12 @@ _stock_cache_dtype_of_layer = mla_attention._canonicalize_sparse_mla_kv_cache_dt
 mla_attention._canonicalize_sparse_mla_kv_cache_dtype = _cache_dtype_of_layer
 
 
+@dataclass(kw_only=True)
 class SparseBatch(SparseMLACommonMetadata):
     """It has every field of vLLM's own, because model classes read them too."""
 
     share: ranks.Share | None = None  # under decode context parallelism
-    held_seq_lens: Tensor  # the keys of each sequence that this rank holds
+    held_seq_lens: Tensor | None = None  # the keys of each sequence that this rank holds
 
     def __post_init__(self) -> None:
         """vLLM would refuse here the head dims that its own kernels lack."""
@@ -137,7 +139,7 @@ class KernelcutSparseImpl(LatentCache, mla_attention.MLACommonBaseImpl, SharedTo
         self.sinks, self._num_splits = sinks, common.num_splits()
 
         call = self.absorbed_call()
-        # vLLM could not expand rows that hold a rope which the model lacks.
+        # vLLM's own gather cannot leave out the zeros that stand for a rope.
         may_expand = self.qk_rope_head_dim or self.kv_cache_dtype != SCALED_ROWS
         # The expanded form rounds in other places than the sparse one, and takes no sinks.
         expands = may_expand and not envs.VLLM_BATCH_INVARIANT and sinks is None
@@ -152,7 +154,7 @@ class KernelcutSparseImpl(LatentCache, mla_attention.MLACommonBaseImpl, SharedTo
         """The kernel takes the indexer's positions as they are, so nothing waits for them."""
 
     def forward_mqa(
-        self, q: Query, kv_c_and_k_pe_cache: Tensor, attn_metadata: SparseBatch, layer: Any
+        self, q: Query, kv_c_and_k_pe_cache: Tensor, attn_metadata: Any, layer: Any
     ) -> tuple[Tensor, Tensor | None]:
         batch, call = attn_metadata, self.operands(q, kv_c_and_k_pe_cache, layer)
         tokens, sequences = len(call["q"]), len(batch.query_start_loc) - 1

@@ -29,9 +29,12 @@ current: ContextVar[Survey | None] = ContextVar("kernelcut_survey", default=None
 
 def build_layers(vllm_config: Any, ranks: int = 1) -> None:
     """They register themselves in the config's ``static_forward_context``."""
+    from vllm.compilation.backends import set_model_tag
+
     token = current.set(Survey(ranks))
     try:
-        with set_current_vllm_config(vllm_config):
+        # vLLM will not enter a drafter's tag twice, and a miss may come from inside it.
+        with set_current_vllm_config(vllm_config), set_model_tag(_LOAD_FORMAT):
             target = _build(vllm_config, vllm_config.model_config)
             if vllm_config.speculative_config is not None:
                 _build_drafter(vllm_config, target)
