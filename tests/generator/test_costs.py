@@ -98,8 +98,8 @@ def test_kernelcut_has_a_record():
     assert {unit.backend for unit in CostRecord.load(LIBRARY.costs).units.values()} >= {"cuda"}
 
 
-def events(folder, declared):
-    (folder / "compiler").write_text(COMPILER)
+def events(folder, declared, compiler=COMPILER):
+    (folder / "compiler").write_text(compiler)
     (folder / "compiler").chmod(0o755)
     toy = Backend("toy", ".toy", program=str(folder / "compiler"))
     compile_all(replace(declared, extra_backends=[toy]), "")
@@ -135,6 +135,16 @@ def test_a_large_unit_runs_alone_and_small_ones_together(tmp_path):
     for at in (at for at, (event, name) in enumerate(log) if event == "start" and "_3." in name):
         assert log[at + 1] == ["end", log[at][1]]
     assert most_at_once(log) > 1
+
+
+@pytest.mark.skipif(machine.core_count() < 2, reason="needs two cores")
+def test_a_compiler_that_is_killed_beside_others_runs_again_alone(tmp_path):
+    once = '[ $name = f_toy_half_3.toy ] && mkdir "${0%/*}/killed" && sleep 1 && kill -9 $$\n'
+    compiler = COMPILER.replace('echo "start', once + 'echo "start')
+    log = events(tmp_path, toy_library(tmp_path, lambda point: Cost(point.n, 9, 0)), compiler)
+    at = log.index(["start", "f_toy_half_3.toy"])
+    assert (tmp_path / "killed").exists() and len(log) == 2 * 6
+    assert at % 2 == 0 and log[at + 1] == ["end", "f_toy_half_3.toy"]
 
 
 def test_a_build_with_no_record_learns_before_it_runs_many():

@@ -38,6 +38,17 @@ def test_it_runs_with_nothing_of_ours_installed(project):
     assert output.split() == ["forward_cpu_float16_256_nolog_nocausal", "1.0"]
 
 
+def test_setuptools_keeps_what_its_build_measured(project):
+    generator = [
+        sys.executable,
+        ROOT / "codegen/__main__.py",
+        "--declaration=kernels/declaration.py",
+    ]
+    run(*generator, "costs", "build", "--out=../new.json", cwd=project.folder / "project")
+    units = json.loads((project.folder / "new.json").read_text())["units"]
+    assert units["forward_cpu_float16.cpp"]["peak_memory_mb"] > 10
+
+
 @needs("cuda" in BACKENDS, "nvcc")
 def test_each_arch_has_its_own_kernels(project):
     manifest = manifest_of(project)

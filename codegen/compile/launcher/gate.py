@@ -72,6 +72,7 @@ def _wait_for_room(folder: Path, expected: Entry) -> float:
         if not others:  # only now does none of the build's own compilers hold memory
             budget.write_text(str(free_memory_mb()))
             return needed
-        if needed + sum(each.reserved_mb for each in others) <= float(budget.read_text()):
+        unreserved = float(budget.read_text()) - sum(each.reserved_mb for each in others)
+        if needed <= unreserved and needed <= free_memory_mb():
             return needed
         time.sleep(_POLL_SECONDS)

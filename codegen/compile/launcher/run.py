@@ -7,16 +7,18 @@ import re
 import signal
 import sys
 import time
+from contextlib import suppress
 from itertools import pairwise
 from pathlib import Path
 
 from . import journal
 from .arithmetic import exact_command, exact_environment
-from .gate import admitted
+from .gate import admitted, running
 from .measure import Outcome, measured
 from .progress import line_if_due
 
 _UNFORESEEN = {"kind": "", "memory_mb": None}
+_ALONE = {"memory_mb": float("inf")}
 _KILLED = (
     "error: a compiler was killed, most likely because memory ran out. "
     "Set MAX_JOBS=1, or another low number, to run fewer compilers at once.\n"
@@ -40,18 +42,29 @@ def main(folder_name: str, *given: str) -> int:
 
 def _compile(folder: Path, command: list[str], source: str, output: Path) -> Outcome:
     schedule = journal.read_schedule(folder)
-    name = _name_of(source, schedule)
+    name, waits = _name_of(source, schedule), schedule["waits_for_memory"]
     expected = schedule["sources"].get(name, _UNFORESEEN)
-    with admitted(folder, expected, schedule["waits_for_memory"]):
-        start = time.time()
-        outcome = measured(command, exact_environment(), output, folder)
-        if outcome.status:
-            return outcome
-        entry = {"name": name, "kind": expected["kind"], "expected_mb": expected["memory_mb"]}
-        entry |= {"start": start, "end": time.time()}
-        journal.append(folder, entry | ({"cost": outcome.cost} if outcome.cost else {}))
-    print(end=line_if_due(folder, schedule), flush=True)
+    # Should memory run out after all, the system then kills a compiler and nothing else.
+    with suppress(OSError):
+        Path("/proc/self/oom_score_adj").write_text("1000")
+
+    for wanted in (expected, expected | _ALONE):
+        with admitted(folder, wanted, waits):
+            start = time.time()
+            outcome = measured(command, exact_environment(), output, folder)
+            if not outcome.status:
+                entry = {"name": name, "kind": expected["kind"], "start": start, "end": time.time()}
+                entry["expected_mb"] = expected["memory_mb"]
+                journal.append(folder, entry | ({"cost": outcome.cost} if outcome.cost else {}))
+        if not (waits and _was_killed(outcome) and _others_ran(folder, start)):
+            break
+    if not outcome.status:
+        print(end=line_if_due(folder, schedule), flush=True)
     return outcome
+
+
+def _others_ran(folder: Path, since: float) -> bool:
+    return bool(running(folder)) or any(e["end"] > since for e in journal.read_journal(folder))
 
 
 def _name_of(source: str, schedule: journal.Entry) -> str:
