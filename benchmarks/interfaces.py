@@ -1,7 +1,7 @@
 """Times each op through each interface on the CPU, against the same work in torch.
 
-A ratio is torch's time over kernelcut's. Both take turns, and each keeps its fastest round, so a
-busy machine matters little. Compiled rows compile both sides. Build with tests/kernels.toml.
+A ratio is torch's CPU time over kernelcut's, on one thread. Both take turns, and each keeps its
+fastest round. Build with tests/kernels.toml.
 """
 
 from __future__ import annotations
@@ -20,7 +20,7 @@ from transformers.integrations.sdpa_attention import sdpa_attention_forward
 
 import kernelcut
 from kernelcut import compat
-from kernelcut.integrations import _layer
+from kernelcut.integrations import _layer, _masks
 
 _DIM = 128
 _ROUND_SECONDS = 0.002
@@ -54,7 +54,9 @@ def attention(batch: int, heads: tuple[int, int], queries: int, keys: int) -> It
     yield Row("flash_attn_varlen_func", varlen, torchs)
     yield Row("SDPA", partial(compat.scaled_dot_product_attention, q, k, v, **options), torchs)
 
-    mask = (torch.arange(keys) >= 3).expand(batch, 1, queries, keys).tril(keys - queries)
+    sizes: dict[str, Any] = {"q_length": queries, "kv_length": keys, "q_offset": keys - queries}
+    padding = (torch.arange(keys) >= 3).expand(batch, keys)
+    mask = _masks.make_mask(batch_size=batch, attention_mask=padding, **sizes)
     sides = compat.scaled_dot_product_attention, torch_sdpa
     yield Row("SDPA, masked", *(partial(each, q, k, v, mask, enable_gqa=True) for each in sides))
     layer: Any = torch.nn.Module()
@@ -144,10 +146,10 @@ _CASES: dict[str, Callable[[], Iterator[Row]]] = {
 
 
 def _seconds(function: Callable[[], object], calls: int) -> float:
-    start = time.perf_counter()
+    start = time.process_time()
     for _ in range(calls):
         function()
-    return (time.perf_counter() - start) / calls
+    return (time.process_time() - start) / calls
 
 
 def fastest(functions: list[Callable[[], object]], rounds: int) -> list[float]:
@@ -170,7 +172,8 @@ def main() -> None:
     args = parser.parse_args()
     torch.manual_seed(0)
     torch.set_grad_enabled(False)
-    print(f"torch {torch.__version__}, threads: {torch.get_num_threads()}\n")
+    torch.set_num_threads(1)
+    print(f"torch {torch.__version__}\n")
     print("| Case | Interface | torch, us | kernelcut, us | Ratio |\n|---|---|--:|--:|--:|")
     for name, rows in _CASES.items():
         for row in rows() if name.startswith(tuple(args.cases) or "") else ():

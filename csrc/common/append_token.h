@@ -110,6 +110,8 @@ KC_INLINE void append_token(const AppendParams& p, int operand, int token, int w
       packet_at<uint16_t, kWidth>(rows.target, to) = packet_at<uint16_t, kWidth>(rows.source, from);
     } else if (is_copy && bytes_of(rows.source_type) == 1) {
       packet_at<uint8_t, kWidth>(rows.target, to) = packet_at<uint8_t, kWidth>(rows.source, from);
+    } else if (is_copy) {
+      packet_at<uint32_t, kWidth>(rows.target, to) = packet_at<uint32_t, kWidth>(rows.source, from);
     } else {
       convert_packet<kWidth>(rows, from, to, p.rotary, position);
     }

@@ -31,7 +31,8 @@ MASKS = {
 
 def operands(device, batch=2, queries=50, keys=50):
     shapes = ((batch, 4, queries, 128), (batch, 2, keys, 128), (batch, 2, keys, 128))
-    return [torch.randn(shape, device=device).bfloat16() for shape in shapes]
+    q, k, v = (torch.randn(shape, device=device).bfloat16() for shape in shapes)
+    return q.transpose(1, 2).contiguous().transpose(1, 2), k, v  # as a projection lays q out
 
 
 def assert_attends(result, q, k, v, visible, bias=0):
@@ -66,10 +67,13 @@ def test_indices_name_the_keys_but_no_hidden_one(device, hidden_by):
 
 @pytest.fixture
 def calls(monkeypatch):
-    made, kernel = [], _layer.flash_attn_varlen_func
-    monkeypatch.setattr(
-        _layer, "flash_attn_varlen_func", lambda q, **call: made.append(call) or kernel(q, **call)
-    )
+    made, kernel = [], _layer.attend_in_place
+
+    def noted(call, **order):
+        made.append(call)
+        return kernel(call, **order)
+
+    monkeypatch.setattr(_layer, "attend_in_place", noted)
     return made
 
 
@@ -146,9 +150,9 @@ def test_without_a_mask(device, options, visible):
     assert_attends(_layer.attend(LAYER, q, k, v, None, **options), q, k, v, visible[-20:])
 
 
-def test_k_and_v_with_different_strides(device):
+def test_operands_with_other_strides(device):
     q, k, v = operands(device)
-    v = v.transpose(1, 2).contiguous().transpose(1, 2)
+    q, v = q.contiguous(), v.transpose(1, 2).contiguous().transpose(1, 2)
     mask = MASKS["hole"].to(device)[None, None]
     assert_attends(_layer.attend(LAYER, q, k, v, mask), q, k, v, mask)
 

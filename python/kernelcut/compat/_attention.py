@@ -11,6 +11,7 @@ from torch import Tensor
 
 from kernelcut._ops.attention.api import flash_attn_varlen_func as attention
 from kernelcut._ops.attention.op import attend_in_place, whole_rows
+from kernelcut._ops.registration import is_traced
 from kernelcut.codegen.families.dims import HEAD_DIM_STEP
 from kernelcut.compat._arguments import (
     BATCHED,
@@ -143,6 +144,30 @@ def flash_attn_varlen_func(
     """
     _check_order(dropout_p)
     check_version(ver)
+    if None is block_table is seqused_q is seqused_k is qv and not (
+        return_attn_probs or is_traced()
+    ):
+        try:  # as it stands, since the checks below take longer than a small call's kernel
+            return attention(
+                *(q, k, v, max_seqlen_q, cu_seqlens_q, max_seqlen_k, cu_seqlens_k),
+                dropout_p=dropout_p,
+                softmax_scale=softmax_scale,
+                causal=causal,
+                window_size=window_of(window_size),
+                softcap=softcap,
+                alibi_slopes=alibi_slopes,
+                return_softmax_lse=return_softmax_lse,
+                out=out,
+                q_descale=q_descale,
+                k_descale=k_descale,
+                v_descale=v_descale,
+                num_splits=num_splits,
+                fa_version=4,
+                s_aux=sinks,
+                attention_chunk=attention_chunk,
+            )
+        except (TypeError, ValueError):
+            pass  # it needs a copy, or an error in FlashAttention's terms
     checked("q", q, PACKED)
     for name, tensor in (("k", k), ("v", v)):
         checked(name, tensor, PACKED if block_table is None else ("pages", *PACKED))

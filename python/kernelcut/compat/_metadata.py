@@ -48,6 +48,11 @@ def checked_lengths(metadata: Arguments) -> Tensor:
 
 def _check(metadata: Arguments) -> Tensor:
     """Reads the tensors, and so waits for a GPU."""
+    given: Tensor = metadata["cache_seqlens"]
+    capacity, new_keys, lengths = metadata["capacity"], metadata["new_keys"], given.tolist()
+    all_fit = not lengths or (min(lengths) >= 0 and max(lengths) + new_keys <= capacity)
+    if all_fit and all(metadata.get(name) is None for name in _OPTIONAL):
+        return given
 
     def within(name: str, lows: Iterable[int], highs: Iterable[int]) -> list[int]:
         values: list[int] = [] if metadata.get(name) is None else metadata[name].tolist()
@@ -59,10 +64,10 @@ def _check(metadata: Arguments) -> Tensor:
     def offsets_within(name: str, tokens: int) -> list[int]:
         return within(name, accumulate(metadata[name].tolist(), max, initial=0), repeat(tokens))
 
-    zeros, capacity, new_keys = repeat(0), metadata["capacity"], metadata["new_keys"]
+    zeros = repeat(0)
     if metadata["cu_seqlens_q"] is not None:
         offsets_within("cu_seqlens_q", metadata["queries"])
-    lengths = within("cache_seqlens", zeros, repeat(capacity))
+    within("cache_seqlens", zeros, repeat(capacity))
     within("cache_leftpad", zeros, lengths)
     within("cache_batch_idx", zeros, repeat(metadata["rows"] - 1))
     added = [new_keys] * len(lengths)
@@ -73,7 +78,6 @@ def _check(metadata: Arguments) -> Tensor:
     if new_keys:
         within("cache_seqlens", zeros, (capacity - each for each in added))
         within("rotary_seqlens", zeros, (metadata["positions"] - each for each in added))
-    given: Tensor = metadata["cache_seqlens"]
     return given
 
 

@@ -16,7 +16,6 @@ from kernelcut.integrations._masks import fitted, mask_arguments, visible
 _ADVICE = 'load the model with attn_implementation="eager"'
 _UNSUPPORTED = {"head_mask": "mask on heads", "block_indices": "block-sparse attention"}
 _NOT_BESIDE_INDICES = ("dropout", "softcap", "sliding_window", "position_bias", "sinks")
-_NOT_PLAIN = ("cu_seq_lens_q", "position_bias", "sinks")
 _HIDING_BIAS = -1e3  # leaves a key no weight in fp32, unless its score leads by some 900
 
 
@@ -47,12 +46,14 @@ def attend(
         call["softcap"] = options.get("softcap")
         if attention_mask is None:  # which would hold both, as it does for SDPA
             call |= {"causal": causal, "window_size": _window(options.get("sliding_window"))}
-            if not dropout and v_dim == query.shape[-1] and not _has_any(options, _NOT_PLAIN):
-                batch, heads, queries, _ = query.shape
-                out = query.new_empty((batch, queries, heads, v_dim))
-                operands = {"q": query, "k": key, "v": value, "out": out.transpose(1, 2)}
-                if attend_in_place(operands | call, heads_first=True):
-                    return out, None
+        if not dropout and v_dim == value.shape[3] and _suits_a_view(query, options):
+            batch, heads, queries, _ = query.shape
+            scores = torch.Size((batch, heads, queries, key.shape[2]))
+            masks = mask_arguments(attention_mask, options.get("position_bias"), scores)
+            out = query.new_empty((batch, queries, heads, v_dim))
+            operands = {"q": query, "k": key, "v": value, "out": out.transpose(1, 2)}
+            if attend_in_place(operands | call | masks, heads_first=True):
+                return out, None
 
     q, k, v = query.transpose(1, 2), key.transpose(1, 2), value.transpose(1, 2)
     if indices is None:
@@ -66,8 +67,12 @@ def attend(
     return (out if out.shape[-1] == v_dim else out[..., :v_dim].contiguous()), None
 
 
-def _has_any(options: dict[str, Any], names: tuple[str, ...]) -> bool:
-    return any(options.get(name) is not None for name in names)
+def _suits_a_view(query: Tensor, options: dict[str, Any]) -> bool:
+    """Whether the call is eager and has whole rows, whose queries need no copy to be packed."""
+    if is_traced() or options.get("cu_seq_lens_q") is not None or options.get("sinks") is not None:
+        return False
+    batch, _, queries, _ = query.shape
+    return batch == 1 or queries == 1 or query.stride(0) == queries * query.stride(2)
 
 
 def _window(size: Any) -> Any:

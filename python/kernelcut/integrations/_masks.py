@@ -27,6 +27,7 @@ class _Spans:
 
     ranges: Tensor | None = None  # [batch, queries, 1, 2]: from the first key to past the last
     have_no_holes: bool = False  # then they say all that the mask does
+    by_token: Tensor | None = None  # the ranges, as the last layer took them
 
 
 # Only for the masks of make_mask: a caller's own may be changed in place between passes.
@@ -59,14 +60,12 @@ def mask_arguments(mask: Tensor | None, bias: Tensor | None, shape: torch.Size) 
     """For scores of shape [batch, heads, queries, keys]. It never waits for the device."""
     arguments = {}
     if mask is not None:
-        may_be_known = not is_traced() and mask.shape[-1] == shape[-1]
-        spans = _known_spans.get(mask, _Spans()) if may_be_known else _Spans()
+        spans = _known_spans.get(mask) if not is_traced() and mask.shape[-1] == shape[-1] else None
         mask = fitted("attention_mask", mask, shape)
-        if spans.ranges is None:
-            spans.ranges = _ranges(visible(mask))
-        arguments["key_ranges"] = _by_token(spans.ranges, shape).contiguous()
-        if spans.have_no_holes:
-            mask = None
+        if spans is not None or mask.is_floating_point() or not _is_small(mask, shape):
+            spans = spans or _Spans()
+            arguments["key_ranges"] = _key_ranges(spans, mask, shape)
+            mask = None if spans.have_no_holes else mask
     if bias is not None:
         bias = fitted("position_bias", bias, shape)
         if mask is None:
@@ -76,6 +75,20 @@ def mask_arguments(mask: Tensor | None, bias: Tensor | None, shape: torch.Size) 
     if mask is not None:
         arguments["attn_mask"] = mask if mask.stride(-1) == 1 else mask.contiguous()
     return arguments
+
+
+def _is_small(mask: Tensor, shape: torch.Size) -> bool:
+    """Whether finding its ranges in each layer would take longer than the keys that they save."""
+    return shape[0] * shape[2] * shape[3] <= (256 if mask.is_cpu else 1024)
+
+
+def _key_ranges(spans: _Spans, mask: Tensor, shape: torch.Size) -> Tensor:
+    """[batch * queries, 1, 2]"""
+    if spans.ranges is None:
+        spans.ranges = _ranges(visible(mask))
+    if spans.by_token is None or spans.by_token.shape[0] != shape[0] * shape[2]:
+        spans.by_token = spans.ranges.expand(shape[0], shape[2], -1, -1).flatten(0, 1).contiguous()
+    return spans.by_token
 
 
 def fitted(name: str, mask: Tensor, shape: torch.Size) -> Tensor:
@@ -98,11 +111,6 @@ def fitted(name: str, mask: Tensor, shape: torch.Size) -> Tensor:
 def visible(mask: Tensor) -> Tensor:
     """An additive mask hides a key with -inf or with its dtype's minimum."""
     return mask > torch.finfo(mask.dtype).min if mask.is_floating_point() else mask
-
-
-def _by_token(tensor: Tensor, shape: torch.Size) -> Tensor:
-    """From [batch or 1, queries or 1, ...] to [batch * queries, ...]."""
-    return tensor.expand(shape[0], shape[2], -1, -1).flatten(0, 1)
 
 
 def _ranges(seen: Tensor) -> Tensor:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any
 
 import torch
@@ -69,9 +70,17 @@ def whole_rows(batched: Tensor, queries: int, keys: int) -> Arguments:
 
 def equal_offsets(batched: Tensor, tokens: int) -> Tensor:
     count = batched.shape[0] + 1
+    if batched.is_cpu and not is_traced():
+        return _offsets_on_cpu(count, tokens)
     if tokens == 0:
         return batched.new_zeros(count, dtype=torch.int32)
     return torch.arange(0, count * tokens, tokens, dtype=torch.int32, device=batched.device)
+
+
+@lru_cache(maxsize=64)
+def _offsets_on_cpu(count: int, tokens: int) -> Tensor:
+    """A GPU's cannot be kept: it belongs to a stream, or to a graph that has yet to fill it."""
+    return torch.arange(count, dtype=torch.int32, device="cpu") * tokens
 
 
 def eager(call: Arguments, before_launch: Callable[[], object] | None = None) -> Any:
