@@ -20,7 +20,7 @@ DEVICE = sys.argv[1]
 def outcome(run, own, exact):
     states = torch.zeros(1, 1, 1, 8, device=DEVICE)
     kernelcut.merge_states(states, states[..., 0], lse_base="e")  # so that no attention came last
-    errors = [float((each.detach().float() - exact).abs().max()) for each in (run(), own)]
+    errors = [float((each.detach().float() - exact).norm()) for each in (run(), own)]
     return {"kernels": _C.last_kernels(), "error": errors[0], "own error": errors[1]}
 
 
@@ -41,6 +41,9 @@ def diffusers_backends():
         pooled_projection_dim=16,
         axes_dims_rope=(16, 24, 24),
     )
+    for name, weight in model.named_parameters():
+        if "attn" in name and "norm" not in name:
+            weight.data *= 4  # or attention would hardly reach the output
     model.to(DEVICE).eval()
     with torch.device(DEVICE):
         inputs = {

@@ -17,6 +17,9 @@ from kernelcut._runtime.dtypes import is_quantised
 from kernelcut.codegen.families.arguments import Call
 
 Arguments = dict[str, Any]
+# Each argument's name, its default and the operand that it scales. Before each run, a compiled
+# graph checks all that its trace has read, and a Call has more to check than these.
+_Parameters = tuple[tuple[str, object, str | None], ...]
 
 _LIBRARY = torch.library.Library("kernelcut", "FRAGMENT")  # type: ignore[no-untyped-call]
 
@@ -39,31 +42,65 @@ def is_traced() -> bool:
 
 def with_defaults(call: Call, arguments: Arguments) -> Arguments:
     """Every argument of a call, with None for the scales that an eager call would ignore."""
-    every = {each.name: arguments.get(each.name, each.kind.default) for each in call.arguments}
-    for each in call.arguments:
-        if each.scales and not (
-            every[each.scales] is not None and is_quantised(every[each.scales])
-        ):
-            every[each.name] = None
+    return _filled(_parameters(call), arguments)
+
+
+def _parameters(call: Call) -> _Parameters:
+    return tuple((each.name, each.kind.default, each.scales) for each in call.arguments)
+
+
+def _filled(parameters: _Parameters, arguments: Arguments) -> Arguments:
+    every = {name: arguments.get(name, default) for name, default, _ in parameters}
+    for name, _, operand in parameters:
+        if operand and not (every[operand] is not None and is_quantised(every[operand])):
+            every[name] = None
     return every
 
 
 def define_call(
     call: Call, run: Callable[[Arguments], Any], fake: Callable[[Arguments], Any] | None = None
 ) -> Callable[[Arguments], Any]:
-    """The op of a declared call. It, ``run`` and ``fake`` all take the arguments as a dict."""
-    names = [each.name for each in call.arguments]
+    """Makes ``torch.ops.kernelcut.<name>``. It, ``run`` and ``fake`` take the arguments as a dict.
 
-    def by_position(function: Callable[[Arguments], Any]) -> Callable[..., Any]:
-        return lambda *values: function(dict(zip(names, values, strict=True)))
+    ``fake`` gives results of the right shapes, and an op that only writes to its arguments needs
+    none.
+    """
+    name, parameters = call.name, _parameters(call)
+    names = tuple(each.name for each in call.arguments)
+    numbers = tuple(each.name for each in call.arguments if not each.kind.is_tensor)
 
-    op = define(call.schema, by_position(run), by_position(fake) if fake else None)
-    return lambda arguments: op(*with_defaults(call, arguments).values())
+    def by_position(*values: Any) -> Any:
+        return run(dict(zip(names, values, strict=True)))
+
+    def checked_fake(*values: Any) -> Any:
+        arguments = dict(zip(names, values, strict=True))
+        if detach_all(arguments):
+            raise ValueError(
+                f"an argument of {name} requires a gradient, but kernelcut has no backward pass; "
+                "call it under torch.no_grad() or torch.inference_mode(), or detach the tensor"
+            )
+        keep_written_copies()
+        return fake(arguments) if fake else None
+
+    _LIBRARY.define(call.schema, tags=(torch.Tag.pt2_compliant_tag,))  # type: ignore[no-untyped-call]
+    _LIBRARY.impl(name, by_position, "CompositeExplicitAutograd")  # type: ignore[no-untyped-call]
+    torch.library.register_fake(f"kernelcut::{name}", checked_fake, lib=_LIBRARY)
+    NAMES.append(name)
+    op = getattr(torch.ops.kernelcut, name).default
+
+    def by_name(arguments: Arguments) -> Any:
+        refuse_tangents(arguments.values())
+        every = _filled(parameters, arguments)
+        for number in numbers:
+            every[number] = _plain(every[number])
+        return op(*every.values())
+
+    return by_name
 
 
 def taking_gradients(call: Call, op: Callable[[Arguments], Any]) -> Callable[[Arguments], Any]:
     """Lets an op take tensors that need a gradient. A backward pass through it then raises."""
-    written = [each.name for each in call.arguments if each.kind.is_written]
+    written = tuple(each.name for each in call.arguments if each.kind.is_written)
 
     def linked(arguments: Arguments) -> Any:
         detached = dict(arguments)
@@ -92,44 +129,6 @@ def eager_or_op(
             return op(arguments)
 
     return either
-
-
-def define(
-    schema: str, run: Callable[..., Any], fake: Callable[..., Any] | None = None
-) -> Callable[..., Any]:
-    """Makes ``torch.ops.kernelcut.<name>``. ``fake`` gives results of the right shapes from the
-    same arguments, and an op that only writes to its arguments needs none."""
-    name = schema.partition("(")[0]
-
-    def checked_fake(*arguments: Any, **keywords: Any) -> Any:
-        tensors = (a for a in (*arguments, *keywords.values()) if isinstance(a, torch.Tensor))
-        if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors):
-            raise ValueError(
-                f"an argument of {name} requires a gradient, but kernelcut has no backward pass; "
-                "call it under torch.no_grad() or torch.inference_mode(), or detach the tensor"
-            )
-        keep_written_copies()
-        return fake(*arguments, **keywords) if fake else None
-
-    _LIBRARY.define(schema, tags=(torch.Tag.pt2_compliant_tag,))  # type: ignore[no-untyped-call]
-    _LIBRARY.impl(name, run, "CompositeExplicitAutograd")  # type: ignore[no-untyped-call]
-    torch.library.register_fake(f"kernelcut::{name}", checked_fake, lib=_LIBRARY)
-    NAMES.append(name)
-    op = getattr(torch.ops.kernelcut, name).default
-    is_tensor = {each.name: "Tensor" in str(each.type) for each in op._schema.arguments}
-    parameters = list(is_tensor)
-
-    def fitted(parameter: str, value: Any) -> Any:
-        return value if is_tensor[parameter] else _plain(value)
-
-    def call(*arguments: Any, **keywords: Any) -> Any:
-        refuse_tangents((*arguments, *keywords.values()))
-        return op(
-            *[fitted(parameters[index], value) for index, value in enumerate(arguments)],
-            **{parameter: fitted(parameter, value) for parameter, value in keywords.items()},
-        )
-
-    return call
 
 
 def _plain(value: Any) -> Any:
