@@ -49,7 +49,13 @@ def attention(batch: int, heads: tuple[int, int], queries: int, keys: int) -> It
     native = qt.flatten(0, 1), kt, vt, queries, offsets, keys, None, lengths
     yield Row("native", partial(kernelcut.flash_attn_varlen_func, *native, causal=causal), torchs)
     yield Row("flash_attn_func", partial(compat.flash_attn_func, qt, kt, vt, causal=causal), torchs)
-    packed = *(each.flatten(0, 1) for each in (qt, kt, vt)), offsets, offsets // queries * keys
+    packed = (
+        qt.flatten(0, 1),
+        kt.flatten(0, 1),
+        vt.flatten(0, 1),
+        offsets,
+        offsets // queries * keys,
+    )
     varlen = partial(compat.flash_attn_varlen_func, *packed, queries, keys, causal=causal)
     yield Row("flash_attn_varlen_func", varlen, torchs)
     yield Row("SDPA", partial(compat.scaled_dot_product_attention, q, k, v, **options), torchs)
@@ -90,7 +96,7 @@ def sparse(tokens: int, chosen: int) -> Iterator[Row]:
 
 def cache_write(tokens: int) -> Iterator[Row]:
     k, v = (torch.randn(tokens, 8, _DIM).bfloat16() for _ in "kv")
-    caches = [k.new_zeros(256, 16, 8, _DIM) for _ in "kv"]
+    caches = k.new_zeros(256, 16, 8, _DIM), v.new_zeros(256, 16, 8, _DIM)
     slots = torch.randperm(256 * 16)[:tokens]
 
     def torchs() -> None:

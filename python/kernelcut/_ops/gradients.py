@@ -46,8 +46,9 @@ def forbid_backward(results: Iterable[Tensor | None], sources: list[Tensor]) -> 
 def refuse_tangents(values: Iterable[object]) -> None:
     if forward_ad._current_level < 0:
         return
+    unpack: Any = forward_ad.unpack_dual
     for value in values:
-        if isinstance(value, Tensor) and forward_ad.unpack_dual(value).tangent is not None:
+        if isinstance(value, Tensor) and unpack(value).tangent is not None:
             raise NotImplementedError(
                 "an argument has a tangent, but kernelcut has no forward-mode derivative"
             )

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -242,7 +242,7 @@ def _lengths(cache_seqlens: object, capacity: int, batch: int, q: Tensor) -> Ten
     if not isinstance(cache_seqlens, (int, torch.SymInt)):
         raise TypeError(f"cache_seqlens must be an integer or a tensor; got {cache_seqlens!r}")
     _require_room(cache_seqlens, capacity)
-    return q.new_full((batch,), cache_seqlens, dtype=torch.int32)
+    return q.new_full((batch,), cast(int, cache_seqlens), dtype=torch.int32)
 
 
 def _require_room(length: int | torch.SymInt, most: int) -> None:

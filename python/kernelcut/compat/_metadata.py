@@ -33,10 +33,10 @@ _METADATA = Call(
 
 def checks_metadata(q: Tensor) -> bool:
     """In a GPU's compiled graph the kernels' checks remain, under their own arguments' names."""
+    if is_traced():
+        return q.device.type == "cpu"
     if q.is_cpu:
         return True
-    if is_traced():
-        return False
     return checks_enabled() and not (q.is_cuda and torch.cuda.is_current_stream_capturing())
 
 

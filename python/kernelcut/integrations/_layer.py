@@ -215,7 +215,7 @@ def _left_by_bias(bias: Tensor, has_sinks: bool) -> Tensor:
     only_hides = (kept | (bias - top <= _HIDING_BIAS)).all()
     message = f"attention_mask adds a bias to keys, which sparse attention lacks; {_ADVICE}"
     if is_traced() or not bias.is_cpu:
-        torch._assert_async(only_hides, message)  # type: ignore[attr-defined]
+        torch._assert_async(only_hides, message)
     elif not only_hides:
         raise ValueError(message)
     return kept

@@ -79,7 +79,7 @@ def mask_arguments(mask: Tensor | None, bias: Tensor | None, shape: torch.Size) 
 
 def _is_small(mask: Tensor, shape: torch.Size) -> bool:
     """Whether finding its ranges in each layer would take longer than the keys that they save."""
-    return shape[0] * shape[2] * shape[3] <= (256 if mask.is_cpu else 1024)
+    return shape[0] * shape[2] * shape[3] <= (256 if mask.device.type == "cpu" else 1024)
 
 
 def _key_ranges(spans: _Spans, mask: Tensor, shape: torch.Size) -> Tensor:

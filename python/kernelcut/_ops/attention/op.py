@@ -70,7 +70,7 @@ def whole_rows(batched: Tensor, queries: int, keys: int) -> Arguments:
 
 def equal_offsets(batched: Tensor, tokens: int) -> Tensor:
     count = batched.shape[0] + 1
-    if batched.is_cpu and not is_traced():
+    if not is_traced() and batched.is_cpu:
         return _offsets_on_cpu(count, tokens)
     if tokens == 0:
         return batched.new_zeros(count, dtype=torch.int32)
