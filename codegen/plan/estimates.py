@@ -13,7 +13,7 @@ from ..declare.cost import Cost
 from ..declare.family import Family, Kernel
 from .cost_record import CostRecord, Measured
 
-_BUILD_TOOLS = Cost(3.5, 100, 0.1)  # the installer, CMake and the linker
+_BUILD_TOOLS = Cost(3, 100, 0.1)  # the installer, CMake and the linker
 _USUAL_BINDING = Cost(6, 300, 0.1)
 # How much of a backend's usual unit goes to starting the compiler and reading headers.
 _SHARED_PART = 0.9
