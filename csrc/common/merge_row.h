@@ -28,13 +28,22 @@ class MergeRow {
   // A state's share of the merged output. The output of a state with none may hold anything.
   KC_INLINE float weight(int state) const { return mass(state) * inverse_total_; }
 
+  // The states whose terms the result may hold.
+  KC_INLINE int first_term() const { return p_.sole_term < 0 ? 0 : p_.sole_term; }
+  KC_INLINE int end_term() const { return p_.sole_term < 0 ? states_ : p_.sole_term + 1; }
+  KC_INLINE static bool is_left_out(float share) { return share == 0; }
+
+  template <class T>
+  KC_INLINE const T* output_of(int state) const {
+    return stack(state).out.row<const T>(place(state, 0).page, token_, head_);
+  }
+
   template <int kWidth>
   KC_INLINE void merge_packet(int column) const {
     Packet<float, kWidth> sum = {};
-    const bool all = p_.sole_term < 0;
-    for (int state = all ? 0 : p_.sole_term; state < (all ? states_ : p_.sole_term + 1); ++state) {
+    for (int state = first_term(); state < end_term(); ++state) {
       const float share = weight(state);
-      if (share == 0) continue;
+      if (is_left_out(share)) continue;
       add_scaled(sum, share,
                  load_floats<kWidth>(stack(state).out, p_.input_type, place(state, column)));
     }

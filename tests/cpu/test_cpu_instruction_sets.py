@@ -21,6 +21,7 @@ KERNEL_TESTS = [
     "attention/test_known_faults.py",
     "attention/test_latent.py",
     "indexer/test_indexer_logits.py",
+    "merge/test_merge_values.py",
 ]
 
 
