@@ -12,6 +12,8 @@ from kernelcut._ops.attention.op import attend_in_place
 from kernelcut.compat._arguments import checked, dense_rows
 from kernelcut.compat._attention import attend_batched
 
+_FUSES_MORE = torch.__version__ >= "2.14"  # calls with no batch dim, or with one KV head for all
+
 
 def scaled_dot_product_attention(
     query: Tensor,
@@ -70,14 +72,16 @@ def _keeps_layout(
     query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, enable_gqa: bool
 ) -> bool:
     """torch's fused kernels lay their result out like the query. Its other calls are contiguous."""
+    rank = query.dim()
+    if not (rank == 4 or (rank == 3 and _FUSES_MORE)):
+        return False
     return (
-        query.dim() == 4
+        key.dim() == rank
         and key.shape == value.shape
-        and key.dim() == 4
-        and key.shape[0] == query.shape[0]
-        and (enable_gqa or key.shape[1] == query.shape[1])
+        and key.shape[:-3] == query.shape[:-3]
+        and (enable_gqa or key.shape[-3] == query.shape[-3] or (key.shape[-3] == 1 and _FUSES_MORE))
         and query.stride(-1) == key.stride(-1) == value.stride(-1) == 1
-        and (mask is None or hasattr(mask, "variant") or mask.dim() in (2, 4))
+        and (mask is None or hasattr(mask, "variant") or mask.dim() in (2, rank))
     )
 
 
