@@ -60,10 +60,13 @@ def attention(batch: int, heads: tuple[int, int], queries: int, keys: int) -> It
     yield Row("flash_attn_varlen_func", varlen, torchs)
     yield Row("SDPA", partial(compat.scaled_dot_product_attention, q, k, v, **options), torchs)
 
+    sides = compat.scaled_dot_product_attention, torch_sdpa
+    dense = q.contiguous()
+    yield Row("SDPA, contiguous", *(partial(each, dense, k, v, **options) for each in sides))
+
     sizes: dict[str, Any] = {"q_length": queries, "kv_length": keys, "q_offset": keys - queries}
     padding = (torch.arange(keys) >= 3).expand(batch, keys)
     mask = _masks.make_mask(batch_size=batch, attention_mask=padding, **sizes)
-    sides = compat.scaled_dot_product_attention, torch_sdpa
     yield Row("SDPA, masked", *(partial(each, q, k, v, mask, enable_gqa=True) for each in sides))
     layer: Any = torch.nn.Module()
     layer.num_key_value_groups, layer.is_causal = heads[0] // heads[1], True

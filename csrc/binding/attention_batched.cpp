@@ -1,6 +1,7 @@
 // Attention over whole batches, as SDPA and flash_attn_func take them. Viewing them here as the
 // native call's operands saves the torch calls that would take longer than a small call's kernel.
 #include <array>
+#include <utility>
 #include <vector>
 
 #include "binding/attention_arguments.h"
@@ -8,6 +9,8 @@
 
 namespace kernelcut::batched {
 namespace {
+
+constexpr int kTokens = 1, kHeads = 2;
 
 // Owns the sizes and the strides of a tensor that it has pointed at them.
 class Reshaped {
@@ -22,13 +25,21 @@ class Reshaped {
   }
   Reshaped(const Reshaped&) = delete;
 
-  // As [batch * tokens, heads, dim], unless the strides do not allow that.
-  bool pack() {
-    if (shape_[1] == 1) strides_[1] = strides_[0];
-    if (shape_[0] > 1 && strides_[0] != shape_[1] * strides_[1]) return false;
-    shape_[1] *= shape_[0];
+  // Whether the batch's stride lets it join the tokens, or the heads.
+  bool joins(int dim) const {
+    return shape_[0] == 1 || shape_[dim] == 1 || strides_[0] == shape_[dim] * strides_[dim];
+  }
+
+  // Leaves a batch of one.
+  void join(int dim) {
+    if (shape_[dim] == 1) strides_[dim] = strides_[0];
+    shape_[dim] *= std::exchange(shape_[0], 1);
+  }
+
+  // As [batch * tokens, heads, dim].
+  void pack() {
+    join(kTokens);
     ++tensor_.view.shape, ++tensor_.view.strides, --tensor_.view.ndim;
-    return true;
   }
 
  private:
@@ -73,6 +84,13 @@ bool shapes_agree(const AttentionArguments& a) {
          broadcasts(2, q.size(1)) && mask.size(3) == k.size(1) && mask.stride(3) == 1;
 }
 
+// Whether the sequences may run as more heads of one: nothing else tells them or their heads apart.
+bool may_join_heads(const AttentionArguments& a) {
+  const Tensor& mask = a.attn_mask;
+  return !(a.cu_seqlens_q || a.key_ranges || a.s_aux || a.alibi_slopes || is_quantised(a.k)) &&
+         (!mask || mask.size(0) * mask.size(1) == 1);
+}
+
 // q, k, v and out are [batch, tokens, heads, dim], or with `order` true, [batch, heads, tokens,
 // dim]. On the CPU the lengths may be left out. Declines a call that takes more than a view.
 py::object call(py::handle router, py::handle arguments, py::handle order) {
@@ -82,9 +100,17 @@ py::object call(py::handle router, py::handle arguments, py::handle order) {
   }
   const bool heads_first = flag_of("heads_first", order);
   Reshaped q(a.q, heads_first), k(a.k, heads_first), v(a.v, heads_first), out(a.out, heads_first);
+  if (!shapes_agree(a)) return use_reference();
+  if (!q.joins(kTokens) || !out.joins(kTokens)) {
+    if (!may_join_heads(a)) return use_reference();
+    for (Reshaped* operand : {&q, &k, &v, &out}) {
+      if (!operand->joins(kHeads)) return use_reference();
+      operand->join(kHeads);
+    }
+  }
   const int64_t batch = a.q.size(0);
   a.max_seqlen_q = a.q.size(1), a.max_seqlen_k = a.k.size(1);
-  if (!shapes_agree(a) || !q.pack() || !out.pack()) return use_reference();
+  q.pack(), out.pack();
   const Ramp offsets(a.cu_seqlens_q, a.q, batch + 1, 0, a.max_seqlen_q);
   const Ramp lengths(a.seqused_k, a.q, batch, a.max_seqlen_k, 0);
   return attention::attend(router, a, py::none());

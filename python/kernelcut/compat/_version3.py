@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from kernelcut._ops.attention.api import get_scheduler_metadata
+from kernelcut import get_scheduler_metadata
 from kernelcut._ops.merge.api import merge_states
 from kernelcut.compat import _attention, _kvcache
 from kernelcut.compat._arguments import BATCHED, checked
