@@ -33,7 +33,7 @@ class Schedule:
     @property
     def launcher(self) -> list[str]:
         """Goes before each command. It avoids the venv, which may be new in each build."""
-        return [os.path.realpath(sys.executable), "-ISB", str(_LAUNCHER), str(self.folder)]
+        return [os.path.realpath(sys.executable), "-IS", str(_LAUNCHER), str(self.folder)]
 
     @cached_property
     def jobs(self) -> int:
