@@ -63,7 +63,7 @@ def unseen_shapes(count: int, seed: int) -> list[tuple[int, ...]]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--shapes", type=int, default=60)
-    parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--seed", type=int, default=3)
     args = parser.parse_args()
     builds = {"All tiles": ("tile=*", "none"), "The default tile": ("", "none"), "Tuned": ("", "")}
     shapes = unseen_shapes(args.shapes, args.seed)

@@ -31,6 +31,8 @@ class Backend:
     flags: Sequence[str] = field(default=(), hash=False)
     # Given its compiler, its objects and a folder to work in, what the host's linker needs too.
     link: Callable[[str, Sequence[str], Path], list[str]] | None = None
+    # For the units of a tuned family, so that a built kernel is as fast as when it was timed.
+    tuned_flags: tuple[str, ...] = ()
     compiler_option: str = ""  # of `generate`, which names its compiler
     language: str = "CXX"  # in CMake
     script: Path | None = None  # adds its units to a CMake target, where a language is not enough

@@ -44,7 +44,9 @@ class Unit:
     @property
     def flags(self) -> tuple[str, ...]:
         """Beyond those that every unit of its backend gets."""
-        return (*self.target.flags, *self.implementation.flags)
+        first = self.kernels[0]
+        tuned = first.backend.tuned_flags if first.family.tuning else ()
+        return (*self.target.flags, *tuned, *self.implementation.flags)
 
 
 @dataclass(frozen=True)

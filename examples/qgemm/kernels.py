@@ -35,7 +35,7 @@ class Gemm(Family):
         axes=["tile"],
         shapes={
             "m": [1, 2, 4, 8, 16, 32, 64, 128],
-            # With sizes that the widest tile overhangs, or it would win where it should not.
+            # With sizes that the wide tiles do not divide, or they would win where they should not.
             "n": [16, 32, 64, 128, 192, 256, 320, 576, 1088],
             "k": [256],
         },
