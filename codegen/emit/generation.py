@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from itertools import count
 from os import PathLike, fspath
 from pathlib import Path
 
@@ -12,6 +14,9 @@ from ..declare.loading import declared
 from ..errors import unknown
 from ..plan.planning import Plan, Unit, make_plan
 from ..select.options import Host, options_of, resolve
+
+# By folder and library, the sources that this process was given, which no later call may touch.
+_IN_USE: dict[tuple[Path, str], set[str]] = defaultdict(set)
 
 
 @dataclass(frozen=True)
@@ -62,12 +67,32 @@ def _as_text(name: str, value: object) -> str:
 def write_plan(plan: Plan, out: Path) -> list[SourceFile]:
     from . import writer  # planning alone has no need of jinja2
 
-    # Another library in this folder may have a unit of the same name.
-    own, owners = plan.library.name, writer.libraries_in(out)
-    renamed = {u.file: f"{own}_{u.file}" for u in plan.units if owners.get(u.file, own) != own}
-    writer.write({renamed.get(name, name): t for name, t in writer.render(plan).items()}, out)
-    units = (source_of(plan, u, out / renamed.get(u.file, u.file)) for u in plan.units)
-    return [*units, SourceFile(out / f"{own}_tables.cpp", [], plan=plan)]
+    library, files = plan.library.name, writer.render(plan)
+    owners, in_use = writer.libraries_in(out), _IN_USE[out.resolve(), library]
+
+    def is_free(name: str, text: str) -> bool:
+        if owners.get(name, library) != library:
+            return False
+        return not (
+            name in owners and name in in_use and (out / name).read_bytes() != text.encode()
+        )
+
+    tables = f"{library}_tables.cpp"
+    names = {
+        name: next(each for each in _names_like(name) if is_free(each, files[name]))
+        for name in (*(unit.file for unit in plan.units), tables)
+    }
+    writer.write({names.get(name, name): text for name, text in files.items()}, out, in_use)
+    in_use.update(names.values())
+    units = (source_of(plan, unit, out / names[unit.file]) for unit in plan.units)
+    return [*units, SourceFile(out / names[tables], [], plan=plan)]
+
+
+def _names_like(name: str) -> Iterator[str]:
+    """No kernel's name has a hyphen, so the numbered ones are no other unit's."""
+    path = Path(name)
+    yield name
+    yield from (f"{path.stem}-{number}{path.suffix}" for number in count(2))
 
 
 def source_of(plan: Plan, unit: Unit, path: Path) -> SourceFile:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from functools import cache
 from pathlib import Path
 
@@ -101,8 +101,8 @@ def _environment(templates: Path) -> jinja2.Environment:
     return environment
 
 
-def write(files: Mapping[str, str], folder: Path) -> None:
-    """Brings one library's files up to date, and leaves those of any other.
+def write(files: Mapping[str, str], folder: Path, kept: Collection[str] = ()) -> None:
+    """Brings one library's files up to date, and leaves the ``kept`` ones and any other's.
 
     Unchanged files keep their times, so that they are not compiled again.
     """
@@ -117,7 +117,7 @@ def write(files: Mapping[str, str], folder: Path) -> None:
         if not path.exists() or path.read_bytes() != data:
             path.write_bytes(data)
     for name, library in owners.items():
-        if library in own and name not in files:
+        if library in own and name not in files and name not in kept:
             (folder / name).unlink()
 
 

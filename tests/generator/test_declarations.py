@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path
 
@@ -21,6 +22,7 @@ from kernelcut.codegen import (
     record,
 )
 from kernelcut.codegen.cli import main
+from kernelcut.codegen.emit import generation
 
 SPLIT = Axis.of_bools("split")
 WIDTH = Axis.of_sizes("width", [64, 128], default=[64])
@@ -146,15 +148,24 @@ def test_a_derived_value_reaches_rules_and_templates(tmp_path):
     assert unit.path.read_text().endswith("f_cpu_64<256, 4, 8>")
 
 
-def test_two_libraries_share_a_folder(tmp_path):
-    first = library(tmp_path, family("f", WIDTH))
-    second, out = replace(first, name="second"), tmp_path / "out"
-    kept = {source.path: source.path.read_text() for source in generate(first, out)}
-    wide = generate(second, out, select="width=*")
-    narrow = generate(second, out)
+@pytest.mark.parametrize("name", ["demo", "second"])
+def test_two_calls_share_a_folder(tmp_path, name):
+    first, out = library(tmp_path, family("f", WIDTH, SPLIT, unit_by="split")), tmp_path / "out"
+    sources = generate(first, out)
+    kept = {source.path: source.path.read_text() for source in sources}
+    others = generate(replace(first, name=name), out, select="width=128 split=true")
     assert {path: path.read_text() for path in kept} == kept
-    assert set(out.glob("*.cpp")) == {*kept, *(source.path for source in narrow)}
-    assert len(wide) == 3 and len(list(out.glob("*.cpp"))) == 4
+    assert all("f_cpu_128_split" in source.path.read_text() for source in others)
+    assert generate(first, out) == sources and len(list(out.glob("*.cpp"))) == 5
+
+
+def test_a_later_process_deletes_the_stale_sources_of_its_own_library(tmp_path, monkeypatch):
+    first, out = library(tmp_path, family("f", WIDTH)), tmp_path / "out"
+    generate(first, out, select="width=*")
+    others = generate(replace(first, name="second"), out, select="width=32")
+    monkeypatch.setattr(generation, "_IN_USE", defaultdict(set))
+    left = {source.path for source in (*others, *generate(first, out))}
+    assert set(out.glob("*.cpp")) == left
 
 
 def test_a_kernel_keeps_the_point_that_the_folds_gave_it(tmp_path):
