@@ -57,8 +57,10 @@ def gemma_3():
 def gemma_4():
     sizes = {"patch_size": 4, "pooling_kernel_size": 3}
     heads = {"num_key_value_heads": 2, "head_dim": 16, "position_embedding_size": 128}
+    # A full layer comes first too, since what the last layer gives an image changes no answer.
+    layers = {"num_hidden_layers": 3, "layer_types": ["full_attention", *WINDOWS["layer_types"]]}
     config = transformers.Gemma4Config(
-        text_config=SMALL | TWO_HEAD_DIMS | {"use_bidirectional_attention": "vision"},
+        text_config=SMALL | TWO_HEAD_DIMS | layers | {"use_bidirectional_attention": "vision"},
         vision_config=VISION | sizes | heads | {"default_output_length": 70},
         boi_token_id=BOI,
         eoi_token_id=EOI,
@@ -105,5 +107,5 @@ def test_an_image_in_a_prompt(tmp_path, family, layers_with_spans):
     )
     wanted = torch.cat(eager.logits).log_softmax(-1).amax(-1)
     torch.testing.assert_close(log_probabilities(result), wanted, atol=1e-3, rtol=0)
-    assert len(CALLS) == NEW_TOKENS * SMALL["num_hidden_layers"]
+    assert len(CALLS) == NEW_TOKENS * config.text_config.num_hidden_layers
     assert sum(call.get("key_ranges") is not None for call in CALLS) == layers_with_spans

@@ -43,7 +43,8 @@ def build_layers(vllm_config: Any, ranks: int = 1) -> None:
 
 
 def _build(vllm_config: Any, model_config: Any, prefix: str = "") -> Any:
-    with set_default_torch_dtype(model_config.dtype), _WithoutWeights():
+    device = vllm_config.device_config.device
+    with set_default_torch_dtype(model_config.dtype), torch.device(device), _WithoutWeights():
         return initialize_model(vllm_config, model_config=model_config, prefix=prefix)
 
 
@@ -91,6 +92,5 @@ def _build_drafter(vllm_config: Any, target: Any) -> None:
         return
     register_model_loader(_LOAD_FORMAT)(_Loader)
     vllm_config.load_config.load_format, speculation.draft_load_config = _LOAD_FORMAT, None
-    speculator = init_speculator(vllm_config, vllm_config.device_config.device, None)
-    with suppress(_DrafterBuiltError):
-        speculator.load_model(target)
+    with torch.device("cpu"), suppress(_DrafterBuiltError):  # as outside a model's constructor
+        init_speculator(vllm_config, vllm_config.device_config.device, None).load_model(target)
