@@ -21,7 +21,6 @@ def forms_of_calls(worker):
 
 
 def assert_right_on_two_ranks(folder, model, forms, tolerance=1e-3, **options):
-    CALLS.clear()  # a rank starts as a copy of this process
     with engine(folder, tensor_parallel_size=2, **options) as llm:
         results = generate(llm, prompts(3, 70))
         assert llm.collective_rpc(forms_of_calls) == [forms] * 2

@@ -23,6 +23,7 @@ from vllm.forward_context import get_forward_context
 from vllm.models.deepseek_v32 import attention
 from vllm.models.deepseek_v32.nvidia.model import DeepseekV32ForCausalLM
 
+from kernelcut.distributed import correct_attn_out
 from kernelcut.integrations.vllm import _expanded
 
 TOP_K = 16
@@ -49,6 +50,10 @@ def round_to_nearest(numbers, source, target, rounding):
     dtypes = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp8e4nv": torch.float8_e4m3fn}
     flat = torch.tensor(numbers).flatten().view(dtypes[source.name]).to(dtypes[target.name])
     return flat.view(torch.uint8).numpy().view(f"u{flat.itemsize}").reshape(numbers.shape)
+
+
+def heads_of_calls(worker):
+    return [call["q"].shape[1] for call in CALLS]
 
 
 @pytest.fixture
@@ -80,6 +85,15 @@ def test_deepseek_v32(model, tmp_path, cache_dtype, row, tolerance):
     sparse = [call for call in CALLS if call.get("indices") is not None]
     assert {call["k"].shape[-1] for call in sparse} == {row}
     assert {call["q"].shape[-1] for call in CALLS} == {64, 192}  # a short prompt is expanded
+
+
+def test_deepseek_v32_with_its_keys_shared_out_between_two_ranks(model, tmp_path, monkeypatch):
+    monkeypatch.setattr("vllm.v1.attention.ops.dcp.correct_attn_out", correct_attn_out)
+    ranks = {"tensor_parallel_size": 2, "decode_context_parallel_size": 2}
+    with engine(tmp_path, dtype="bfloat16", block_size=64, **ranks) as llm:
+        results = generate(llm, prompts(2, 20))
+        assert llm.collective_rpc(heads_of_calls) == [[2] * 2 * NEW_TOKENS] * 2
+    assert_agrees(results, model, 0.1)
 
 
 def test_hy4_keeps_its_sinks(tmp_path, monkeypatch):

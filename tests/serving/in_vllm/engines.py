@@ -57,6 +57,7 @@ def engine(model, **changes):
         "max_num_batched_tokens": 64,
         "max_num_seqs": 4,
     }
+    CALLS.clear()  # a rank starts as a copy of this process
     llm = LLM(str(model), **options | changes)
     CALLS.clear()
     try:
