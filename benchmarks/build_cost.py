@@ -35,6 +35,7 @@ _CASES = {
         "op=indexer head_dim=128",
         **_HOPPER,
     },
+    "gemma": {"select": "q=bf16 head_dim=256,512", **_HOPPER},
     "everything": {"select": "op=* q=* kv=* o=* head_dim=* page=*", "fp8": "on", **_HOPPER},
 }
 _USUAL = ("llama", "default")

@@ -51,6 +51,12 @@ class Scenario:
     row_bytes: int = 0  # of cache rows that hold their descales, which vary by 1000 times
     token_scales: bool = False  # a quantised cache has a descale for each token and head
 
+    @property
+    def usual_queries(self) -> int:
+        """Of a sequence, as a call reckons them from the rows of q, the spare ones included."""
+        rows = sum(queries for queries, _ in self.lengths) + _SPARE
+        return 1 if self.top_k else rows // len(self.lengths)
+
     def __str__(self) -> str:
         shown = {f.name: getattr(self, f.name) for f in fields(self)[1:]}
         shown = {name: value for name, value in shown.items() if value and value != "e"}

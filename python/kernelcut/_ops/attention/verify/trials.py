@@ -55,9 +55,8 @@ class Trial:
 
     def with_few_rows(self) -> Trial:
         """With no more heads than the MLA kernel for few rows takes."""
-        (heads, kv_heads), lengths = self.scenario.heads, self.scenario.lengths
-        queries = 1 if self.scenario.top_k else sum(new for new, _ in lengths) // len(lengths)
-        most = max(1, FEW_ROWS // max(1, queries))
+        heads, kv_heads = self.scenario.heads
+        most = max(1, FEW_ROWS // max(1, self.scenario.usual_queries))
         if kv_heads > 1 or heads <= most:
             return self
         return replace(self, scenario=replace(self.scenario, heads=(most, 1)))
