@@ -5,12 +5,12 @@ from __future__ import annotations
 from pathlib import Path
 
 from .. import Library
-from . import attention, cache, fp8, indexer, merge, sparse, xmx
+from . import attention, cache, fp8, indexer, merge, plan, sparse, xmx
 from ._sources import import_conf, models
 
 LIBRARY = Library(
     "kernelcut",
-    tuple(op.FAMILY for op in (attention, cache, indexer, merge, sparse)),
+    tuple(op.FAMILY for op in (attention, cache, indexer, merge, plan, sparse)),
     # Beside this generator, both in a checkout and once installed.
     Path(__file__).parents[2] / "templates",
     options=(

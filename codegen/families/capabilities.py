@@ -15,13 +15,22 @@ from .implementations import SM80, SM90
 
 @dataclass(frozen=True, kw_only=True)
 class Capabilities:
-    most_shared_bytes: int  # that a block gets, on the smallest of them
+    most_shared_bytes: int  # that a kernel may ask for, on the smallest of them
+    most_cluster_blocks: int
     shares_gpu: bool  # the prefill and decode kernels of a mixed batch run side by side
 
 
+_SPARE_BYTES = 16  # that every launch adds
+
 CAPABILITIES = {
-    SM80.name: Capabilities(most_shared_bytes=99 * 1024, shares_gpu=False),  # sm86, sm89, sm120
-    SM90.name: Capabilities(most_shared_bytes=227 * 1024, shares_gpu=True),
+    SM80.name: Capabilities(
+        most_shared_bytes=99 * 1024 - _SPARE_BYTES,  # sm86, sm89 and sm120
+        most_cluster_blocks=1,
+        shares_gpu=False,
+    ),
+    SM90.name: Capabilities(
+        most_shared_bytes=227 * 1024 - _SPARE_BYTES, most_cluster_blocks=8, shares_gpu=True
+    ),
 }
 
 # The major archs whose own tensor core instructions outrun mma.sync. That of 12.0 has none.

@@ -16,15 +16,18 @@ using Table = AttentionTable;
 constexpr int kMaxDecodeQueries = 8;
 
 // On Hopper, prefill splits keys and reads them as fast as decode does, so either kernel can take
-// a short sequence. Under batch invariance only decode splits keys, so it keeps them all.
+// a short sequence.
 bool chooses_by_work(const AttentionParams& p, const Table::Kernel& either) {
   constexpr int kMaxDims = 256;
-  return either.implementation == Implementation::kSm90 && p.num_splits != 1 &&
+  return either.implementation == Implementation::kSm90 &&
          std::max(p.score_dims(), p.head_dim_v) <= kMaxDims;
 }
 
-// Over all sequences. With so few, a call's fixed costs matter most.
-bool has_few_kv_heads(const AttentionParams& p) { return p.batch * int64_t{p.kv_heads} <= 64; }
+// Over all sequences. With so few, a call's fixed costs matter most, unless they may share pages,
+// which only decode reads once.
+bool has_few_kv_heads(const AttentionParams& p) {
+  return p.batch * int64_t{p.kv_heads} <= 64 && !p.plan.header;
+}
 
 // Whether decode beside prefill would save less than its launches cost.
 bool is_too_small_to_share(const AttentionParams& p, int64_t max_seqlen_k) {
@@ -36,15 +39,15 @@ bool is_too_small_to_share(const AttentionParams& p, int64_t max_seqlen_k) {
 // with memory for 32 rows of a KV head, but above 16 it starts and combines more slowly.
 int decode_queries(const AttentionParams& p, const Table::Kernel& either) {
   if (!chooses_by_work(p, either)) return kMaxDecodeQueries;
-  return std::min(kMaxDecodeQueries, (has_few_kv_heads(p) ? 16 : 32) / p.group());
+  return std::min(kMaxDecodeQueries, (has_few_kv_heads(p) ? 16 : kMostSharingRows) / p.group());
 }
 
 // Padding rows can hide a short sequence from this count. That costs only speed, except under
 // batch invariance, where a short sequence must always meet the same kernel.
 bool has_short_sequences(const AttentionParams& p, int64_t max_seqlen_q, int short_queries) {
   const int64_t longest = max_seqlen_q < p.total_q ? max_seqlen_q : p.total_q;
-  return p.num_splits == 1 ||
-         (short_queries > 0 && p.total_q - (p.batch - 1) * longest <= short_queries);
+  return short_queries > 0 &&
+         (p.num_splits == 1 || p.total_q - (p.batch - 1) * longest <= short_queries);
 }
 
 template <class AnyTable>
@@ -138,10 +141,12 @@ py::object attend(py::handle router, const AttentionArguments& a, py::handle bef
   const Table::Op op = prefills ? Table::Op::kPrefill : Table::Op::kDecode;
   const Table::Kernel* kernel = kernel_of(Table{}, op, Need::kRequired);
   if (!kernel || !has_rows) return run(kernel);
-  const int short_queries = decode_queries(p, *kernel);
-  if (a.max_seqlen_q <= short_queries) return run(kernel);
-
   const auto optional = [&](Table::Op other) { return kernel_of(Table{}, other, Need::kOptional); };
+  // CUDA's decode sums in another order than its prefill, which then takes every sequence.
+  const bool is_invariant = p.num_splits == 1 && a.q.view.device.device_type == kDLCUDA;
+  const int short_queries = is_invariant ? 0 : decode_queries(p, *kernel);
+  if (short_queries && a.max_seqlen_q <= short_queries) return run(kernel);
+
   const Table::Kernel* prefill = prefills ? kernel : optional(Table::Op::kPrefill);
   if (!prefill) return run(kernel);
   if (!has_short_sequences(p, a.max_seqlen_q, short_queries)) return run(prefill);

@@ -305,8 +305,11 @@ AttentionParams check_inputs(const AttentionArguments& arguments) {
   if (arguments.indices) check_indices(arguments, p);
   if (holds_descales(arguments)) check_row_format(arguments, p);
   check_layout(arguments, p);
+  const int64_t slots = p.pages ? int64_t{p.page_size} * (p.block_table ? p.table_width : 1) : 0;
+  p.key_capacity = std::min<int64_t>(slots, kUnbounded - 1);
   check_options(arguments, p);
   check_masks(arguments, p);
+  take_plan(arguments, p);
   if (checks_metadata(arguments.q)) check_metadata(arguments, p);
   return p;
 }

@@ -37,6 +37,12 @@ AttentionParams check_inputs(const AttentionArguments& arguments);
 // The last part of check_inputs() that needs no values.
 void check_masks(const AttentionArguments& arguments, AttentionParams& p);
 
+// Gives `p` the call's plan, unless it can be of no use.
+void take_plan(const AttentionArguments& arguments, AttentionParams& p);
+
+// The part of check_metadata() that reads the plan, given lengths and pages that the host can read.
+void check_plan(const AttentionArguments& arguments, const AttentionParams& on_host);
+
 // The part of check_inputs() that reads tensors, where checks_metadata() allows it.
 void check_metadata(const AttentionArguments& arguments, AttentionParams p);
 

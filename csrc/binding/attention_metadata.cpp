@@ -88,10 +88,9 @@ void check_lengths(const AttentionArguments& a, const AttentionParams& p) {
   }
   check_offsets("cu_seqlens_q", p.cu_seqlens_q, p.batch, p.total_q);
   if (p.cu_seqlens_k) return check_offsets("cu_seqlens_k", p.cu_seqlens_k, p.batch, p.page_size);
-  const int64_t capacity = p.pages ? int64_t{p.page_size} * (a.block_table ? p.table_width : 1) : 0;
   for (int i = 0; i < p.batch; ++i) {
-    if (p.seqused_k[i] < 0 || p.seqused_k[i] > capacity) {
-      fail("seqused_k must be between 0 and the ", capacity, " keys that ",
+    if (p.seqused_k[i] < 0 || p.seqused_k[i] > p.key_capacity) {
+      fail("seqused_k must be between 0 and the ", p.key_capacity, " keys that ",
            a.block_table ? "a row of block_table reaches" : "k holds for a sequence",
            "; got seqused_k[", i, "] = ", p.seqused_k[i]);
     }
@@ -159,6 +158,7 @@ void check_metadata(const AttentionArguments& a, AttentionParams p) {
     check_against_masks(p, s);
     if (p.block_table) check_pages(p, s);
   }
+  check_plan(a, p);
   if (a.indices) check_index_values(on_host(a.indices), p);
 }
 

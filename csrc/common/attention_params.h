@@ -5,6 +5,7 @@
 
 #include "common/launch.h"
 #include "common/mask_params.h"
+#include "common/plan_params.h"
 #include "common/views.h"
 #include "kernelcut_rows.h"
 
@@ -42,6 +43,7 @@ struct AttentionParams {
   int64_t table_stride;
   int table_width;
   int pages, page_size;  // the first two sizes of K and V, seen as 4-D
+  int key_capacity;      // the most keys that a sequence can have, also in a replayed graph
 
   int batch, total_q, heads, kv_heads;
   int head_dim_qk, head_dim_v;  // of q and k, and of v: multiples of 8, at most the kernel's own
@@ -73,6 +75,8 @@ struct AttentionParams {
   // Whether it has any of those masks, scales by token, a soft cap or ALiBi. A kernel may be
   // compiled once with none of them, and once with all.
   bool general;
+
+  StepPlan plan;  // which sequences share pages: see common/plan/sharing.h
 
   int new_row_bytes;  // of an `out` that the call made, and else 0: see common/padding.h
 

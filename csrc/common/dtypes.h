@@ -19,6 +19,7 @@ inline constexpr bool kIsNvfp4 = T::kType == DType::kNVFP4;
 
 inline constexpr float kInfinity = __builtin_huge_valf();
 inline constexpr float kLargestFloat = 0x1.fffffep127f;
+inline constexpr float kNaN = __builtin_nanf("");
 inline constexpr float kLog2E = 1.4426950408889634f;
 inline constexpr float kLn2 = 0.6931471805599453f;
 

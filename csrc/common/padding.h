@@ -5,6 +5,10 @@
 
 namespace kernelcut {
 
+KC_INLINE bool has_padding(const AttentionParams& p) {
+  return p.cu_seqlens_q && (p.cu_seqlens_q[0] != 0) | (p.cu_seqlens_q[p.batch] != p.total_q);
+}
+
 // Gives those rows an LSE of -inf, and zeros in an output that the call made. Each row falls to
 // one of `workers`. On a GPU, one kernel of each launcher calls it, from all its threads.
 KC_INLINE void clear_padding(const AttentionParams& p, int worker, int workers) {

@@ -36,7 +36,8 @@ KC_INLINE KeyRange hull(KeyRange a, KeyRange b) {
 struct Sequence {
   int index;
   int q_start, q_len;
-  int k_start, k_len;  // k_start is 0 unless the layout is packed
+  int k_start, k_len;   // k_start is 0 unless the layout is packed
+  bool has_bad_length;  // which k_len has clamped
 
   // Masks align bottom-right: the last query sits at the last key.
   KC_INLINE int position(int query) const { return query + k_len - q_len; }
@@ -64,13 +65,12 @@ KC_INLINE Sequence load_sequence(const AttentionParams& p, int index) {
   const int q_start = clamp_to(p.cu_seqlens_q[index], 0, p.total_q);
   const int q_len = clamp_to(p.cu_seqlens_q[index + 1], q_start, p.total_q) - q_start;
   if (p.cu_seqlens_k) {
-    const int k_start = clamp_to(p.cu_seqlens_k[index], 0, p.page_size);
-    const int k_end = clamp_to(p.cu_seqlens_k[index + 1], k_start, p.page_size);
-    return {index, q_start, q_len, k_start, k_end - k_start};
+    const int start = p.cu_seqlens_k[index], k_start = clamp_to(start, 0, p.page_size);
+    const int end = p.cu_seqlens_k[index + 1], k_end = clamp_to(end, k_start, p.page_size);
+    return {index, q_start, q_len, k_start, k_end - k_start, k_start != start || k_end != end};
   }
-  const int64_t slots = p.pages ? int64_t{p.page_size} * (p.block_table ? p.table_width : 1) : 0;
-  const int capacity = slots < kUnbounded ? static_cast<int>(slots) : kUnbounded - 1;
-  return {index, q_start, q_len, 0, clamp_to(p.seqused_k[index], 0, capacity)};
+  const int length = p.seqused_k[index], k_len = clamp_to(length, 0, p.key_capacity);
+  return {index, q_start, q_len, 0, k_len, k_len != length};
 }
 
 // The page that holds a sequence's keys when there is no block table.

@@ -26,7 +26,7 @@ KC_INLINE Sequence sequence_of_token(const AttentionParams& p, int token) {
 // its indices.
 KC_INLINE Sequence token_as_sequence(const AttentionParams& p, int token) {
   const Sequence owner = sequence_of_token(p, token);
-  return {owner.index, token, owner.q_len > 0, 0, p.indices.count};
+  return {owner.index, token, owner.q_len > 0, 0, p.indices.count, owner.has_bad_length};
 }
 
 // -1 past the end of the token's indices.

@@ -8,7 +8,6 @@ _EXPORTS = {
     "_ops.attention.api": (
         "fa_version_unsupported_reason",
         "flash_attn_varlen_func",
-        "get_scheduler_metadata",
         "is_fa_version_supported",
     ),
     "_ops.cache.api": ("reshape_and_cache", "reshape_and_cache_flash"),
@@ -26,6 +25,7 @@ _EXPORTS = {
     "_runtime.manifest": ("manifest",),
     "_ops.merge.state": ("AttentionState",),
     "_ops.merge.api": ("merge_attn_states", "merge_states"),
+    "_ops.plan.api": ("get_scheduler_metadata",),
     "_runtime.routing": ("use_backend",),
     "_ops.scaled_cache.api": (
         "concat_and_cache_mla",
@@ -46,7 +46,6 @@ if TYPE_CHECKING:
     from kernelcut._ops.attention.api import (
         fa_version_unsupported_reason as fa_version_unsupported_reason,
         flash_attn_varlen_func as flash_attn_varlen_func,
-        get_scheduler_metadata as get_scheduler_metadata,
         is_fa_version_supported as is_fa_version_supported,
     )
     from kernelcut._ops.cache.api import (
@@ -68,6 +67,7 @@ if TYPE_CHECKING:
         merge_states as merge_states,
     )
     from kernelcut._ops.merge.state import AttentionState as AttentionState
+    from kernelcut._ops.plan.api import get_scheduler_metadata as get_scheduler_metadata
     from kernelcut._ops.scaled_cache.api import (
         concat_and_cache_mla as concat_and_cache_mla,
         cp_gather_and_upconvert_fp8_kv_cache as cp_gather_and_upconvert_fp8_kv_cache,

@@ -68,7 +68,7 @@ def test_the_gpu_kernels_of_a_point_share_a_unit(generate):
     }
     assert shared == {
         "attention_sm90_bf16_bf16_bf16_128.cu": ["prefill", "decode"],
-        "builtin_sm90.cu": ["cache", "merge"],
+        "builtin_sm90.cu": ["cache", "merge", "plan"],
     }
 
 

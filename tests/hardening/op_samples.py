@@ -1,7 +1,7 @@
 """A small call of every op, through the public API. Each writes all of its results."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from tensors import assert_same_bits
@@ -81,6 +81,22 @@ def packed_attention():
 def fp8_decode():
     descales = {"k_descale": torch.rand(2), "v_descale": torch.rand(3, 2)}
     return attention(paged_keys(128, dtype=FP8), 128, queries=(1, 1, 2), num_splits=2, **descales)
+
+
+def planned_decode():
+    def plan_and_attend(**call):
+        lengths = {name: call[name] for name in ("cu_seqlens_q", "block_table")}
+        many = 1 << 16  # heads, for which any sharing pays
+        plan = kernelcut.get_scheduler_metadata(
+            3, 2, 128, 2 * many, many, 128, call["seqused_k"], page_size=16, **lengths
+        )
+        return kernelcut.flash_attn_varlen_func(**call, scheduler_metadata=plan)
+
+    keys = paged_keys(128) | {"seqused_k": ints([256, 200, 230])}
+    keys["block_table"] = torch.randint(24, (3, 16)).int()
+    keys["block_table"][1:, :12] = keys["block_table"][0, :12]
+    sample = attention(keys, 128, queries=(1, 1, 2), max_seqlen_k=256)
+    return replace(sample, function=plan_and_attend)
 
 
 def latent_decode():
@@ -274,6 +290,7 @@ SAMPLES = {
     "paged attention": paged_attention,
     "packed attention": packed_attention,
     "FP8 decode": fp8_decode,
+    "planned decode": planned_decode,
     "latent decode": latent_decode,
     "left padded": left_padded,
     "append": append,

@@ -8,6 +8,8 @@ import torch
 from op_samples import SAMPLES, assert_same_results, make_sample
 from torch.utils._pytree import tree_map_only
 
+from kernelcut._ops.attention.verify.calls import Scenario, attend, make_call
+
 WITH_METADATA = [name for name in SAMPLES if make_sample(name, "cpu").metadata]
 MARGIN = 1 << 16
 EXTREMES = [-(2**31), -(2**30), -2, -1, 0, 1, 2**16, 2**30 - 1, 2**30, 2**31 - 1]
@@ -32,7 +34,7 @@ def spoiled(sample, rng):
 
 
 class Fences:
-    """Moves tensors between margins that are NaN in every dtype."""
+    """Moves tensors between margins that are far larger than any input, in every dtype."""
 
     def __init__(self):
         self.blocks = {}
@@ -41,7 +43,7 @@ class Fences:
         storage = tensor.untyped_storage()
         if storage.data_ptr() not in self.blocks:
             whole = tensor.new_empty(0, dtype=torch.uint8).set_(storage)
-            fenced = torch.nn.functional.pad(whole, (MARGIN, MARGIN), value=0xFF)
+            fenced = torch.nn.functional.pad(whole, (MARGIN, MARGIN), value=0x7B)
             self.blocks[storage.data_ptr()] = fenced
         start = MARGIN // tensor.element_size() + tensor.storage_offset()
         block = self.blocks[storage.data_ptr()].view(tensor.dtype)
@@ -49,7 +51,7 @@ class Fences:
 
     def intact(self):
         margins = [part for b in self.blocks.values() for part in (b[:MARGIN], b[-MARGIN:])]
-        return bool((torch.cat(margins) == 0xFF).all())
+        return bool((torch.cat(margins) == 0x7B).all())
 
 
 @pytest.mark.parametrize("value", [2**31 - 1, -(2**31)])
@@ -93,5 +95,25 @@ def test_a_gpu_stays_between_fences_and_never_waits(gpu, sample):
             result = sample.function(**arguments)
         finally:
             torch.cuda.set_sync_debug_mode("default")
-        assert result is None or not result.isnan().any()
+        # Rows that see a key which is not there are NaN.
+        assert result is None or not (result.abs() > 1e3).any()
     assert fences.intact()
+
+
+@pytest.mark.parametrize("queries", [1, 40])
+@pytest.mark.parametrize("dims", [(128, 128), (576, 512)])
+@pytest.mark.parametrize("fault", ["length", "page"])
+def test_on_a_gpu_a_sequence_that_lacks_a_key_is_nan(gpu, queries, dims, fault):
+    latent = "view" if dims[0] > 512 else ""
+    scenario = Scenario(((queries, 700),) * 3, (4, 1), layout=16, causal=True, latent=latent)
+    call = make_call(scenario, ("bf16",) * 3, dims, gpu)
+    good = attend(call)[0][: 3 * queries].clone()
+    if fault == "length":
+        call["seqused_k"][1] = 16 * call["block_table"].size(1) + 1
+    else:
+        call["block_table"][1, 20] = len(call["k"])
+    out, lse = attend(call)
+    own = slice(queries, 2 * queries)
+    assert out[own].isnan().all() and lse[:, own].isnan().all()
+    for others in (slice(queries), slice(2 * queries, 3 * queries)):
+        torch.testing.assert_close(out[others], good[others], rtol=0.02, atol=0.01)

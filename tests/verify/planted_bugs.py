@@ -14,6 +14,7 @@ FP8_QUERY = "decode_cpu_e4m3_e4m3_bf16_d64"
 MLA = "decode_cpu_bf16_bf16_bf16_d576v512"
 SPARSE = "sparse_cpu_bf16_bf16_bf16_d576v512"
 INDEXER, CACHE, MERGE = "indexer_cpu_e4m3_e4m3_fp32_d128", "cache_cpu", "merge_cpu"
+PLAN = "plan_cpu"
 
 
 def in_file(file, *rows):
@@ -138,7 +139,7 @@ ATTENTION = [
         (
             "one key of thousands is dropped",
             FP8_QUERY,
-            "clamp_to(«p.seqused_k[index]»",
+            "length = «p.seqused_k[index]»",
             "p.seqused_k[index] - (p.seqused_k[index] > 3000)",
         ),
     ),
@@ -326,4 +327,31 @@ MERGES = in_file(
     ),
 )
 
-BUGS = [*ARGUMENTS, *ATTENTION, *MASKS, *CACHES, *INDEXING, *WRITES, *MERGES]
+PLANS = [
+    *in_file(
+        "common/plan/prefix_tree.h",
+        (
+            "rows that differ in one page are taken to agree",
+            PLAN,
+            "«row(i)[slot] == row(leader)[slot]» ?",
+            "slot < 40 || row(i)[slot] == row(leader)[slot]",
+        ),
+        ("a prompt is taken for a decode", PLAN, "«queries <= p_.most_queries»", "true"),
+    ),
+    *in_file(
+        "common/plan/make_plan.h",
+        ("a nested run starts at key 0", DECODE, "p_.plan.runs[index] = run;", "run.begin = 0"),
+        ("a draft has its first query's row", DECODE, "{«first_token + query»,", "first_token"),
+    ),
+    *in_file(
+        "common/plan/schedule.h",
+        ("shared keys are read again", DECODE, "{«has_runs» ? planned(p, s)", "false"),
+    ),
+    *in_file(
+        "cpu/attention/shared_runs.cpp",
+        ("a run ignores its members' masks", DECODE, "|| «p.masks.by_key» ||", "false"),
+        ("a run has its leader's scales", FP8_DECODE, "«descale->batch_stride» &&", "0"),
+    ),
+]
+
+BUGS = [*PLANS, *ARGUMENTS, *ATTENTION, *MASKS, *CACHES, *INDEXING, *WRITES, *MERGES]

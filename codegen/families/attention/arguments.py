@@ -61,6 +61,7 @@ ATTENTION = Call(
         basic("lse_base", LSE_BASE),
         basic("out", OPTIONAL_WRITTEN),
         *MASKS,
+        basic("scheduler_metadata", OPTIONAL_TENSOR),  # a plan, which any kernel may ignore
         basic("out_is_new", FLAG),  # a graph allocated it, so its padding rows are to be cleared
     ),
     "Tensor",

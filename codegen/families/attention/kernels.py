@@ -47,7 +47,15 @@ def _tiles(implementation: str) -> Callable[[Point], Tile]:
 
 
 def _form(point: Point) -> dict[str, int]:
-    return {"sparse": point.op == "sparse", "general": False}
+    return {"sparse": point.op == "sparse", "general": False, "shares_keys": point.op == "decode"}
+
+
+def _decode_form(point: Point) -> dict[str, int]:
+    return {**_form(point), "uses_wgmma": False}
+
+
+def _hopper_decode_form(point: Point) -> dict[str, int]:
+    return {**_form(point), "uses_wgmma": bool(_decode_products(point))}
 
 
 def _form_alone(point: Point) -> dict[str, int]:
@@ -66,6 +74,16 @@ def _prefill_products(point: Point) -> list[Wgmma]:
     return [
         Wgmma(point.q, tile.block_keys, from_registers=False),
         Wgmma(_widened(point), point.head_dim[1] // tile.value_parts, from_registers=True),
+    ]
+
+
+def _decode_products(point: Point) -> list[Wgmma]:
+    """For tall blocks of rows, where the cache needs no widening and the registers suffice."""
+    if DTYPES[point.kv].is_quantised or max(point.head_dim) > 128:
+        return []
+    return [
+        Wgmma(point.q, 64, from_registers=False),
+        Wgmma(point.kv, point.head_dim[1], from_registers=True),
     ]
 
 
@@ -114,7 +132,7 @@ _AMPERE: tuple[Record[Point], ...] = (
         accepts=_DENSE | _GENERAL,
         serves=_of("decode", wide=False),
         tile=_tiles("sm80"),
-        constants=_form,
+        constants=_decode_form,
     ),
     Record(
         SM80,
@@ -164,7 +182,8 @@ _HOPPER: tuple[Record[Point], ...] = (
         accepts=_DENSE | _GENERAL,
         serves=_of("decode", wide=False),
         tile=_tiles("sm90"),
-        constants=_form,
+        constants=_hopper_decode_form,
+        products=_decode_products,
     ),
     Record(
         SM90,

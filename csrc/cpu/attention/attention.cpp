@@ -8,6 +8,7 @@
 #include "common/softmax.h"
 #include "cpu/attention/row_masks.h"
 #include "cpu/attention/schedule.h"
+#include "cpu/attention/shared_runs.h"
 #include "cpu/common/threads.h"
 
 namespace kernelcut::cpu {
@@ -46,8 +47,8 @@ void write_rows(const AttentionParams& p, const Routines& routines, const Task& 
     const RowEnd end =
         end_row<NaturalMath>(p, s, row.head, row.kv_head, partial.max[index], partial.sum[index]);
     routines.write_out(partial.values + index * row_stride(p.head_dim_v), end.factor, p.head_dim_v,
-                       p.out.data, row_offset(p.out, s, row));
-    if (p.lse) p.lse[int64_t{row.head} * p.total_q + s.q_start + row.query] = end.lse;
+                       p.out.data, row_offset(p.out, row));
+    if (p.lse) p.lse[int64_t{row.head} * p.total_q + row.token] = end.lse;
   }
 }
 
@@ -63,17 +64,39 @@ void run_segments(const AttentionParams& p, const Routines& routines, const Task
   }
 }
 
+void keep_run(const AttentionParams& p, const Task& task, const Partial& partial,
+              const SharedResults& shared) {
+  for (int head = 0; head < task.kv_heads; ++head) {
+    const Partial from = partial.from(p, head * task.rows);
+    const Partial to = shared.of(task, head, task.run->level, task.run->first_member);
+    std::copy_n(from.values, task.rows * row_stride(p.head_dim_v), to.values);
+    std::copy_n(from.max, task.rows, to.max);
+    std::copy_n(from.sum, task.rows, to.sum);
+  }
+}
+
+void add_runs(const AttentionParams& p, const Task& task, const SharedResults& shared,
+              const Partial& partial) {
+  const PlannedSequence own = planned(p, task.sequence);
+  for (int head = 0; head < task.kv_heads; ++head) {
+    for (int level = 0; level < own.levels; ++level) {
+      merge(p, task.rows, shared.of(task, head, level, own.first_member),
+            partial.from(p, head * task.rows));
+    }
+  }
+}
+
 struct Job {
   size_t block;
   int split;
   size_t partials;  // where the block's splits keep their results, in floats of scratch
 };
 
-}  // namespace
-
-void attend(const AttentionParams& p, LaunchContext& context, const Routines& routines,
-            KeySplitting splitting) {
-  const Schedule schedule = make_schedule(p, routines, context.threads, splitting);
+// Runs the tasks of one walk. The rows of shared runs are kept in `shared`, and any others
+// finished.
+void run_walk(const AttentionParams& p, LaunchContext& context, const Routines& routines,
+              KeySplitting splitting, Walk walk, const SharedResults* shared) {
+  const Schedule schedule = make_schedule(p, routines, context.threads, splitting, walk);
   if (schedule.blocks.empty()) return;
 
   const size_t worker_floats =
@@ -105,8 +128,22 @@ void attend(const AttentionParams& p, LaunchContext& context, const Routines& ro
     // Whichever split ends last merges them all, in an order that timing does not change.
     if (++finished_splits[job.block] < block.splits) return;
     for (int split = 1; split < block.splits; ++split) merge(p, rows, partial(split), partial(0));
+    if (walk == Walk::kSharedRuns) return keep_run(p, block.whole, partial(0), *shared);
+    if (shared) add_runs(p, block.whole, *shared, partial(0));
     write_rows(p, routines, block.whole, partial(0));
   });
+}
+
+}  // namespace
+
+void attend(const AttentionParams& p, LaunchContext& context, const Routines& routines,
+            KeySplitting splitting) {
+  if (!packs_shared_runs(p)) {
+    return run_walk(p, context, routines, splitting, Walk::kWholeSequences, nullptr);
+  }
+  const SharedResults shared(p, context);
+  run_walk(without_masks(p), context, routines, splitting, Walk::kSharedRuns, &shared);
+  run_walk(p, context, routines, splitting, Walk::kOwnKeys, &shared);
 }
 
 }  // namespace kernelcut::cpu

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "common/plan/schedule.h"
 #include "common/sparse.h"
 
 namespace kernelcut::cpu {
@@ -46,13 +47,15 @@ int pieces_per_task(double piece_work, double task_work, int limit) {
 struct HeadRun {
   Sequence sequence;
   int first_head, end_head;
+  KeyRange keys;
+  const SharedRun* shared;
 };
 
 void add_blocks(const AttentionParams& p, const HeadRun& run, bool wide, double task_work,
                 KeySplitting splitting, std::vector<Block>& blocks) {
   const Sequence& s = run.sequence;
   const int64_t rows = int64_t{s.q_len} * p.group();
-  const KeyRange keys = s.used_keys(p);
+  const KeyRange keys = run.keys;
   const bool may_split = splitting == KeySplitting::kAllowed || p.num_splits <= 1;
   int task_heads = 1, task_rows = kRowGranule;
   if (wide) {
@@ -70,8 +73,10 @@ void add_blocks(const AttentionParams& p, const HeadRun& run, bool wide, double 
   for (int head = run.first_head; head < run.end_head; head += task_heads) {
     for (int64_t row = 0; row < rows; row += task_rows) {
       const int count = std::min<int64_t>(task_rows, rows - row);
-      const Task task{s,   head,  std::min(task_heads, run.end_head - head),
-                      row, count, s.visible(p, row / p.group(), (row + count - 1) / p.group())};
+      const KeyRange seen = s.visible(p, row / p.group(), (row + count - 1) / p.group());
+      const Task task{s,         head,  std::min(task_heads, run.end_head - head),
+                      row,       count, intersect(seen, keys),
+                      run.shared};
       const int splits = may_split ? split_count(p, task, task_work) : 1;
       blocks.push_back({task, splits, is_invariant(p) && splits > 1});
     }
@@ -86,6 +91,26 @@ Sequence sparse_token(const AttentionParams& p, int token, int kv_head) {
     s.k_len -= !names_key(owner, key_index(p, token, kv_head, column));
   }
   return s;
+}
+
+std::vector<HeadRun> head_runs(const AttentionParams& p, Walk walk) {
+  std::vector<HeadRun> runs;
+  if (walk == Walk::kSharedRuns) {
+    for (const SharedRun* run = p.plan.runs; run != p.plan.runs + run_count(p); ++run) {
+      runs.push_back({as_sequence(*run), 0, p.kv_heads, keys_of(p, *run), run});
+    }
+    return runs;
+  }
+  const bool sparse = p.indices.data;
+  const int run_heads = p.indices.head_stride ? 1 : p.kv_heads;
+  for (int index = 0; index < (sparse ? p.total_q : p.batch); ++index) {
+    for (int head = 0; head < p.kv_heads; head += run_heads) {
+      const Sequence s = sparse ? sparse_token(p, index, head) : load_sequence(p, index);
+      if (!s.served_by(p)) continue;
+      runs.push_back({s, head, head + run_heads, own_keys(p, s, walk == Walk::kOwnKeys)});
+    }
+  }
+  return runs;
 }
 
 }  // namespace
@@ -114,18 +139,12 @@ Task Block::split(int index) const {
 }
 
 Schedule make_schedule(const AttentionParams& p, const Routines& routines, int threads,
-                       KeySplitting splitting) {
-  std::vector<HeadRun> runs;
+                       KeySplitting splitting, Walk walk) {
+  const std::vector<HeadRun> runs = head_runs(p, walk);
   double total_work = 0;
-  const bool sparse = p.indices.data;
-  const int run_heads = p.indices.head_stride ? 1 : p.kv_heads;
-  for (int index = 0; index < (sparse ? p.total_q : p.batch); ++index) {
-    for (int head = 0; head < p.kv_heads; head += run_heads) {
-      const Sequence s = sparse ? sparse_token(p, index, head) : load_sequence(p, index);
-      if (!s.served_by(p)) continue;
-      runs.push_back({s, head, head + run_heads});
-      total_work += work(run_heads, int64_t{s.q_len} * p.group(), s.used_keys(p));
-    }
+  for (const HeadRun& run : runs) {
+    total_work +=
+        work(run.end_head - run.first_head, int64_t{run.sequence.q_len} * p.group(), run.keys);
   }
   // All threads or one: OpenMP ends the threads that a smaller team leaves out.
   Schedule schedule{{}, total_work < 2 * kMinTaskWork ? 1 : std::max(threads, 1)};

@@ -25,6 +25,9 @@ struct Schedule {
   int threads;
 };
 
-Schedule make_schedule(const AttentionParams&, const Routines&, int threads, KeySplitting);
+// What the tasks walk: sequences, the keys that their plan leaves to them, or its shared runs.
+enum class Walk { kWholeSequences, kOwnKeys, kSharedRuns };
+
+Schedule make_schedule(const AttentionParams&, const Routines&, int threads, KeySplitting, Walk);
 
 }  // namespace kernelcut::cpu

@@ -23,24 +23,26 @@ struct Task {
   int64_t first_row;
   int rows;  // of each KV head
   KeyRange keys;
+  const SharedRun* run = nullptr;  // if `sequence` stands for one
 
   int total_rows() const { return kv_heads * rows; }
 };
 
 struct Row {
-  int query, head, kv_head;
+  int query, head, kv_head, token;
 };
 
 KC_INLINE Row task_row(const AttentionParams& p, const Task& task, int index) {
   const int kv_head = task.first_kv_head + index / task.rows;
   const int64_t row = task.first_row + index % task.rows;
-  return {static_cast<int>(row / p.group()),
-          kv_head * p.group() + static_cast<int>(row % p.group()), kv_head};
+  const int query = row / p.group(), place = task.sequence.q_start + query;
+  return {query, kv_head * p.group() + static_cast<int>(row % p.group()), kv_head,
+          task.run ? p.plan.members[place].token : place};
 }
 
 // The element at which a row starts in q or out.
-KC_INLINE int64_t row_offset(const TensorView& tensor, const Sequence& s, const Row& row) {
-  return (s.q_start + row.query) * tensor.token_stride + row.head * tensor.head_stride;
+KC_INLINE int64_t row_offset(const TensorView& tensor, const Row& row) {
+  return row.token * tensor.token_stride + row.head * tensor.head_stride;
 }
 
 // The softmax of a task's rows over its keys, not yet normalised.
@@ -55,6 +57,13 @@ struct Partial {
   }
   Partial(int rows, float* memory)
       : values(memory + 2 * padded(rows)), max(memory), sum(memory + padded(rows)) {}
+
+  // Its rows from one on.
+  Partial from(const AttentionParams& p, int64_t row) const {
+    Partial rest = *this;
+    rest.values += row * row_stride(p.head_dim_v), rest.max += row, rest.sum += row;
+    return rest;
+  }
 
  private:
   static size_t padded(int rows) { return ceil_div(rows, 16) * 16; }

@@ -166,7 +166,7 @@ struct Tile {
 inline void read_term(const Routines& routines, const TensorView& q, int dims,
                       const HeadScalars& key_descale, const Sequence& s, const Row& row,
                       float* to) {
-  const int64_t offset = row_offset(q, s, row);
+  const int64_t offset = row_offset(q, row);
   routines.read_q({q.data, &offset, 1, dims}, to);
   const float descale = key_descale.at(s.index, row.kv_head, 1);
   for (int d = 0; d < dims; ++d) to[d] *= descale;
@@ -185,7 +185,7 @@ inline void read_queries(const AttentionParams& p, const Routines& routines, con
   }
   int64_t offsets[kMaxTaskRows];
   for (int index = 0; index < count; ++index) {
-    offsets[index] = row_offset(p.q, task.sequence, task_row(p, task, first + index));
+    offsets[index] = row_offset(p.q, task_row(p, task, first + index));
   }
   routines.read_q({p.q.data, offsets, count, p.head_dim_qk}, to);
 }

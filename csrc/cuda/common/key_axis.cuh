@@ -12,7 +12,7 @@ namespace kernelcut::cuda {
 // Each kernel is compiled twice. Its plain form has none of the code that AttentionParams::general
 // calls for, so masks cost other calls nothing. A unit's own config is plain.
 struct Plain {
-  static constexpr int kGeneral = false;
+  static constexpr int kGeneral = false, kSharesKeys = false;
 };
 
 template <class Config>

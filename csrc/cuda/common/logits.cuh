@@ -10,12 +10,21 @@
 namespace kernelcut::cuda {
 
 // What turns a dot product into a logit.
-KC_DEVICE float logit_scale(const KernelParams& p, const HeadGroup& group) {
-  return kLog2E * score_scale(p, group.sequence, group.kv_head);
+template <class Form>
+KC_DEVICE float logit_scale(const KernelParams& p, const HeadGroup& group, int row) {
+  return kLog2E * score_scale(p, group.owner<Form>(p, row).sequence, group.kv_head);
 }
 
-KC_DEVICE float alibi_slope(const KernelParams& p, const HeadGroup& group, int row) {
-  return kLog2E * p.alibi_slopes.at(group.sequence.index, group.head(p, row), 0.0f);
+struct Alibi {
+  float slope;
+  int position;
+};
+
+template <class Form>
+KC_DEVICE Alibi alibi_of(const KernelParams& p, const HeadGroup& group, int row) {
+  const RowOwner own = group.owner<Form>(p, row);
+  return {kLog2E * p.alibi_slopes.at(own.sequence.index, group.head(p, row), 0.0f),
+          own.sequence.position(own.query)};
 }
 
 // tanh from ex2: tanh.approx is good to 2^-11 only, which a cap of 50 magnifies.
@@ -44,17 +53,19 @@ KC_DEVICE float biased(float logit, float bias) {
   return bias == -kInfinity ? low : sum;
 }
 
+template <class Form>
 KC_DEVICE RowMask row_mask(const KernelParams& p, const HeadGroup& group, int row) {
-  return {p, group.sequence, group.query(p, row), group.head(p, row)};
+  const RowOwner own = group.owner<Form>(p, row);
+  return {p, own.sequence, own.query, group.head(p, row)};
 }
 
-template <int kCount>
+template <class Form, int kCount>
 KC_DEVICE void add_alibi(const KernelParams& p, const HeadGroup& group, int row, int key,
                          float (&s)[kCount]) {
 #pragma unroll
   for (int r = 0; r < 2; ++r) {
-    const float slope = alibi_slope(p, group, row + 8 * r);
-    const float distance = group.sequence.position(group.query(p, row + 8 * r)) - key;
+    const Alibi alibi = alibi_of<Form>(p, group, row + 8 * r);
+    const float slope = alibi.slope, distance = alibi.position - key;
 #pragma unroll
     for (int i = 0; i < kCount; ++i) {
       if (row_of_element(i) == r) s[i] -= slope * fabsf(distance - column_of_element(i));
@@ -66,14 +77,14 @@ KC_DEVICE void add_alibi(const KernelParams& p, const HeadGroup& group, int row,
 template <class Form, int kCount>
 KC_DEVICE void hide_unseen(const KernelParams& p, const HeadGroup& group, int row, int key,
                            float (&s)[kCount]) {
-  const KeyRange seen[2] = {group.visible<Form>(p, row, 1), group.visible<Form>(p, row + 8, 1)};
+  const KeyRange seen[2] = {group.row_keys<Form>(p, row), group.row_keys<Form>(p, row + 8)};
   if (__any_sync(kAllLanes, seen[0].end - key <= column_of_element(kCount - 1))) {
 #pragma unroll
     for (int i = 0; i < kCount; ++i) {
       s[i] = column_of_element(i) < seen[row_of_element(i)].end - key ? s[i] : -kInfinity;
     }
   }
-  if (__builtin_expect(__any_sync(kAllLanes, seen[1].begin > key), 0)) {
+  if (__builtin_expect(__any_sync(kAllLanes, max(seen[0].begin, seen[1].begin) > key), 0)) {
 #pragma unroll
     for (int i = 0; i < kCount; ++i) {
       s[i] = column_of_element(i) < seen[row_of_element(i)].begin - key ? -kInfinity : s[i];
@@ -82,7 +93,7 @@ KC_DEVICE void hide_unseen(const KernelParams& p, const HeadGroup& group, int ro
 }
 
 // For rows that each see a few runs of keys.
-template <int kCount>
+template <class Form, int kCount>
 KC_DEVICE void hide_outside_ranges(const KernelParams& p, const HeadGroup& group, int row, int key,
                                    float (&s)[kCount]) {
   static_assert(kCount <= 64);
@@ -94,7 +105,7 @@ KC_DEVICE void hide_outside_ranges(const KernelParams& p, const HeadGroup& group
   uint32_t seen[2] = {};
 #pragma unroll 1
   for (int r = 0; r < 2; ++r) {
-    const RowMask mask = row_mask(p, group, row + 8 * r);
+    const RowMask mask = row_mask<Form>(p, group, row + 8 * r);
     seen[0] = seen[1], seen[1] = 0;
 #pragma unroll
     for (int i = 0; i < kMaxKeyRanges; ++i) {
@@ -110,7 +121,7 @@ KC_DEVICE void hide_outside_ranges(const KernelParams& p, const HeadGroup& group
 }
 
 // For any masks. The scores move through one short loop, which keeps this rare path small.
-template <int kCount>
+template <class Form, int kCount>
 KC_DEVICE void add_row_masks(const KernelParams& p, const HeadGroup& group, int row, int key,
                              float (&s)[kCount]) {
   const auto element = [](int n) {
@@ -118,7 +129,7 @@ KC_DEVICE void add_row_masks(const KernelParams& p, const HeadGroup& group, int 
   };
 #pragma unroll 1
   for (int r = 0; r < 2; ++r) {
-    const RowMask mask = row_mask(p, group, row + 8 * r);
+    const RowMask mask = row_mask<Form>(p, group, row + 8 * r);
 #pragma unroll 1
     for (int column = 0; column < 2 * kCount; column += 8) {
       const float done[2] = {biased(s[0], mask.bias(key + column)),

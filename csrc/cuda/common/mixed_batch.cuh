@@ -9,9 +9,8 @@
 
 namespace kernelcut::cuda {
 
-// Without splits, decode cannot spread its work over the share that it is given.
 KC_INLINE bool shares_gpu(const AttentionParams& p) {
-  return (p.min_queries > 1 || p.max_queries < kUnbounded) && p.num_splits != 1;
+  return p.min_queries > 1 || p.max_queries < kUnbounded;
 }
 
 // The part of the GPU that decode should get, from 0 to 1. Called by a whole warp.
@@ -22,6 +21,7 @@ KC_DEVICE float decode_share(const KernelParams& p, int kv_element_bytes) {
   constexpr int kStartUpKeys = 64, kTypicalRows = 128;  // of a prefill tile
 
   const int decode_queries = p.min_queries > 1 ? p.min_queries - 1 : p.max_queries;
+  const bool has_runs = run_count(p, decode_queries);
   float prefill = 0.0f, decode = 0.0f;
   for (int index = lane_index(); index < p.batch; index += 32) {
     const Sequence s = load_sequence(p, index);
@@ -31,7 +31,8 @@ KC_DEVICE float decode_share(const KernelParams& p, int kv_element_bytes) {
     if (s.q_len > decode_queries) {
       prefill += work * kPrefillRow * (kTypicalRows * ceil_div(rows, kTypicalRows));
     } else {
-      decode += work * decode_tile * ceil_div(rows, 16);
+      const int spared = has_runs ? min(planned(p, s).spared_keys, keys.size()) : 0;
+      decode += (work - spared) * decode_tile * ceil_div(rows, 16);
     }
   }
   prefill = sum_over_lanes(prefill);

@@ -19,7 +19,8 @@ KC_DEVICE float finish_row(const KernelParams& p, const HeadGroup& group, int ro
   const int head = group.head(p, row);
   const RowEnd end = end_row<Base2Math>(p, group.sequence, head, group.kv_head, max, sum);
   if (write_lse && p.lse) {
-    const bool is_low = LowLogits::holds(max) && end.lse < -0.5f * LowLogits::kOffset;  // no sink
+    const bool is_low =
+        sum > 0.0f && LowLogits::holds(max) && end.lse < -0.5f * LowLogits::kOffset;  // no sink
     p.lse[int64_t{head} * p.total_q + group.token(p, row)] =
         is_low ? LowLogits::in_base_e(max) * (p.lse_base2 ? kLog2E : 1.0f) : end.lse;
   }
@@ -117,17 +118,6 @@ class FinishedRows {
 
   KC_DEVICE float factor(int r) const { return factor_[r]; }
 
-  // Follows store() if the accumulator was poisoned.
-  template <class Softmax>
-  KC_DEVICE void repair(const KernelParams& p, const HeadGroup& group, int first_row,
-                        const Softmax& softmax) const {
-    const float gain[2] = {softmax.sum[0] * factor_[0], softmax.sum[1] * factor_[1]};
-    repair_rows<Config>(p, group, first_row, {0, kUnbounded}, softmax.max, gain,
-                        [&](int row, int dim, float value) {
-                          group.row_of<O>(p, p.out, row)[dim].bits = pack<O>(value, 0.0f);
-                        });
-  }
-
  private:
   using O = typename Config::O;
 
@@ -135,15 +125,5 @@ class FinishedRows {
   O* out_[2];
   float factor_[2];
 };
-
-// Both steps, for kernels with nothing to do in between.
-template <class Config, class Accumulator, class Softmax>
-KC_DEVICE void store_output(const KernelParams& p, const HeadGroup& group, int first_row,
-                            const Accumulator& accumulator, Softmax& softmax) {
-  const FinishedRows<Config> rows(p, group, first_row, softmax);
-  const bool poisoned = is_poisoned(accumulator.values);
-  rows.store(p, accumulator);
-  if (__builtin_expect(poisoned, 0)) rows.repair(p, group, first_row, softmax);
-}
 
 }  // namespace kernelcut::cuda

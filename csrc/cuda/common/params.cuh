@@ -2,7 +2,7 @@
 #pragma once
 
 #include "common/nvfp4.h"
-#include "common/sequence.h"
+#include "common/plan/schedule.h"
 #include "cuda/common/key_axis.cuh"
 #include "cuda/common/runtime.h"
 
@@ -51,12 +51,51 @@ struct KernelParams : AttentionParams {
   }
 };
 
+// Whether the block has met a page that is not in the cache. Its loads note that, so that looking
+// for the rows which see such a page costs other calls nothing. A kernel clears it before a
+// barrier.
+struct MissedPage {
+  KC_DEVICE static void clear() { store_shared(address(), 0); }
+  KC_DEVICE static bool is_set() { return load_shared<uint32_t>(address()); }
+
+  // With no branch, which would cost the loaders of a prefill registers that they lack.
+  KC_DEVICE static void note(uint32_t entry, uint32_t pages) {
+    asm volatile(
+        "{.reg .pred p; .reg .b32 a; setp.ge.u32 p, %0, %1; mov.u32 a, %%dynamic_smem_size;"
+        " add.u32 a, a, %2; @p st.shared.b32 [a], 1;}" ::"r"(entry),
+        "r"(pages), "r"(base()));
+  }
+
+ private:
+  KC_DEVICE static uint32_t base() {
+    extern __shared__ __align__(16) char all_shared[];
+    return shared_address(all_shared) - kSpareSharedBytes;
+  }
+
+  KC_DEVICE static uint32_t address() {
+    uint32_t bytes;
+    asm volatile("mov.u32 %0, %%dynamic_smem_size;" : "=r"(bytes));
+    return base() + bytes;
+  }
+};
+
+struct RowOwner {
+  Sequence sequence;
+  int query;
+};
+
 // The queries of one sequence that share a KV head, packed as rows so that they share its reads:
 // row r is query r / group of the group's head r % group.
 struct HeadGroup {
   Sequence sequence;
   int kv_head;
   KeyAxis axis;  // a general Form counts its keys along this, and a plain one ignores it
+  bool of_run;   // `sequence` stands for a shared run, whose queries are of several sequences
+
+  template <class Form>
+  KC_DEVICE bool is_run() const {
+    return Form::kSharesKeys && of_run;
+  }
 
   // For a walk of `count` rows over the tiles of a config.
   template <class Config>
@@ -92,6 +131,28 @@ struct HeadGroup {
     return min(p.by_group.quotient(row), sequence.q_len - 1);
   }
 
+  // Whose masks and scales a row has.
+  template <class Form>
+  KC_DEVICE RowOwner owner(const KernelParams& p, int row) const {
+    if (!is_run<Form>()) return {sequence, query(p, row)};
+    const Member member = p.plan.members[sequence.q_start + query(p, row)];
+    const Sequence own = load_sequence(p, member.sequence);
+    return {own, clamp_to(member.token - own.q_start, 0, greater(own.q_len - 1, 0))};
+  }
+
+  // A run's rows see all of it, unless there is a window.
+  template <class Form>
+  KC_DEVICE bool has_windows_by_row(const KernelParams& p) const {
+    return is_run<Form>() && p.window_left < kUnbounded;
+  }
+
+  template <class Form>
+  KC_DEVICE KeyRange row_keys(const KernelParams& p, int row) const {
+    if (__builtin_expect(!has_windows_by_row<Form>(p), 1)) return visible<Form>(p, row, 1);
+    const RowOwner own = owner<Form>(p, row);
+    return own.sequence.visible(p, own.query, own.query);
+  }
+
   // The keys that any of `count` rows sees.
   template <class Form = Plain>
   KC_DEVICE KeyRange visible(const KernelParams& p, int first_row, int count) const {
@@ -104,9 +165,11 @@ struct HeadGroup {
   }
 
   // Null past the end.
-  template <class T>
+  template <class T, class Form = Plain>
   KC_DEVICE T* row_of(const KernelParams& p, const TensorView& tensor, int row) const {
-    return row < rows(p) ? tensor.row<T>(0, token(p, row), head(p, row)) : nullptr;
+    if (row >= rows(p)) return nullptr;
+    const int own = is_run<Form>() ? p.plan.members[token(p, row)].token : token(p, row);
+    return tensor.row<T>(0, own, head(p, row));
   }
 
   // Finding a key takes two steps, so that the table's latency can be hidden between them.
@@ -125,6 +188,7 @@ struct HeadGroup {
   template <class Form = Plain>
   KC_DEVICE KeyPlace place(const KernelParams& p, int key, uint32_t entry) const {
     key = stored<Form>(key);
+    MissedPage::note(entry, p.pages);
     return {page_in_cache(p, entry),
             p.block_table ? p.by_page_size.remainder(key) : sequence.k_start + key};
   }
@@ -145,12 +209,5 @@ struct HeadGroup {
     }
   }
 };
-
-// The tiles of kKeys keys that a range touches. An empty range gets one, wholly masked, so that
-// rows without keys need no path of their own.
-template <int kKeys>
-KC_DEVICE int key_tiles(KeyRange keys) {
-  return max(1, ceil_div(keys.end, kKeys) - keys.begin / kKeys);
-}
 
 }  // namespace kernelcut::cuda

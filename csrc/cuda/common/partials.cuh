@@ -1,20 +1,24 @@
-// What 16 rows have gathered from a part of their keys, and how such parts are merged.
+// What rows have gathered from a part of their keys, and how such parts are merged.
 #pragma once
 
 #include "common/padding.h"
+#include "common/plan/slots.h"
+#include "cuda/common/missing_keys.cuh"
 #include "cuda/common/output.cuh"
 
 namespace kernelcut::cuda {
 
-// The most keys that a sequence can have, also when a graph is replayed with other lengths.
-inline int64_t key_capacity(const AttentionParams& p) {
-  return int64_t{p.page_size} * (p.block_table ? p.table_width : 1);
-}
-
 template <int kDims>
-struct alignas(128) Partial {
-  float values[16][kDims];
-  float2 max_and_sum[16];
+struct alignas(32) PartialRow {
+  float values[kDims];
+  float2 max_and_sum;
+  LaterParts later;  // in the first part of a plan's member
+};
+
+// Those of a warp. Only the rows that exist are touched.
+template <int kDims>
+struct Partial {
+  PartialRow<kDims> rows[16];
 };
 
 template <class Config, class Accumulator, class Softmax, int kDims>
@@ -28,8 +32,8 @@ KC_DEVICE void write_partial(const KernelParams& p, const HeadGroup& group, int 
     const int row = lane / 4 + 8 * r;
     if (first_row + row >= group.rows(p)) continue;
     if (lane % 4 == 0 && first_dim == 0)
-      partial.max_and_sum[row] = {softmax.max[r], softmax.sum[r]};
-    float* values = &partial.values[row][first_dim + Accumulator::pair_dim(0, lane)];
+      partial.rows[row].max_and_sum = {softmax.max[r], softmax.sum[r]};
+    float* values = &partial.rows[row].values[first_dim + Accumulator::pair_dim(0, lane)];
 #pragma unroll
     for (int pair = 0; pair < Accumulator::kPairs; ++pair) {
       *reinterpret_cast<float2*>(values + Accumulator::pair_dim(pair, 0)) =
@@ -38,23 +42,12 @@ KC_DEVICE void write_partial(const KernelParams& p, const HeadGroup& group, int 
   }
 }
 
-template <class Config, class Accumulator, class Softmax, int kDims>
-KC_DEVICE void store_partial(const KernelParams& p, const HeadGroup& group, int first_row,
-                             KeyRange keys, const Accumulator& accumulator, Softmax& softmax,
-                             Partial<kDims>& partial) {
-  write_partial<Config>(p, group, first_row, accumulator, softmax, partial);
-  if (__builtin_expect(!is_poisoned(accumulator.values), 1)) return;
-  repair_rows<Config>(
-      p, group, first_row, keys, softmax.max, softmax.sum,
-      [&](int row, int dim, float value) { partial.values[row - first_row][dim] = value; });
-}
-
 struct NothingInFlight {
   KC_DEVICE void operator()() const {}
 };
 
-// store_partial() if there is a `partial`, and else store_output(), with one copy of the long code
-// that repairs. await() ends a product that may still be adding to the accumulator.
+// Ends a warp's rows, which have walked `keys`: into `partial` if there is one, and else into the
+// output. await() ends a product that may still be adding to the accumulator.
 template <class Config, class Accumulator, class Softmax, int kDims, class Await = NothingInFlight,
           class Transpose = ShuffleTranspose>
 KC_DEVICE void store_rows(const KernelParams& p, const HeadGroup& group, int first_row,
@@ -62,6 +55,7 @@ KC_DEVICE void store_rows(const KernelParams& p, const HeadGroup& group, int fir
                           Partial<kDims>* partial, Await await = {}, Transpose transpose = {}) {
   using O = typename Config::O;
   float factor[2] = {1.0f, 1.0f};
+  spoil_rows_that_miss_keys<Config>(p, group, first_row, keys, softmax.sum);
   if (partial) {
     await();
     write_partial<Config>(p, group, first_row, accumulator, softmax, *partial);
@@ -76,7 +70,7 @@ KC_DEVICE void store_rows(const KernelParams& p, const HeadGroup& group, int fir
   repair_rows<Config>(p, group, first_row, keys, softmax.max, gain,
                       [&](int row, int dim, float value) {
                         if (partial) {
-                          partial->values[row - first_row][dim] = value;
+                          partial->rows[row - first_row].values[dim] = value;
                         } else {
                           group.row_of<O>(p, p.out, row)[dim].bits = pack<O>(value, 0.0f);
                         }
@@ -92,14 +86,21 @@ struct SoftmaxState {
   float max = -kInfinity, sum = 0.0f;
   float4 values[kWidth] = {};
 
-  KC_DEVICE static SoftmaxState of(const Partial<kDims>& partial, int row, int dim) {
-    const float2 stats = partial.max_and_sum[row];
+  KC_DEVICE static SoftmaxState of(const PartialRow<kDims>& row, int dim) {
+    const float2 stats = row.max_and_sum;
     SoftmaxState state = {stats.x, stats.y};
 #pragma unroll
     for (int i = 0; i < kWidth; ++i) {
-      state.values[i] = *reinterpret_cast<const float4*>(&partial.values[row][dim + i * kDimStep]);
+      state.values[i] = *reinterpret_cast<const float4*>(&row.values[dim + i * kDimStep]);
     }
     return state;
+  }
+
+  KC_DEVICE void store_values(PartialRow<kDims>& row, int dim) const {
+#pragma unroll
+    for (int i = 0; i < kWidth; ++i) {
+      *reinterpret_cast<float4*>(&row.values[dim + i * kDimStep]) = values[i];
+    }
   }
 
   // The roundings are spelt out, so that every kernel gets the same bits.
@@ -114,6 +115,29 @@ struct SoftmaxState {
       const float4 own = values[i], its = other.values[i];
       values[i] = {mix(own.x, its.x), mix(own.y, its.y), mix(own.z, its.z), mix(own.w, its.w)};
     }
+  }
+
+  // Merges load(part) for every `step`-th part from `first` on, with kBatch loads in flight.
+  template <int kBatch, class Load>
+  KC_DEVICE void merge_all(int first, int parts, int step, Load load) {
+#pragma unroll 1
+    for (int part = first; part < parts;) {
+      SoftmaxState loaded[kBatch];
+#pragma unroll
+      for (int i = 0; i < kBatch; ++i, part += step) {
+        // Loaded in any case, so that no branch stands between the loads.
+        const SoftmaxState own = load(min(part, parts - 1));
+        if (part < parts) loaded[i] = own;
+      }
+#pragma unroll
+      for (int i = 0; i < kBatch; ++i) merge(loaded[i]);
+    }
+  }
+
+  // Among the lanes whose lowest `bits` are the same.
+  KC_DEVICE void merge_across(int bits) {
+#pragma unroll 1
+    for (int bit = 1 << bits; bit < 32; bit *= 2) merge(of_lane_across(bit));
   }
 
   // Writes to its row of the output, once all keys are merged.
@@ -158,51 +182,29 @@ KC_DEVICE void merge_in_batches(const KernelParams& p, const HeadGroup& group, M
                                 PartialOf partial_of) {
   using State = SoftmaxState<Config::kHeadDimV, kWidth>;
   constexpr int kRowStates = State::kDimStep / 4;
-  const int states = share.rows * kRowStates, each = ceil_div(states, share.workers);
+  const int states = share.rows * kRowStates, each = pieces(states, share.workers);
   const int begin = share.worker * each, end = min(states, begin + each);
   // 2^width_bits lanes lie along the output, and the others divide the parts. Under num_splits=1
   // they are merged in order.
   const int width_bits = p.num_splits == 1 ? 5 : min(5, 32 - __clz(each - 1));
-  const int depth = 32 >> width_bits;
 
 #pragma unroll 1
   for (int first = begin; first < end; first += 1 << width_bits) {
     const int wanted = first + (lane_index() & ((1 << width_bits) - 1));
     const int index = min(wanted, end - 1), row = index / kRowStates, dim = index % kRowStates * 4;
     auto* const out = group.row_of<typename Config::O>(p, p.out, share.first_row + row);
-    wait_previous_kernel();
-    if (kWidth == 1 && p.num_splits == 1) {
-      // Brings the parts into L1 side by side, since they must be merged one after another.
-      const auto& own = partial_of(min(lane_index(), share.parts - 1), first / kRowStates);
-#pragma unroll 1
-      for (int ahead = first; ahead < min(end, first + 32); ++ahead) {
-        touch(&own.max_and_sum[ahead / kRowStates]);
-        touch(&own.values[ahead / kRowStates][ahead % kRowStates * 4]);
-      }
-    }
     State state;
-#pragma unroll 1
-    for (int part = lane_index() >> width_bits; part < share.parts;) {
-      State loaded[kBatch];
-#pragma unroll
-      for (int i = 0; i < kBatch; ++i, part += depth) {
-        // Loaded in any case, so that no branch stands between the loads.
-        const State own = State::of(partial_of(min(part, share.parts - 1), row), row % 16, dim);
-        if (part < share.parts) loaded[i] = own;
-      }
-#pragma unroll
-      for (int i = 0; i < kBatch; ++i) state.merge(loaded[i]);
-    }
-#pragma unroll 1
-    for (int bit = 1 << width_bits; bit < 32; bit *= 2) state.merge(state.of_lane_across(bit));
-
+    state.template merge_all<kBatch>(
+        lane_index() >> width_bits, share.parts, 32 >> width_bits,
+        [&](int part) { return State::of(partial_of(part, row), dim); });
+    state.merge_across(width_bits);
     if (lane_index() >> width_bits || wanted >= end) continue;
     state.finish(p, group, share.first_row + row, dim, out);
   }
 }
 
-// A warp finishes its share of some rows. partial_of(part, row) is the Partial that holds a row,
-// counted from the first. It waits for the kernel that writes them.
+// A warp finishes its share of some rows. partial_of(part, row) is a PartialRow, where rows count
+// from the first.
 template <class Config, int kWidest = 4, class PartialOf>
 KC_DEVICE void merge_parts(const KernelParams& p, const HeadGroup& group, MergeShare share,
                            PartialOf partial_of) {

@@ -29,7 +29,7 @@ struct HeadPart {
   // Makes product(place), a lane's share of what logit_scale() multiplies.
   KC_DEVICE static auto row_product(const KernelParams& p, const HeadGroup& group, int row,
                                     int lane) {
-    const auto* q = group.row_of<const typename Config::Q>(p, p.q, row);
+    const auto* q = group.row_of<const typename Config::Q, Config>(p, p.q, row);
     return [&p, &group, q, lane](KeyPlace place) {
       return lane_dot(q, group.stored_row<typename Config::KV>(p, p.k, p.head_dim_qk, place),
                       p.head_dim_qk, lane);
@@ -66,16 +66,16 @@ KC_DEVICE void repair_rows(const KernelParams& p, const HeadGroup& group, int fi
     if (!isfinite(row_gain)) continue;
     const int row = first_row + i;
     const auto product = HeadPart<Config>::row_product(p, group, row, lane);
-    const float scale = logit_scale(p, group), slope = alibi_slope(p, group, row);
-    const int position = group.sequence.position(group.query(p, row));
-    const KeyRange seen = group.visible<Config>(p, row, 1);
+    const float scale = logit_scale<Config>(p, group, row);
+    const Alibi alibi = alibi_of<Config>(p, group, row);
+    const KeyRange seen = group.row_keys<Config>(p, row);
 
     float sum = 0.0f, values[kDimsPerLane] = {};
 #pragma unroll 1
     for (int key = max(seen.begin, keys.begin); key < min(seen.end, keys.end); ++key) {
       float bias = 0.0f;
       if (Config::kGeneral && p.masks.by_key) {
-        bias = row_mask(p, group, row).bias(group.stored<Config>(key));
+        bias = row_mask<Config>(p, group, row).bias(group.stored<Config>(key));
         if (bias == -kInfinity) continue;
       }
       const KeyPlace place = group.place<Config>(p, key, group.table_entry<Config>(p, key));
@@ -84,7 +84,7 @@ KC_DEVICE void repair_rows(const KernelParams& p, const HeadGroup& group, int fi
       if (Config::kGeneral) {
         logit *= p.k_scales.at(place.page, place.slot, group.kv_head);
         if (p.softcap != 0.0f) logit = soft_cap(p, logit);
-        logit = biased(logit - slope * abs(position - key), bias);
+        logit = biased(logit - alibi.slope * abs(alibi.position - key), bias);
       }
       float weight = exp2_fast(logit - base);
       sum += weight;

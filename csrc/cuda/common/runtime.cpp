@@ -83,10 +83,10 @@ int Kernel::count_resident_blocks() const {
   return per_processor * current_device().multiprocessors;
 }
 
-void Kernel::enqueue(const LaunchContext& context, int64_t blocks, Start start,
+void Kernel::enqueue(const LaunchContext& context, int64_t blocks, int cluster_blocks, Start start,
                      const void** arguments) {
   const Setup setup = set_up(context);
-  LaunchConfig config(blocks, cluster_blocks_, threads_, shared_bytes_);
+  LaunchConfig config(blocks, cluster_blocks, threads_, shared_bytes_);
   config.stream = static_cast<cudaStream_t>(context.stream);
   if (start == Start::kEarly && setup.can_start_early) {
     config.add(cudaLaunchAttributeProgrammaticStreamSerialization)

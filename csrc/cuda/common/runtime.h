@@ -26,6 +26,9 @@ const Device& current_device();
 // sm90 cannot wait, and starts in order all the same.
 enum class Start { kInOrder, kEarly };
 
+// What every kernel gets after its own dynamic shared memory: see MissedPage in params.cuh.
+inline constexpr int kSpareSharedBytes = 16;
+
 // One for each kernel, so that its setup on a device is paid once.
 class Kernel {
  public:
@@ -34,7 +37,7 @@ class Kernel {
   Kernel(void (*function)(Parameters...), int threads, int shared_bytes, int cluster_blocks = 1)
       : function_(reinterpret_cast<const void*>(function)),
         threads_(threads),
-        shared_bytes_(shared_bytes),
+        shared_bytes_((shared_bytes + 3) / 4 * 4 + kSpareSharedBytes),
         cluster_blocks_(cluster_blocks) {}
 
   // How many blocks the device runs at once.
@@ -45,7 +48,15 @@ class Kernel {
   void launch(const LaunchContext& context, int64_t blocks, Start start,
               const Arguments&... arguments) {
     const void* pointers[] = {&arguments...};
-    enqueue(context, blocks, start, pointers);
+    enqueue(context, blocks, cluster_blocks_, start, pointers);
+  }
+
+  // For a kernel whose clusters differ from one launch to the next.
+  template <class... Arguments>
+  void launch_in_clusters(const LaunchContext& context, int64_t blocks, int cluster_blocks,
+                          Start start, const Arguments&... arguments) {
+    const void* pointers[] = {&arguments...};
+    enqueue(context, blocks, cluster_blocks, start, pointers);
   }
 
  private:
@@ -57,7 +68,8 @@ class Kernel {
 
   Setup set_up(const LaunchContext& context);
   int count_resident_blocks() const;
-  void enqueue(const LaunchContext& context, int64_t blocks, Start start, const void** arguments);
+  void enqueue(const LaunchContext& context, int64_t blocks, int cluster_blocks, Start start,
+               const void** arguments);
 
   const void* function_;
   int threads_, shared_bytes_, cluster_blocks_;

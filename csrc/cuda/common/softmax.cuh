@@ -28,31 +28,45 @@ class Softmax {
   KC_DEVICE Softmax(const KernelParams& p, const HeadGroup& group, int first_row,
                     float2 unit = {1.0f, 1.0f})
       : p_(p), group_(group) {
-    const float scale = logit_scale(p, group);
-    scale_[0] = scale * unit.x, scale_[1] = scale * unit.y;
+    const int row = first_row + fresh_lane_index() / 4;
+    scale_[0] = logit_scale<Form>(p, group, row) * unit.x;
+    scale_[1] = logit_scale<Form>(p, group, row + 8) * unit.y;
     plain_keys_ = {group.visible<Form>(p, first_row + 15, 1).begin,
                    group.visible<Form>(p, first_row, 1).end};
+    if (__builtin_expect(group.has_windows_by_row<Form>(p), 0)) {
+      const KeyRange own = group.row_keys<Form>(p, first_row + fresh_lane_index() % 16);
+      plain_keys_.begin = __reduce_max_sync(kAllLanes, own.begin);
+    }
     if constexpr (Form::kGeneral) narrow_plain_keys(first_row);
+    // Where the two ways to weigh round differently, a row's neighbours must not choose its way.
+    if (p.num_splits == 1 && (Form::kGeneral || !(scale_[0] > 0.0f))) plain_keys_ = {};
   }
 
   // The quick way to weigh the tile of keys from first_key on: against the maximum so far, in one
   // pass that runs at the speed of the exponents. Returns false if the tile needs a mask or holds
   // a logit far above that maximum, and weigh() must then be called.
   KC_DEVICE bool try_weigh(int first_key, const Scores& s, Weights& weights) {
+    if constexpr (!Form::kGeneral) return try_weigh_plainly(first_key, s, weights);
     if (__builtin_expect(!plain_keys_.covers(first_key, kKeys), 0)) return false;
     float added[2];
     bool fits;
     if (has_token_scales()) {
       if constexpr (kMayScaleTokens) fits = weigh_by_token(first_key, s, weights, added);
-    } else if (Form::kGeneral && p_.softcap != 0.0f) {
+    } else if (p_.softcap != 0.0f) {
       fits = weigh_capped(s, weights, added);
     } else {
-      exponentiate([&](int i) { return s[i]; }, by_row(scale_), max, weights, added);
-      fits = are_small(added);
+      fits = weigh_plainly(s, weights, added);
     }
-    if (__builtin_expect(!__all_sync(kAllLanes, fits), 0)) return false;
-    sum[0] += added[0], sum[1] += added[1];
-    return true;
+    return add_if(fits, added);
+  }
+
+  // The same in a plain form, for any number of keys.
+  template <int kSteps>
+  KC_DEVICE bool try_weigh_plainly(int first_key, const float (&s)[8 * kSteps],
+                                   uint4 (&weights)[kSteps]) {
+    if (__builtin_expect(!plain_keys_.covers(first_key, 16 * kSteps), 0)) return false;
+    float added[2];
+    return add_if(weigh_plainly(s, weights, added), added);
   }
 
   // What was accumulated before this tile must be multiplied by `correction`.
@@ -108,7 +122,8 @@ class Softmax {
   }
 
  private:
-  static constexpr float kLargestWeight = 1 << 15;     // that FP16 holds
+  static constexpr float kLargestWeight = 1 << 15;  // that FP16 holds
+  static constexpr float kLongestLag = 15.5f;  // of the maximum: above that weight's, and in FP16
   static constexpr float kSmallestDescale = 0x1p-60f;  // that the maximum follows; sums stay finite
 
   struct Unchanged {
@@ -121,12 +136,26 @@ class Softmax {
     return x[0] <= limit && x[1] <= limit;
   }
 
+  template <int kSteps>
+  KC_DEVICE bool weigh_plainly(const float* s, uint4 (&weights)[kSteps], float (&added)[2]) const {
+    exponentiate([&](int i) { return s[i]; }, by_row(scale_), max, weights, added);
+    return are_small(added);
+  }
+
+  KC_DEVICE bool add_if(bool fits, const float (&added)[2]) {
+    if (__builtin_expect(!__all_sync(kAllLanes, fits), 0)) return false;
+    sum[0] += added[0], sum[1] += added[1];
+    return true;
+  }
+
+  // Under num_splits=1, a row that try_weigh() would have taken keeps its maximum, whichever of its
+  // neighbours has brought it here.
   KC_DEVICE void raise_max(const float (&top)[4], const float (&scale)[2], float (&base)[2],
                            float (&correction)[2]) {
 #pragma unroll
     for (int r = 0; r < 2; ++r) {
-      const float raised =
-          max_over_lanes<4>(fmaxf(max[r], scale[r] * fmaxf(top[2 * r], top[2 * r + 1])));
+      const float own = max_over_lanes<4>(scale[r] * fmaxf(top[2 * r], top[2 * r + 1]));
+      const float raised = own - max[r] > (p_.num_splits == 1 ? kLongestLag : 0.0f) ? own : max[r];
       base[r] = finite_base(raised);
       correction[r] = exp2_fast(max[r] - base[r]);
       max[r] = raised;
@@ -189,11 +218,12 @@ class Softmax {
   }
 
   // A logit is score(i) * scale(i), and stored(i, weight) is what meets V in that weight's place.
-  template <class Score, class Scale, class Stored = Unchanged>
+  template <class Score, class Scale, int kSteps, class Stored = Unchanged>
   KC_DEVICE static void exponentiate(Score score, Scale scale, const float (&base)[2],
-                                     Weights& weights, float (&added)[2], Stored stored = {}) {
+                                     uint4 (&weights)[kSteps], float (&added)[2],
+                                     Stored stored = {}) {
 #pragma unroll
-    for (int step = 0; step < kKeys / 16; ++step) {
+    for (int step = 0; step < kSteps; ++step) {
       float w[8];
 #pragma unroll
       for (int i = 0; i < 8; ++i) {
@@ -260,29 +290,32 @@ class Softmax {
 #pragma unroll
       for (int i = 0; i < kCount; ++i) s[i] = soft_cap(p_, s[i]);
     }
-    if (p_.alibi_slopes.data) add_alibi(p_, group_, row, first_key + 2 * (lane % 4), s);
+    if (p_.alibi_slopes.data) add_alibi<Form>(p_, group_, row, first_key + 2 * (lane % 4), s);
     if (!p_.masks.by_key) return;
     const int key = uniform(group_.axis.stored(first_key));
     const int column = key - uniform(group_.sequence.whole_length(p_) - p_.masks.dense.width);
     const Masks& masks = p_.masks;
-    const bool adjacent = masks.world == 1 && !masks.slopes.data;
+    const bool adjacent = masks.world == 1 && !masks.slopes.data && !group_.is_run<Form>();
     if (masks.slopes.data || (masks.dense.width && (!adjacent || column + kKeys > 0))) {
       if (adjacent && column >= 0 && column + kKeys <= masks.dense.width) {
         add_dense_mask(p_, group_, row, column + 2 * (lane % 4), s);
       } else {
-        add_row_masks(p_, group_, row, key + 2 * (lane % 4), s);
+        add_row_masks<Form>(p_, group_, row, key + 2 * (lane % 4), s);
       }
     }
     if (!open_keys_.covers(first_key, kKeys))
-      hide_outside_ranges(p_, group_, row, key + 2 * (lane % 4), s);
+      hide_outside_ranges<Form>(p_, group_, row, key + 2 * (lane % 4), s);
   }
 
   KC_DEVICE void narrow_plain_keys(int first_row) {
     if (p_.masks.by_key) {
-      const KeyRange own = row_mask(p_, group_, first_row + fresh_lane_index() % 16).open_keys();
+      const int row = first_row + fresh_lane_index() % 16;
+      const KeyRange own = row_mask<Form>(p_, group_, row).open_keys();
       const KeyRange shared = {__reduce_max_sync(kAllLanes, own.begin),
                                __reduce_min_sync(kAllLanes, own.end)};
-      const int first_masked = group_.sequence.whole_length(p_) - p_.masks.dense.width;
+      int length = group_.owner<Form>(p_, row).sequence.whole_length(p_);
+      if constexpr (Form::kSharesKeys) length = __reduce_min_sync(kAllLanes, length);
+      const int first_masked = length - p_.masks.dense.width;
       open_keys_ = group_.axis.walked(shared);
       plain_keys_ =
           group_.axis.walked({shared.begin, min(shared.end, p_.masks.key_from(first_masked))});

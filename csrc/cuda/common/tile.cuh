@@ -21,6 +21,12 @@ struct Tile {
   }
 };
 
+// Some rows of a tile that has kAllRows.
+template <class T, int kRows, int kColumns, int kAllRows>
+struct RowsOfTile : Tile<T, kRows, kColumns> {
+  static constexpr int kBlockBytes = kAllRows * 128;
+};
+
 // The offset of chunk 2 * pair + half, in a form that leaves one XOR when `pair` is a constant.
 template <class Tile>
 KC_DEVICE uint32_t pair_offset(int row, int half, int pair) {

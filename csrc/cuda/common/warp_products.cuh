@@ -30,8 +30,8 @@ struct WarpQueries {
     const int lane = fresh_lane_index();
 #pragma unroll
     for (int r = 0; r < 2; ++r) {
-      fetch_row(pairs[r], group.row_of<const Q>(p, q, first_row + lane / 4 + 8 * r), lane, skipped,
-                dims);
+      fetch_row(pairs[r], group.row_of<const Q, Config>(p, q, first_row + lane / 4 + 8 * r), lane,
+                skipped, dims);
     }
   }
 
@@ -80,12 +80,13 @@ struct WarpQueries {
   }
 };
 
-// `Held` is the type of the keys and values in shared memory.
-template <class Config, class Held>
+// `Held` is the type of the keys and values in shared memory, where a tile may be some rows of one
+// that has kAllKeys.
+template <class Config, class Held, int kAllKeys = Config::kBlockKeys>
 struct WarpProducts {
   using Wide = Widened<Held>;
-  using KeyTile = Tile<Held, Config::kBlockKeys, Config::kHeadDimQK>;
-  using ValueTile = Tile<Held, Config::kBlockKeys, Config::kHeadDimV>;
+  using KeyTile = RowsOfTile<Held, Config::kBlockKeys, Config::kHeadDimQK, kAllKeys>;
+  using ValueTile = RowsOfTile<Held, Config::kBlockKeys, Config::kHeadDimV, kAllKeys>;
   using Queries = WarpQueries<Config>;
   using RowSoftmax = Softmax<Wide, Config::kBlockKeys, Config>;
   using Scores = typename RowSoftmax::Scores;

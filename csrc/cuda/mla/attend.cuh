@@ -4,6 +4,7 @@
 
 #include "cuda/common/runtime.h"
 #include "cuda/common/tensor_map.h"
+#include "cuda/decode/combine.cuh"
 #include "cuda/mla/follower.cuh"
 #include "cuda/mla/leader.cuh"
 #include "cuda/mla/producer.cuh"
@@ -12,37 +13,46 @@
 namespace kernelcut::mla {
 
 inline constexpr int kThreads = 3 * 128;
+inline constexpr int kCombineHelpers = 24;  // warps for each block, whose parts are large
+
+// The rows of a block have one scale, and windows that never fall from one to the next.
+inline bool rows_may_mix(const AttentionParams& p) {
+  const auto by_sequence = [](const HeadScalars& descale) { return descale.batch_stride != 0; };
+  return p.window_left == kUnbounded && !by_sequence(p.q_descale) && !by_sequence(p.k_descale) &&
+         !(p.value_form == ValueForm::kScored && by_sequence(p.v_descale));
+}
 
 template <class Config>
-__global__ void __launch_bounds__(kThreads, 1)
-    attend_kernel(const __grid_constant__ Params p, BlockScratch* all_scratch) {
+__global__ void __launch_bounds__(kThreads, 1) attend_kernel(const __grid_constant__ Params p) {
   extern __shared__ __align__(1024) char tiles[];
   const Shared<typename Config::KV> shared(tiles);
-  if (threadIdx.x == 0) shared.init();
+  if (threadIdx.x == 0) shared.init(), MissedPage::clear();
   if (threadIdx.x == 32 && p.has_maps) prefetch_map(p.latent_map), prefetch_map(p.rope_map);
   __syncthreads();
   wait_previous_kernel();
   release_next_kernel();
 
-  BlockScratch* scratch = all_scratch ? all_scratch + blockIdx.x : nullptr;
   const int warp = warp_index();
   // Every thread starts with 168 registers. ptxas lays these branches out last to first, and code
   // past the first 64 KB starts cold, which the producer's long start can least afford.
   if (warp >= 8) {
     take_registers<176>();
-    follow<Config>(p, shared, scratch, warp - 8);
+    follow<Config>(p, shared, warp - 8);
   } else if (warp >= 4) {
     take_registers<208>();
-    Leader<Config>(p, shared, warp - 4).run(scratch);
+    Leader<Config>(p, shared, warp - 4).run();
   } else {
     give_up_registers<120>();
-    Producer<Config>(p, shared, warp).run(scratch);
+    Producer<Config>(p, shared, warp).run();
   }
 }
 
 template <class Config, RowFormat kFormat>
-Kernel& kernel_for(const AttentionParams&) {
+Kernel& kernel_for(const AttentionParams& p) {
   using KV = typename Config::KV;
+  if constexpr (Config::kSharesKeys) {
+    if (!p.plan.header) return kernel_for<Unplanned<Config>, kFormat>(p);
+  }
   if constexpr (Config::kTransposed) {
     return transposed::kernel<Config, Config::kBlockRows, kFormat>();
   } else {
@@ -61,9 +71,6 @@ void attend(const AttentionParams& call, LaunchContext& context) {
     if (call.rows == RowFormat::kExponent)
       return attend<Config, RowFormat::kExponent>(call, context);
   }
-  Kernel& kernel = kernel_for<Config, kFormat>(call);
-  static Kernel combine(combine_kernel<typename Config::O>, kCombineThreads, 0);
-
   Params p = {KernelParams::of<Config>(call), latent_terms<Q, KV>(call)};
   if (kFormat == RowFormat::kExponent)
     p.terms = cut_terms<Q, KV>(call, layout_of(kFormat).fp8_dims);
@@ -72,13 +79,12 @@ void attend(const AttentionParams& call, LaunchContext& context) {
     p.has_maps = encode_tensor_map(p.latent_map, p, p.terms.k_main, 2, kLatentDims, kWarpRows) &&
                  encode_tensor_map(p.rope_map, p, p.terms.k_rest, 2, kRopeDims, kWarpRows);
   }
+  if (!rows_may_mix(p)) p.plan = {};
+  Kernel& kernel = kernel_for<Config, kFormat>(p);
   const int blocks = kernel.resident_blocks(context);
-  const bool splits = p.num_splits != 1;
-  void* scratch = splits ? context.scratch(sizeof(BlockScratch) * blocks) : nullptr;
-  kernel.launch(context, blocks, Start::kEarly, p, scratch);
-  if (!splits) return;
-  combine.launch(context, blocks * kCombineSlices, Start::kEarly, static_cast<KernelParams&>(p),
-                 scratch);
+  if (p.num_splits != 1) p.splits = p.splits.of(p, context, blocks, kRows);
+  kernel.launch(context, blocks, Start::kEarly, p);
+  combine<Config, kCombineHelpers>(p, context, p.splits);
 }
 
 }  // namespace kernelcut::mla

@@ -34,8 +34,8 @@ class HalfOutput {
   }
 
   // `sum` is this lane's share. The half that starts at dim 0 also writes what is kept by row.
-  KC_DEVICE void store(const Params& p, const Segment& segment, BlockScratch* scratch, int warp,
-                       int first_dim, const float (&max)[2], const float (&sum)[2]) {
+  KC_DEVICE void store(const Params& p, const Segment& segment, int warp, int first_dim,
+                       const float (&max)[2], const float (&sum)[2]) {
     const int lane = fresh_lane_index(), rows = segment.group.rows(p) - segment.first_row;
     // A lane's two rows take turns in the same registers, which keeps the kernel's code short.
 #pragma unroll 1
@@ -43,13 +43,13 @@ class HalfOutput {
       const int own_row = kWarpRows * warp + 8 * r + lane / 4, row = segment.first_row + own_row;
       const float top = r ? max[1] : max[0], total = sum_over_lanes<4>(r ? sum[1] : sum[0]);
       const bool for_row = own_row < rows && first_dim == 0 && lane % 4 == 0;
-      if (segment.parts == 1) {
+      if (segment.target == Slots::kNone) {
         const float factor = finish_row(p, segment.group, row, top, total, for_row);
         store_row(segment.group.row_of<O>(p, p.out, row), first_dim, factor, lane);
       } else if (own_row < rows) {
-        PartialRows& partial = scratch->of(segment);
-        if (for_row) partial.max_and_sum[own_row] = {top, total};
-        store_partial_row(&partial.values[own_row][first_dim], lane);
+        PartialRow<kLatentDims>& partial = segment.partial(p, row);
+        if (for_row) partial.max_and_sum = {top, total};
+        store_partial_row(partial.values + first_dim, lane);
       }
 #pragma unroll
       for (int i = 0; i < kHalfDims / 2; ++i) sums_.values[i] = sums_.values[i | 2];

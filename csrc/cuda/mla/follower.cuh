@@ -6,7 +6,7 @@
 namespace kernelcut::mla {
 
 template <class Config, class T>
-KC_DEVICE void follow(const Params& p, const Shared<T>& shared, BlockScratch* scratch, int warp) {
+KC_DEVICE void follow(const Params& p, const Shared<T>& shared, int warp) {
   const auto& handover = shared.control.handover;
   const int thread = threadIdx.x % 128;
   typename Shared<T>::At at;
@@ -36,7 +36,7 @@ KC_DEVICE void follow(const Params& p, const Shared<T>& shared, BlockScratch* sc
       output.template start_steps<0>(v, weights);
       output.finish_tile(shared.right.empty(at));
     }
-    output.store(p, segment, scratch, warp, kHalfDims, max, sum);
+    output.store(p, segment, warp, kHalfDims, max, sum);
   });
 }
 

@@ -1,8 +1,8 @@
-// Which keys an assignment covers, and where they are: a run of a sequence, or a list of indices.
+// Which keys a piece covers, and where they are: a run of a sequence, or a list of indices.
 #pragma once
 
 #include "cuda/common/key_sources.cuh"
-#include "cuda/mla/schedule.cuh"
+#include "cuda/mla/params.cuh"
 
 namespace kernelcut::mla {
 
@@ -13,13 +13,14 @@ struct SegmentKeys {
   KeySource<kSparse> source;
 };
 
-KC_DEVICE SegmentKeys<false> dense_keys(const Params& p, const Assignment& a) {
-  const HeadGroup group = {a.sequence, 0};
-  const KeyRange seen = group.visible(p, a.row_block * kRows, kRows);
-  const int first = clamp_to(seen.begin / kKeys, a.first_tile, a.end_tile - 1);
-  const int end = clamp_to(ceil_div(seen.end, kKeys), first + 1, a.end_tile);
-  return {{group, a.row_block * kRows, first * kKeys, end - first, a.part, a.parts},
-          {p, group, seen}};
+KC_DEVICE SegmentKeys<false> dense_keys(const Params& p, const Piece& piece) {
+  const HeadGroup group =
+      piece.line == kOwnKeys ? HeadGroup{load_sequence(p, piece.entry), 0} : group_of_run(p, piece);
+  const KeyRange seen = group.visible(p, piece.first_row, kRows);
+  const int end_tile = piece.first_tile + piece.tiles;
+  const int first = clamp_to(seen.begin / kKeys, piece.first_tile, end_tile - 1);
+  const int end = clamp_to(ceil_div(seen.end, kKeys), first + 1, end_tile);
+  return {{group, piece.first_row, first * kKeys, end - first}, {p, group, seen}};
 }
 
 // A short row of indices is padded with -1, and the padding should cost no products.
@@ -56,22 +57,23 @@ KC_DEVICE void prefetch_row_block(const Params& p, uint32_t row_block) {
   if (threadIdx.x % 8 == 0) prefetch_line(p.terms.q_rest.row<uint16_t>(0, token, head));
 }
 
-KC_DEVICE SegmentKeys<true> sparse_keys(const Params& p, const Assignment& a) {
-  const uint32_t blocks = ceil_div(p.heads, kRows);
-  const int token = a.row_block / blocks, first_key = a.first_tile * kKeys;
+KC_DEVICE SegmentKeys<true> sparse_keys(const Params& p, const Piece& piece) {
+  const uint32_t blocks = ceil_div(p.heads, kRows), row_block = uint32_t(piece.first_row) / kRows;
+  const int token = row_block / blocks, first_key = piece.first_tile * kKeys;
   const SparseKeys source(p, {{0, token}, 0}, {});
-  const HeadGroup group = {{source.owner().index, token, source.owner().q_len > 0, 0, 0}, 0};
-  const KeyRange named = {first_key, end_of_named(p, source, first_key, a.end_tile * kKeys)};
-  const int first_row = a.row_block % blocks * kRows;
-  return {{group, first_row, first_key, key_tiles<kKeys>(named), a.part, a.parts}, source};
+  const Sequence& owner = source.owner();
+  const HeadGroup group = {{owner.index, token, owner.q_len > 0, 0, 0, owner.has_bad_length}, 0};
+  const KeyRange named = {first_key,
+                          end_of_named(p, source, first_key, first_key + piece.tiles * kKeys)};
+  return {{group, int(row_block % blocks) * kRows, first_key, key_tiles<kKeys>(named)}, source};
 }
 
 template <bool kSparse>
-KC_DEVICE SegmentKeys<kSparse> keys_of(const Params& p, const Assignment& a) {
+KC_DEVICE SegmentKeys<kSparse> keys_of(const Params& p, const Piece& piece) {
   if constexpr (kSparse) {
-    return sparse_keys(p, a);
+    return sparse_keys(p, piece);
   } else {
-    return dense_keys(p, a);
+    return dense_keys(p, piece);
   }
 }
 

@@ -14,9 +14,9 @@ class Leader {
   KC_DEVICE Leader(const Params& p, const Shared<T>& shared, int warp)
       : p_(p), shared_(shared), warp_(warp) {}
 
-  KC_DEVICE void run(BlockScratch* scratch) {
+  KC_DEVICE void run() {
     for_each_segment(shared_, [&](const Segment& segment, int tiles, auto q_at) {
-      attend(segment, tiles, shared_.queries.empty(q_at), scratch);
+      attend(segment, tiles, shared_.queries.empty(q_at));
     });
   }
 
@@ -27,8 +27,7 @@ class Leader {
   static constexpr int kEarlySteps =
       1;  // of the product with V, started before the rest is weighed
 
-  KC_DEVICE void attend(const Segment& segment, int tiles, Barrier queries_empty,
-                        BlockScratch* scratch) {
+  KC_DEVICE void attend(const Segment& segment, int tiles, Barrier queries_empty) {
     const float row_scale = kLog2E * p_.softmax_scale;
     const KeyRange common = seen_by_all(segment);
     SteppedSoftmax<T> softmax;
@@ -42,6 +41,10 @@ class Leader {
       const bool whole = kSparse ? ~shared_.present(at_) == 0 : common.covers(key, kKeys);
       if (__builtin_expect(!whole || !(row_scale > 0.0f), 0)) mask(segment, key, s, scale);
       softmax.settle_max(s, scale, [&](const float (&factor)[2]) { output.scale(factor); });
+      if (tiles == 1) {
+        spoil_rows_that_miss_keys<Config>(p_, segment.group, segment.first_row + kWarpRows * warp_,
+                                          segment.keys(), softmax.sum);
+      }
 
       // A product that reads registers holds up the warp until the one before it is done, so the
       // follower gets its weights first.
@@ -54,7 +57,7 @@ class Leader {
       queries_empty.arrive(tiles == 1);
       output.finish_tile(shared_.left.empty(at_));
     }
-    output.store(p_, segment, scratch, warp_, 0, softmax.max, softmax.sum);
+    output.store(p_, segment, warp_, 0, softmax.max, softmax.sum);
   }
 
   // Which row of the block this lane's row r is.

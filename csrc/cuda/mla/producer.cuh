@@ -15,10 +15,9 @@ class Producer {
   KC_DEVICE Producer(const Params& p, const Shared<T>& shared, int warp)
       : p_(p), shared_(shared), warp_(warp) {}
 
-  KC_DEVICE void run(BlockScratch* scratch) {
-    for_each_own_segment<kSparse>(
-        p_, warp_ ? nullptr : scratch,
-        [&](const Keys& keys, Reuse reuse) { load_segment(keys, reuse); });
+  KC_DEVICE void run() {
+    for_each_own_segment<Config>(p_, warp_, shared_.control.progress,
+                                 [&](const Keys& keys, Reuse reuse) { load_segment(keys, reuse); });
     end_segments(shared_, q_at_);
   }
 
@@ -63,8 +62,8 @@ class Producer {
 
   KC_DEVICE void load_queries(const Segment& segment) {
     const int row = segment.first_row + lane_row();
-    const T* latent = segment.group.row_of<const T>(p_, p_.terms.q_main, row);
-    const T* rope = segment.group.row_of<const T>(p_, p_.terms.q_rest, row);
+    const T* latent = segment.group.row_of<const T, Config>(p_, p_.terms.q_main, row);
+    const T* rope = segment.group.row_of<const T, Config>(p_, p_.terms.q_rest, row);
     announce_segment(shared_, q_at_, segment);
     const uint32_t target = own_rows(shared_.queries.tile(q_at_));
     copy_rows<kRows, kLatentDims>(target, latent);

@@ -4,30 +4,35 @@
 #include "common/padding.h"
 #include "cuda/common/tile.cuh"
 #include "cuda/mla/keys.cuh"
-#include "cuda/mla/partials.cuh"
 
 namespace kernelcut::mla {
 
-// Calls visit(keys, reuse) for each segment of this block. One warp passes the block's scratch,
-// where the combine kernel learns what was split.
-template <bool kSparse, class Visit>
-KC_DEVICE void for_each_own_segment(const Params& p, BlockScratch* scratch, Visit visit) {
-  const Schedule<kSparse> schedule(p);
-  const bool records = scratch && lane_index() == 0;
-  if (records) scratch->columns = schedule.columns(), scratch->taken_over.parts = 0;
-  schedule.for_each_assignment(p, [&](const Assignment& assignment) {
-    if constexpr (kSparse) {
+// Calls visit(keys, reuse) for each segment of this block. It is for the producer's warps.
+template <class Config, class Visit>
+KC_DEVICE void for_each_own_segment(const Params& p, int warp, Progress (&kept)[4], Visit visit) {
+  const bool records = warp == 0;
+  Progress progress(blockIdx.x, gridDim.x, Config::kSharesKeys ? run_count(p) : 0);
+  if (records) p.splits.begin(blockIdx.x);
+#pragma unroll 1
+  for (;; __syncwarp(), progress = kept[warp]) {
+    Schedule<ScheduleShape<Config>, WarpLanes, Params> schedule(p, progress);
+    Piece piece;
+    if (!schedule.next(piece)) return;
+    if (lane_index() == 0) kept[warp] = schedule;
+    if constexpr (Config::kSparse) {
 #pragma unroll 1
       for (int ahead = 0; ahead < 2; ++ahead) {
-        prefetch_row_block(p, assignment.row_block + ahead * schedule.columns());
+        prefetch_row_block(p, uint32_t(piece.first_row) / kRows + ahead * piece.stride);
       }
     }
-    const SegmentKeys<kSparse> keys = keys_of<kSparse>(p, assignment);
-    if (keys.segment.group.sequence.q_len == 0) return;
-    if (records && assignment.part > 0) scratch->taken_over = keys.segment;
-    const bool one_job = keys.segment.group.rows(p) <= kRows * schedule.columns();
+    SegmentKeys<Config::kSparse> keys = keys_of<Config::kSparse>(p, piece);
+    Segment& segment = keys.segment;
+    if (segment.group.sequence.q_len == 0) continue;
+    segment.target = p.splits.place<kRows>(p, piece, segment.group, segment.first_row, blockIdx.x,
+                                           schedule.has_runs(), records);
+    const bool one_job = segment.group.rows(p) <= kRows * piece.stride;
     visit(keys, one_job ? Reuse::kNone : Reuse::kLikely);
-  });
+  }
 }
 
 // A consumer may still read a segment while the next queries of its stage arrive.
@@ -54,8 +59,7 @@ KC_DEVICE void end_segments(const Shared& shared, typename Shared::Queries::At a
 
 // For the last warpgroup, which is idle at first. The rare case stays out of the way of hot code.
 KC_DEVICE void clear_any_padding(const Params& p) {
-  const bool padded = p.cu_seqlens_q && (p.cu_seqlens_q[0] || p.cu_seqlens_q[p.batch] != p.total_q);
-  if (__builtin_expect(!padded, 1)) return;
+  if (__builtin_expect(!has_padding(p), 1)) return;
   clear_padding(p, blockIdx.x * 128 + threadIdx.x % 128, gridDim.x * 128);
 }
 

@@ -29,6 +29,7 @@ struct Shared {
     uint64_t barriers[(Queries::kBarrierBytes + Left::kBarrierBytes + Right::kBarrierBytes) / 8];
     uint16_t present[2][kKeys / kWarpRows];  // for each stage, a bit for each key that was named
     Segment segments[2];                     // announced with their queries; no tiles ends the work
+    Progress progress[4];                    // of each producing warp, while it loads
   };
 
   static constexpr int kControlAt = Queries::kTileBytes + Left::kTileBytes + Right::kTileBytes;

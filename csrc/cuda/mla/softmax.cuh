@@ -19,16 +19,17 @@ KC_DEVICE uint64_t key_bits(KeyRange keys, int first_key) {
   return below(keys.end) & ~below(keys.begin);
 }
 
-// Turns scores into logits in place, with -inf for the keys whose bit is clear.
+// Gives -inf to the keys whose bit is clear, and leaves `scale` positive. One that is so already
+// stays, or a row would round by whether its neighbours need a mask.
 KC_DEVICE void to_masked_logits(Scores& s, float (&scale)[2], const uint64_t (&seen)[2]) {
   const int first_column = 2 * (fresh_lane_index() % 4);
   const uint64_t own[2] = {seen[0] >> first_column, seen[1] >> first_column};
+  const float applied = scale[0] > 0.0f ? 1.0f : scale[0];
 #pragma unroll
   for (int i = 0; i < kKeys / 2; ++i) {
-    const int r = row_of_element(i);
-    s[i] = own[r] >> column_of_element(i) & 1 ? scale[r] * s[i] : -kInfinity;
+    s[i] = own[row_of_element(i)] >> column_of_element(i) & 1 ? applied * s[i] : -kInfinity;
   }
-  scale[0] = scale[1] = 1.0f;
+  if (!(scale[0] > 0.0f)) scale[0] = scale[1] = 1.0f;
 }
 
 template <class Weight>
@@ -55,7 +56,7 @@ class SteppedSoftmax {
     float factor[2];
 #pragma unroll
     for (int r = 0; r < 2; ++r) {
-      const float raised = max_over_lanes<4>(fmaxf(max[r], top[r]));
+      const float raised = trailing_max(max[r], max_over_lanes<4>(top[r]));
       factor[r] = exp2_fast(max[r] - finite_base(raised));
       max[r] = raised, sum[r] *= factor[r];
     }

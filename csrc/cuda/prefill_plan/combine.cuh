@@ -36,8 +36,9 @@ __global__ void __launch_bounds__(32 * kCombineWarps, 1)
     const MergeShare share = {first_row, min(entry.block_rows, group.rows(p) - first_row),
                               entry.parts, part * kCombineWarps + warp_index(),
                               entry.parts * kCombineWarps};
+    wait_previous_kernel();
     merge_parts<Shape, kCombineWidth>(p, group, share, [&](int of_part, int row) -> auto& {
-      return plan.partials<Shape>(slot - part + of_part)[row / 16];
+      return plan.partials<Shape>(slot - part + of_part)[row / 16].rows[row % 16];
     });
   }
 }

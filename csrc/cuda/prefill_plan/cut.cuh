@@ -9,7 +9,7 @@
 // it leaves out at a time.
 #pragma once
 
-#include "cuda/common/partials.cuh"
+#include "cuda/prefill_plan/fixed_parts.cuh"
 
 namespace kernelcut::cuda {
 
@@ -27,6 +27,11 @@ struct Plan {
   template <class Shape>
   KC_INLINE Partial<Shape::kHeadDimV>* partials(int slot) const {
     return static_cast<Partial<Shape::kHeadDimV>*>(slots) + slot * (Shape::kRows / 16);
+  }
+
+  // Of a block that merges fixed parts itself: those before, and the one that it has just ended.
+  KC_DEVICE int folding_slot(bool is_first) const {
+    return slot_count + 2 * blockIdx.x + !is_first;
   }
 };
 
@@ -51,13 +56,17 @@ struct SequenceCut {
 
   struct Lengths {
     int row_steps, first_keys, last_keys;  // the keys of its first query, and of its last
+    int fixed_parts;
   };
 
   // With no rows if the sequence does not exist, or is another kernel's.
   KC_DEVICE static Lengths lengths(const KernelParams& p, const Sequence& s, bool exists) {
     const KeyRange first = s.visible(p, 0, 0), last = s.visible(p, s.q_len - 1, s.q_len - 1);
     const int rows = exists && s.served_by(p) ? s.q_len * p.by_group.value() : 0;
-    return {ceil_div(rows, Shape::kRowStep), first.end - first.begin, last.end - last.begin};
+    return {ceil_div(rows, Shape::kRowStep), first.end - first.begin, last.end - last.begin,
+            has_fixed_parts<Shape>(p)
+                ? FixedParts<Shape::kBlockKeys>::holding(s.used_keys(p)).size()
+                : 1};
   }
 
   KC_DEVICE SequenceCut(const KernelParams& p, Lengths lengths, Cut cut) {
@@ -72,6 +81,8 @@ struct SequenceCut {
     const int most =
         min(lengths.last_keys / kMinPartKeys, p.num_splits ? p.num_splits : kUnbounded);
     parts = max(1, min(int(last_cost * cut.parts_per_cost), most));
+    if (has_fixed_parts<Shape>(p) && last_cost * cut.parts_per_cost >= 2)
+      parts = lengths.fixed_parts;
   }
 
  private:
@@ -158,9 +169,10 @@ KC_DEVICE Cut choose_cut(const KernelParams& p, const Plan& plan, int blocks, Cu
 #pragma unroll 1
     for (uint32_t lanes = __ballot_sync(kAllLanes, own.row_steps); lanes; lanes &= lanes - 1) {
       const auto shared = [&](int x) { return __shfl_sync(kAllLanes, x, __ffs(lanes) - 1); };
-      load.add(Load::of(
-          p,
-          OneCut(p, {shared(own.row_steps), shared(own.first_keys), shared(own.last_keys)}, cut)));
+      load.add(Load::of(p, OneCut(p,
+                                  {shared(own.row_steps), shared(own.first_keys),
+                                   shared(own.last_keys), shared(own.fixed_parts)},
+                                  cut)));
     }
   });
   if (warp < kWarps) sums.loads[warp][lane] = load;

@@ -11,7 +11,7 @@ template <class Shape>
 KC_DEVICE void find_item(const KernelParams& p, const Plan& plan, int resident, Item& item) {
   extern __shared__ __align__(128) uint4 tiles[];
   const int number = blockIdx.x;
-  if (threadIdx.x == 0) item.tiles = 0;
+  if (threadIdx.x == 0) item.tiles = 0, MissedPage::clear();
   if (!plan.slot_count) {
     if (threadIdx.x >= 32) return;
     RowBlocks<Shape::kRows>::visit_own(p, [&](const HeadGroup& group, int first_row) {

@@ -80,6 +80,18 @@ KC_DEVICE Item whole_item(const KernelParams& p, HeadGroup group, int first_row,
   return {group, first_row, rows, (keys.begin / kKeys + tiles - 1) * kKeys, tiles, -1};
 }
 
+// Narrows a whole item. One that is left no tile takes the one after its last, where it sees
+// nothing.
+template <class Shape>
+KC_DEVICE void keep_fixed_part(const KernelParams& p, Item& item, int part) {
+  constexpr int kKeys = Shape::kBlockKeys;
+  const KeyRange bounds = {FixedParts<kKeys>::first_key(part),
+                           FixedParts<kKeys>::first_key(part + 1)};
+  const KeyRange own = intersect(item.keys(kKeys), item.group.walked<Shape>(bounds));
+  item.tiles = own.empty() ? 1 : key_tiles<kKeys>(own);
+  item.last_key_tile = own.empty() ? item.last_key_tile + kKeys : (own.end - 1) / kKeys * kKeys;
+}
+
 template <class Shape>
 KC_DEVICE Item item_of(const KernelParams& p, const QueuedSequence& entry, int number) {
   constexpr int kKeys = Shape::kBlockKeys;
@@ -95,12 +107,17 @@ KC_DEVICE Item item_of(const KernelParams& p, const QueuedSequence& entry, int n
                                 row_block * entry.block_rows, entry.block_rows);
   if (parts == 1) return item;
   const uint32_t part = piece - row_block * parts;
+  item.slot = entry.first_slot + item.group.kv_head * per_head + piece;
+  if (has_fixed_parts<Shape>(p)) {
+    const int first = FixedParts<kKeys>::of_key(entry.sequence.used_keys(p).begin);
+    keep_fixed_part<Shape>(p, item, first + part);
+    return item;
+  }
   const uint32_t each = item.tiles / parts, longer = item.tiles - each * parts;
   // A part that is left no tile takes the one after the last, of which its rows see nothing.
   const int first_key = item.keys(kKeys).begin + (part * each + min(part, longer)) * kKeys;
   item.tiles = max(1, each + (part < longer));
   item.last_key_tile = first_key + (item.tiles - 1) * kKeys;
-  item.slot = entry.first_slot + item.group.kv_head * per_head + piece;
   return item;
 }
 
@@ -214,7 +231,10 @@ int64_t most_whole_items(const AttentionParams& p, int rows = Shape::kRows) {
 // How many parts a call may leave.
 template <class Shape>
 int slots_for(const AttentionParams& p, int blocks) {
-  const int64_t room = key_capacity(p);
+  const int64_t room = p.key_capacity;
+  if (has_fixed_parts<Shape>(p)) {
+    return room > FixedParts<Shape::kBlockKeys>::kLeastKeys ? kDealtRounds * blocks : 0;
+  }
   const int64_t window = int64_t{p.window_left} + p.window_right + 1;
   const int64_t parts = (room < window ? room : window) / kMinPartKeys;
   // Fewer parts save less than the combine kernel costs.
@@ -227,7 +247,7 @@ int slots_for(const AttentionParams& p, int blocks) {
 template <class Shape>
 int evident_row_steps(const AttentionParams& p, int blocks, bool may_split) {
   constexpr int kAllSteps = Shape::kRows / Shape::kRowStep;
-  if (p.num_splits == 1) return kAllSteps;
+  if (p.num_splits == 1 && !kFixesParts<Shape>) return kAllSteps;
   if (may_split) return 0;
   for (int steps = 1; steps < kAllSteps; ++steps) {
     if (most_whole_items<Shape>(p, steps * Shape::kRowStep) <= blocks) return steps;
@@ -246,9 +266,9 @@ Plan start_plan(const KernelParams& p, LaunchContext& context, int blocks, int m
   if (!queued && !plan.slot_count) return plan;
 
   // One size for all calls that split, so that the allocator hands the same block back.
-  const size_t slot_bytes = slots ? kDealtRounds * blocks * kSlotBytes : 0;
-  plan.slots = context.scratch(slot_bytes + Queue::bytes(p.batch));
-  plan.queue = reinterpret_cast<Queue*>(plan.partials<Shape>(plan.slot_count));
+  const int room = slots ? (kDealtRounds + 2 * has_fixed_parts<Shape>(p)) * blocks : 0;
+  plan.slots = context.scratch(room * kSlotBytes + Queue::bytes(p.batch));
+  plan.queue = reinterpret_cast<Queue*>(plan.partials<Shape>(room));
   static Kernel fill(fill_queue<Shape>, kQueueThreads, 0);
   if (queued) fill.launch(context, 1, Start::kEarly, p, plan, blocks);
   return plan;

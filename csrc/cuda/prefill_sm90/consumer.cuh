@@ -37,7 +37,7 @@ class Consumer {
 
   KC_DEVICE void run() {
     if (warp_ / 4 == Config::kConsumers - 1) pass_turn();
-    shared_.for_each_work([this](const Work& work, int tiles) {
+    shared_.for_each_work([this](const Work& work, int tiles) __attribute__((always_inline)) {
       if (warp_ / 4 * 64 < uniform(work.rows)) {
         attend(work, tiles);
       } else {
@@ -64,6 +64,8 @@ class Consumer {
     Scores s;
     Weights weights;
     float correction[2];
+    // With tensor maps, only an item's first and last tiles may come by cp.async.
+    const bool gathers_last = uniform(work.whole.end) < tiles;
 
     shared_.queries.wait_full(q_at_);
     shared_.keys.wait_full(k_at_);
@@ -73,13 +75,13 @@ class Consumer {
     Output output;
     finish_scores<0>(s, tiles == 1);
     softmax.weigh(p_, group, first_row, key, s, weights, correction);
-    wait_values(true);
+    if (uniform(work.whole.begin)) wait_values(true);
 
 #pragma unroll 1
     for (int left = tiles - 1; left > 0; --left) {
       key -= kKeys;
       if constexpr (Config::kOverlap) {
-        wait_keys(left == 1);
+        wait_keys(left == 1 && gathers_last);
         wait_turn();
         start_scores(s);
         wait_values(false);
@@ -99,7 +101,7 @@ class Consumer {
         wait_values(false);
         wait_turn();
         start_values(output, weights);
-        wait_keys(left == 1);
+        wait_keys(left == 1 && gathers_last);
         start_scores(s);
         pass_turn();
         finish_values<1>(output);
@@ -108,25 +110,29 @@ class Consumer {
       }
     }
 
-    wait_values(true);
+    wait_values(gathers_last);
     start_values(output, weights);
-    const int slot = uniform(work.slot);
+    const bool folds = uniform(work.follows || work.goes_on);
+    const int slot = folds ? plan_.folding_slot(!work.follows) : uniform(work.slot);
     auto* const partial = slot < 0 ? nullptr : plan_.partials<Shape<Config>>(slot) + warp_;
     store_rows<Config>(
         p_, group, first_row, work.keys(kKeys), output, softmax, partial,
         [&] { finish_values<0>(output); }, transposer());
+    if (__builtin_expect(folds && work.follows, 0)) {
+      auto& so_far = plan_.partials<Shape<Config>>(plan_.folding_slot(true))[warp_];
+      fold_part<Config>(p_, group, first_row, *partial, so_far, !work.goes_on);
+    }
   }
 
-  // With tensor maps, only an item's first and last tiles may come by cp.async. The widener has
-  // fenced what it wrote.
-  KC_DEVICE void wait_keys(bool outermost) const {
+  // The widener has fenced what it wrote.
+  KC_DEVICE void wait_keys(bool gathered) const {
     shared_.keys.wait_full(k_at_);
-    if (!Shared::kWidensKeys && (outermost || !maps_.box_keys)) fence_async_proxy();
+    if (!Shared::kWidensKeys && (gathered || !maps_.box_keys)) fence_async_proxy();
   }
 
-  KC_DEVICE void wait_values(bool outermost) const {
+  KC_DEVICE void wait_values(bool gathered) const {
     shared_.values.wait_full(v_at_);
-    if (!Shared::kWidensValues && (outermost || !maps_.box_keys)) fence_async_proxy();
+    if (!Shared::kWidensValues && (gathered || !maps_.box_keys)) fence_async_proxy();
   }
 
   KC_DEVICE auto transposer() const {

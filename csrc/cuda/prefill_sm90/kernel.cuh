@@ -31,7 +31,7 @@ __global__ void __launch_bounds__(Warpgroups<Config>::kThreads, 1)
   extern __shared__ __align__(1024) char memory[];
   const SharedMemory<Config> shared(memory);
   prefetch_metadata(p);
-  if (threadIdx.x == 32) shared.init(Groups::kThreads / 32);
+  if (threadIdx.x == 32) shared.init(Groups::kThreads / 32), MissedPage::clear();
   if (threadIdx.x == 64 && maps.box_keys) prefetch_map(maps.k), prefetch_map(maps.v);
   __syncthreads();
   wait_previous_kernel();
@@ -42,8 +42,8 @@ __global__ void __launch_bounds__(Warpgroups<Config>::kThreads, 1)
     clear_padding(p, blockIdx.x * kConsumers + threadIdx.x - helpers, gridDim.x * kConsumers);
   }
   if (!plan.queued) {
-    deal_work<Shape<Config>>(p, plan, maps.loads_whole_tiles(), shared, memory, blockIdx.x,
-                             gridDim.x);
+    deal_work<DealtShape<Config>>(p, plan, maps.loads_whole_tiles(), shared, memory, blockIdx.x,
+                                  gridDim.x);
   } else if (blockIdx.x >= plan.queue->blocks) {
     return;
   }
@@ -89,8 +89,10 @@ void prefill(const AttentionParams& call, LaunchContext& context) {
 
   const KernelParams p = KernelParams::of<Config>(call);
   const int blocks = attend.resident_blocks(context);
-  const bool dealt =
-      fits_warp(p) && !shares_gpu(p) && most_whole_items<Shape<Config>>(p) <= kDealtRounds * blocks;
+  // A block cannot be dealt the fixed parts of its items, which may be many.
+  const bool folds = p.num_splits == 1 && slots_for<Shape<Config>>(p, blocks);
+  const bool dealt = fits_warp(p) && !shares_gpu(p) && !folds &&
+                     most_whole_items<Shape<Config>>(p) <= kDealtRounds * blocks;
   const Plan plan = start_plan<Shape<Config>>(p, context, blocks,
                                               dealt ? kDealtRounds * blocks : kUnbounded, !dealt);
   attend.launch(context, blocks, Start::kEarly, p, tensor_maps<Config>(p), plan);

@@ -37,22 +37,19 @@ class Producer {
 
   KC_DEVICE void schedule_and_load_queries(int warp, const Plan& plan) const {
     uint32_t item = 0;
-    int rank = 0;
-    const auto publish = [&](int number) {
-      const Work work =
-          find_work<Shape<Config>>(p_, plan.queue, number, maps_.loads_whole_tiles(), rank);
-      shared_.work_done(item).wait(item / Shared::kWorkSlots % 2 ^ 1);
-      if (fresh_lane_index() == 0) shared_.work(item) = work;
-      shared_.work_ready(item).arrive();
-    };
+    int rank = 0, number = blockIdx.x, nth = 0;  // the last counts an item's fixed parts
     for (typename Shared::Queries::At at;; at.advance(), ++item) {
       if (warp == 0 && plan.queued) {
-        int number = blockIdx.x;
         if (item > 0) {
           shared_.work_wanted().wait((item - 1) % 2);
-          if (fresh_lane_index() == 0) number = atomicAdd(&plan.queue->next_item, 1);
+          if (nth == 0 && fresh_lane_index() == 0) number = atomicAdd(&plan.queue->next_item, 1);
         }
-        publish(uniform(number));
+        const Work work = find_work<Shape<Config>>(p_, plan.queue, uniform(number),
+                                                   maps_.loads_whole_tiles(), rank, nth);
+        nth = work.goes_on ? nth + 1 : 0;
+        shared_.work_done(item).wait(item / Shared::kWorkSlots % 2 ^ 1);
+        if (fresh_lane_index() == 0) shared_.work(item) = work;
+        shared_.work_ready(item).arrive();
       }
       shared_.work_ready(item).wait(item / Shared::kWorkSlots % 2);
       const Work& work = shared_.work(item);

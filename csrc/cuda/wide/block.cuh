@@ -99,9 +99,10 @@ class Block {
                                      const HeadScalars& key_descale, float (&scale)[2]) {
     typename Queries::Rows pairs;
     Queries::fetch(pairs, p, group, first_row, q, skipped, dims);
-    const float of_term = p.term_scale(group, key_descale);
+    const int row = first_row + fresh_lane_index() / 4;
     const float2 unit = queries.keep(pairs);
-    scale[0] = of_term * unit.x, scale[1] = of_term * unit.y;
+    scale[0] = p.term_scale<Config>(group, row, key_descale) * unit.x;
+    scale[1] = p.term_scale<Config>(group, row + 8, key_descale) * unit.y;
   }
 
   KC_DEVICE static void add_rest(Scores& s, const RowGroup& rows, uint32_t tile,

@@ -60,9 +60,12 @@ struct Params : KernelParams {
   }
 
   // What a term's dot products are multiplied by.
-  KC_DEVICE float term_scale(const HeadGroup& group, const HeadScalars& key_descale) const {
-    return score_scale * query_descale.at(group.sequence.index, group.kv_head, 1.0f) *
-           key_descale.at(group.sequence.index, group.kv_head, 1.0f);
+  template <class Form>
+  KC_DEVICE float term_scale(const HeadGroup& group, int row,
+                             const HeadScalars& key_descale) const {
+    const int sequence = group.owner<Form>(*this, row).sequence.index;
+    return score_scale * query_descale.at(sequence, group.kv_head, 1.0f) *
+           key_descale.at(sequence, group.kv_head, 1.0f);
   }
 };
 

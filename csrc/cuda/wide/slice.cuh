@@ -35,8 +35,8 @@ struct HeadPart<wide::Slice<Config, kWarps>> {
     return [&p = static_cast<const wide::Params&>(base), &group, row, lane](KeyPlace place) {
       const auto term = [&](const TensorView& q, const TensorView& k, int dims,
                             const HeadScalars& key_descale) {
-        return p.term_scale(group, key_descale) *
-               lane_dot(group.row_of<const typename Config::Q>(p, q, row),
+        return p.template term_scale<Config>(group, row, key_descale) *
+               lane_dot(group.row_of<const typename Config::Q, Config>(p, q, row),
                         group.key_row<typename Config::KV>(k, place), dims, lane);
       };
       const ScoreTerms& t = p.terms;

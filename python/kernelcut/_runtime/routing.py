@@ -54,7 +54,8 @@ class Router(dict[bytes, int]):
         point = family.decode(codes)
         features = frozenset(f.name for at, f in enumerate(family.features) if bits >> at & 1)
         device = self.device(KINDS[device_type], index)
-        if self._kernel and not required and getattr(point, "op", None) == "prefill":
+        names_decode = self._kernel and self._kernel.startswith("decode")
+        if names_decode and not required and getattr(point, "op", None) == "prefill":
             return _NO_KERNEL  # it would take short sequences from the decode kernel that is named
         decision = self.decide(point, features, device)
         if not decision.kernel and required:

@@ -147,6 +147,7 @@ def _checks_of(family: Family[Any]) -> ModuleType:
     from kernelcut._ops.cache import verify as cache
     from kernelcut._ops.indexer import verify as indexer
     from kernelcut._ops.merge import verify as merge
+    from kernelcut._ops.plan import verify as plan
     from kernelcut._ops.sparse import verify as sparse
 
     modules = {
@@ -154,6 +155,7 @@ def _checks_of(family: Family[Any]) -> ModuleType:
         "cache": cache,
         "indexer": indexer,
         "merge": merge,
+        "plan": plan,
         "sparse": sparse,
     }
     return modules[family.name]

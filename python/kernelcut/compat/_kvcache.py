@@ -139,6 +139,10 @@ def flash_attn_with_kvcache(
         "rows": (k_cache if table is None else table).shape[0],
         "new_keys": 0,
     }
+    # With an index into the batch or a left pad, the kernels get another table than was planned.
+    if scheduler_metadata is not None and cache_batch_idx is None is cache_leftpad:
+        call["scheduler_metadata"] = scheduler_metadata
+
     first: list[Callable[[], object]] = []
     sources: list[Tensor] = []
     if k is None:

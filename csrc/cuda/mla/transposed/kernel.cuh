@@ -14,16 +14,14 @@ namespace kernelcut::mla::transposed {
 inline constexpr int kThreads = 4 * 128;
 
 template <class Shape>
-__global__ void __launch_bounds__(kThreads, 1)
-    attend_kernel(const __grid_constant__ Params p, BlockScratch* all_scratch) {
+__global__ void __launch_bounds__(kThreads, 1) attend_kernel(const __grid_constant__ Params p) {
   extern __shared__ __align__(1024) char tiles[];
   const Shared<Shape> shared(tiles);
-  if (threadIdx.x == 0) shared.init();
+  if (threadIdx.x == 0) shared.init(), MissedPage::clear();
   __syncthreads();
   wait_previous_kernel();
   release_next_kernel();
 
-  BlockScratch* scratch = all_scratch ? all_scratch + blockIdx.x : nullptr;
   const int warp = warp_index();
   // Every thread starts with 128 registers, which is enough for few rows.
   if (warp >= 8) {
@@ -32,10 +30,10 @@ __global__ void __launch_bounds__(kThreads, 1)
     Summer<Shape>(shared, warp - 8).run();
   } else if (warp >= 4) {
     if constexpr (Shape::kRows > kFewRows) give_up_registers<120>();
-    Scorer<Shape>(p, shared, warp - 4).run(scratch);
+    Scorer<Shape>(p, shared, warp - 4).run();
   } else {
     if constexpr (Shape::kRows > kFewRows) give_up_registers<40>();
-    Producer<Shape>(p, shared, warp).run(scratch);
+    Producer<Shape>(p, shared, warp).run();
   }
 }
 

@@ -14,8 +14,8 @@ class Producer {
   KC_DEVICE Producer(const Params& p, const Shared<Shape>& shared, int warp)
       : p_(p), shared_(shared), warp_(warp) {}
 
-  KC_DEVICE void run(BlockScratch* scratch) {
-    for_each_own_segment<Shape::kSparse>(p_, warp_ ? nullptr : scratch, [&](Keys keys, Reuse) {
+  KC_DEVICE void run() {
+    for_each_own_segment<Shape>(p_, warp_, shared_.control.progress, [&](Keys keys, Reuse) {
       // The schedule's row blocks have mla::kRows rows, which can be several of this kernel's.
       Segment& segment = keys.segment;
       do {
@@ -53,7 +53,7 @@ class Producer {
     announce_segment(shared_, q_at_, segment);
     if (kWarpRows * warp_ < Shape::kRows) {
       const auto row_of = [&](const TensorView& q) {
-        return segment.group.row_of<const Q>(p_, q, segment.first_row + lane_row());
+        return segment.group.row_of<const Q, Shape>(p_, q, segment.first_row + lane_row());
       };
       const uint32_t target = own_rows(shared_.queries.tile(q_at_));
       copy_rows<Shape::kRows, Shape::kMainDims>(target, row_of(p_.terms.q_main), p_.narrow_q);

@@ -13,9 +13,9 @@ class Scorer {
   KC_DEVICE Scorer(const Params& p, const Shared<Shape>& shared, int warp)
       : p_(p), shared_(shared), rows_(shared.control.rows), warp_(warp) {}
 
-  KC_DEVICE void run(BlockScratch* scratch) {
+  KC_DEVICE void run() {
     for_each_segment(shared_, [&](const Segment& segment, int tiles, auto q_at) {
-      attend(segment, tiles, q_at, scratch);
+      attend(segment, tiles, q_at);
     });
     // Such summers wait for a tile before they read a message.
     if constexpr (Shape::kHoldsValues) shared_.scored(in_).arrive();
@@ -34,8 +34,8 @@ class Scorer {
   KC_DEVICE uint32_t present_keys() const { return shared_.control.present[in_.stage][warp_]; }
   KC_DEVICE auto& message() const { return shared_.control.messages[out_.stage]; }
 
-  KC_DEVICE void attend(const Segment& segment, int tiles, typename Shared<Shape>::Queries::At q_at,
-                        BlockScratch* scratch) {
+  KC_DEVICE void attend(const Segment& segment, int tiles,
+                        typename Shared<Shape>::Queries::At q_at) {
     const uint32_t queries = Shared<Shape>::kQueryStages == 1 ? shared_.queries.tiles
                                                               : uniform(shared_.queries.tile(q_at));
     const float rope_scale = prepare_rows(segment, queries);
@@ -54,7 +54,7 @@ class Scorer {
       mask(segment, key, Shape::kHoldsValues || !Shape::kSparse ? early : present_keys(), s);
       weigh(s, sums);
     }
-    finish(segment, sums, scratch);
+    finish(segment, sums);
   }
 
   KC_DEVICE void weigh(const Fragment& s, ByRow& sums) {
@@ -141,7 +141,7 @@ class Scorer {
     }
     const float top = over_keys(tops, [](float a, float b) { return fmaxf(a, b); });
     if (const int row = thread(); row < kRows) {
-      const float before = rows_.max[row], raised = fmaxf(before, top);
+      const float before = rows_.max[row], raised = trailing_max(before, top);
       rows_.max[row] = raised, message().factors[row] = exp2_fast(before - raised);
     }
     barrier_sync(kScoringWarps, 128);
@@ -172,20 +172,27 @@ class Scorer {
     }
   }
 
-  KC_DEVICE void finish(const Segment& segment, ByRow& sums, BlockScratch* scratch) {
-    const float sum = over_keys(sums, [](float a, float b) { return a + b; });
-    const bool whole = segment.parts == 1;
+  KC_DEVICE void finish(const Segment& segment, ByRow& sums) {
+    float sum = over_keys(sums, [](float a, float b) { return a + b; });
+    if (__builtin_expect(may_miss_keys<Shape>(p_, segment.group), 0)) {
+      const int row = segment.first_row + thread() % kRows;
+      if (misses_key<Shape>(p_, segment.group, row, segment.keys())) sum = kNaN;
+      __syncwarp();
+    }
+    const bool whole = segment.target == Slots::kNone;
     shared_.weights.wait_empty(out_);
     if (const int own = thread(); own < kRows) {
       const int row = segment.first_row + own;
-      void* target = segment.group.row_of<typename Shape::O>(p_, p_.out, row);
+      const bool exists = row < segment.group.rows(p_);
+      void* target = nullptr;
       float factor = 1.0f;
-      if (target && whole) {
+      if (exists && whole) {
+        target = segment.group.row_of<typename Shape::O>(p_, p_.out, row);
         factor = finish_row(p_, segment.group, row, rows_.max[own], sum, true);
-      } else if (target) {
-        PartialRows& partial = scratch->of(segment);
-        partial.max_and_sum[row % mla::kRows] = {rows_.max[own], sum};
-        target = partial.values[row % mla::kRows];
+      } else if (exists) {
+        PartialRow<kLatentDims>& partial = segment.partial(p_, row);
+        partial.max_and_sum = {rows_.max[own], sum};
+        target = partial.values;
       }
       message().targets[own] = static_cast<char*>(target), message().factors[own] = factor;
     }

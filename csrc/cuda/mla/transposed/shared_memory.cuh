@@ -16,7 +16,8 @@ struct Shape {
   using KV = typename Config::KV;
   using O = typename Config::O;
   static constexpr int kRows = kBlockRows, kMostSharedBytes = Config::kMostSharedBytes;
-  static constexpr bool kSparse = Config::kSparse;
+  static constexpr bool kSparse = Config::kSparse, kSharesKeys = Config::kSharesKeys;
+  static constexpr bool kGeneral = false;
   static constexpr bool kScaled = kRowFormat == RowFormat::kScaled;
   static constexpr bool kExponents = kRowFormat == RowFormat::kExponent;
   KC_INLINE static constexpr RowLayout layout() { return layout_of(kRowFormat); }
@@ -60,7 +61,7 @@ struct Shared {
   static constexpr int kQueryStages = kRows < 64 ? 2 : 1;
   using Queries = Ring<Tile<typename Shape::Q, kRows, Shape::kMainDims + kRopeDims>, kQueryStages>;
   using Weights = Ring<Tile<typename Shape::Weight, kRows, kKeys>, 2>;
-  static constexpr int kControlBytes = 4096, kMostStages = 4;
+  static constexpr int kControlBytes = 4608, kMostStages = 4;
   static constexpr int kRoom =
       Shape::kMostSharedBytes - kControlBytes - Queries::kTileBytes - Weights::kTileBytes;
   static constexpr int kStages = std::min(kMostStages, kRoom / Shape::Keys::kBytes);
@@ -87,6 +88,7 @@ struct Shared {
     uint64_t scored[kStages];
     uint16_t present[kStages][kKeys / kWarpRows];  // a bit for each key that was named
     Segment segments[2 * kQueryStages];  // announced with their queries; no tiles ends the work
+    Progress progress[4];                // of each producing warp, while it loads
   };
 
   static constexpr int kControlAt = Queries::kTileBytes + Weights::kTileBytes + Keys::kTileBytes;

@@ -83,9 +83,9 @@ def flash_attn_varlen_func(
 
     Masks align bottom-right, and a row that sees no key gives 0 with an LSE of -inf. An FP8
     operand needs its descale, except that ``fa_version=4`` takes a missing one for 1. ``s_aux``
-    holds each head's sink logit. ``num_splits=1`` makes a sequence's result independent of its
-    batch. ``deterministic``, ``scheduler_metadata`` and ``is_mix_batch`` are hints that the
-    kernels have no need of.
+    holds each head's sink logit. ``num_splits=1`` gives a token the same bits in any batch and
+    step. ``scheduler_metadata`` is the step's plan, from ``get_scheduler_metadata``.
+    ``deterministic`` and ``is_mix_batch`` are hints that the kernels have no need of.
 
     Returns ``out`` [tokens, heads, v's dim], or with ``return_softmax_lse`` the pair of it and
     the fp32 log-sum-exp [heads, tokens] in base ``lse_base``.
@@ -151,6 +151,8 @@ def flash_attn_varlen_func(
             "cp_rank": cp_rank,
             "cp_tot_seqused_k": cp_tot_seqused_k,
         }
+    if scheduler_metadata is not None:
+        call["scheduler_metadata"] = scheduler_metadata
     if fa_version == 4:
         call["descales_are_optional"] = True
     if gather_kv_indices is not None or gather_kv_valid_length is not None:
@@ -206,20 +208,3 @@ def fa_version_unsupported_reason(fa_version: int, device: object = None) -> str
     if is_fa_version_supported(fa_version, device):
         return None
     return f"fa_version must be 2, 3 or 4; got {fa_version!r}"
-
-
-def get_scheduler_metadata(
-    batch_size: int,
-    max_seqlen_q: int,
-    max_seqlen_k: int,
-    num_heads_q: int,
-    num_heads_kv: int,
-    headdim: int,
-    cache_seqlens: Tensor,
-    *hints: object,
-    **named_hints: object,
-) -> Tensor:
-    """An empty int32 tensor: the kernels schedule themselves on the device, and need no plan."""
-    import torch
-
-    return torch.empty(0, dtype=torch.int32, device=cache_seqlens.device)

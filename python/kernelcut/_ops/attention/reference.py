@@ -112,6 +112,7 @@ def attention(
     max_seqlen_k: int = 0,
     num_splits: int = 0,
     return_softmax_lse: bool = False,
+    scheduler_metadata: Tensor | None = None,
     **mask_arguments: Any,
 ) -> Expected:
     """Takes the keywords of ``flash_attn_varlen_func``, and reads only the dtype of ``out``.

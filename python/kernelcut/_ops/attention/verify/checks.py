@@ -15,6 +15,7 @@ from kernelcut._ops.attention.verify import (
     form_scenarios,
     invariance,
     mask_scenarios,
+    sharing_scenarios,
 )
 from kernelcut._ops.attention.verify.calls import Scenario, attend, make_call
 from kernelcut._ops.attention.verify.scenarios import TRIALS
@@ -89,6 +90,7 @@ def _trials(op: str, wide: bool, kv: str) -> tuple[Trial, ...]:
         *form_scenarios.boundaries(op),
         *form_scenarios.argument_forms(op, _is_quantised(kv)),
         *mask_scenarios.trials(op),
+        *sharing_scenarios.trials(op, DTYPES[kv].bits == 8),
         *(cache_scenarios.token_scale_trials(op) if DTYPES[kv].bits == 8 else ()),
         *(cache_scenarios.nvfp4_trials(op) if kv == "nvfp4" else ()),
     ]

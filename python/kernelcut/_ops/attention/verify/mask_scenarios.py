@@ -48,9 +48,11 @@ def trials(op: str) -> Iterator[Trial]:
     by_flag = partial(_causal_by_sequence, torch.bool)
     yield trial("causal by sequence, in a window", replace(causal, window=(90, 4)), by_flag)
 
-    yield trial("one range", replace(packed, poison=True), partial(_ranges, 1))
-    yield in_every_manner("four ranges", paged, partial(_ranges, 4))
-    yield trial("three causal ranges", replace(causal, num_splits=3), partial(_ranges, 3))
+    yield trial("one range", replace(packed, poison=True), partial(ranges_around_a_hole, 1))
+    yield in_every_manner("four ranges", paged, partial(ranges_around_a_hole, 4))
+    yield trial(
+        "three causal ranges", replace(causal, num_splits=3), partial(ranges_around_a_hole, 3)
+    )
     yield trial("spans among causal rows", packed, _spans)
     yield trial("many spans", replace(large, causal=False), _spans)
 
@@ -72,12 +74,16 @@ def trials(op: str) -> Iterator[Trial]:
     yield trial("a long tree", large, partial(_mask, 16, torch.bool, False))
     yield trial("a long bias", large, partial(_mask, 1000, torch.bfloat16, True))
 
-    yield trial("rank 1 of 3", replace(causal, sinks=True), partial(_interleaved, 3, 1))
+    yield trial("rank 1 of 3", replace(causal, sinks=True), partial(interleaved, 3, 1))
     banded = replace(packed, window=(150, 2), alibi=True)
-    yield trial("rank 0 of 2", banded, partial(_interleaved, 2, 0))
-    yield trial("rank 3 of 4", large, partial(_interleaved, 4, 3))
+    yield trial("rank 0 of 2", banded, partial(interleaved, 2, 0))
+    yield trial("rank 3 of 4", large, partial(interleaved, 4, 3))
 
-    together = partial(_ranges, 4), partial(_mask, 300, torch.float32, True), by_sequence
+    together = (
+        partial(ranges_around_a_hole, 4),
+        partial(_mask, 300, torch.float32, True),
+        by_sequence,
+    )
     yield replace(
         trial(
             "all masks", replace(paged, window=(200, 9)), *together, setting(attention_chunk=350)
@@ -106,7 +112,7 @@ def _causal_by_sequence(dtype: torch.dtype, call: Call, _: Generator) -> None:
     call["dynamic_causal"] = ((sequences % 2 == 0) != call["causal"]).to(dtype)
 
 
-def _ranges(count: int, call: Call, generator: Generator) -> None:
+def ranges_around_a_hole(count: int, call: Call, generator: Generator) -> None:
     """They overlap, are empty or pass the end, and lie on either side of a hole."""
     shape = len(call["q"]), count
     before_hole = _uniform(generator, *shape, 1) < 0.5
@@ -170,7 +176,7 @@ def _one_mask_row(call: Call, _: Generator) -> None:
     call["attn_mask"] = call["attn_mask"][0].expand(call["attn_mask"].shape)
 
 
-def _interleaved(ranks: int, rank: int, call: Call, _: Generator) -> None:
+def interleaved(ranks: int, rank: int, call: Call, _: Generator) -> None:
     """The call's keys become one rank's share of longer sequences."""
     totals = [
         max((keys - 1) * ranks + rank + 1 + sequence % ranks, 0)

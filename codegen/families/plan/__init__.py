@@ -1,0 +1,5 @@
+"""Plans a step: finds the pages that its sequences share."""
+
+from .family import FAMILY
+
+__all__ = ["FAMILY"]
