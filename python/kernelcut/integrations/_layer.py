@@ -12,6 +12,7 @@ from kernelcut._ops.attention.op import attend_in_place, whole_rows
 from kernelcut._ops.registration import is_traced
 from kernelcut.codegen.families.dims import HEAD_DIM_STEP
 from kernelcut.integrations._masks import fitted, mask_arguments, visible
+from kernelcut.integrations._step_plans import plan_of_step
 
 _ADVICE = 'load the model with attn_implementation="eager"'
 _UNSUPPORTED = {"head_mask": "mask on heads", "block_indices": "block-sparse attention"}
@@ -127,7 +128,7 @@ def _keys(
         return _within_sequences(_rows(q, k, v, mask, bias), q, cu_q, cu_k)
     if options.get("block_table") is not None:
         used = slice(q.shape[1] + 1)
-        return dict(_paged(k[0], v[0], cu_q[used], cu_k[used].diff(), options))
+        return dict(_paged(q.shape[2], k[0], v[0], cu_q[used], cu_k[used].diff(), options))
     call = {"cu_seqlens_q": cu_q, "max_seqlen_q": _bound(options.get("max_length_q"), q)}
     packed = {"k": k.flatten(0, 1), "v": v.flatten(0, 1), "cu_seqlens_k": cu_k}
     return call | packed | {"max_seqlen_k": _bound(options.get("max_length_k"), k)}
@@ -166,7 +167,7 @@ def _within_sequences(
 
 @torch.compiler.disable  # type: ignore[untyped-decorator]  # a graph would copy the pool to write it
 def _paged(
-    k: Tensor, v: Tensor, cu_q: Tensor, lengths: Tensor, options: dict[str, Any]
+    heads: int, k: Tensor, v: Tensor, cu_q: Tensor, lengths: Tensor, options: dict[str, Any]
 ) -> dict[str, Any]:
     """A step of continuous batching, in which each sequence adds one token to its pages."""
     table, k_cache, v_cache = options["block_table"], options["k_cache"], options["v_cache"]
@@ -178,11 +179,8 @@ def _paged(
     reshape_and_cache(k, None, k_cache, None, slots)
     reshape_and_cache(v, None, v_cache, None, slots)
     paged = {"k": k_cache, "v": v_cache, "block_table": table, "seqused_k": lengths}
-    return paged | {
-        "cu_seqlens_q": cu_q,
-        "max_seqlen_q": 1,
-        "max_seqlen_k": table.shape[1] * page_size,
-    }
+    paged |= {"cu_seqlens_q": cu_q, "max_seqlen_q": 1, "max_seqlen_k": table.shape[1] * page_size}
+    return paged | {"scheduler_metadata": plan_of_step(options["cu_seq_lens_q"], heads, paged)}
 
 
 def _seen_indices(

@@ -12,6 +12,7 @@ from vllm.v1.attention.backend import AttentionCGSupport, AttentionMetadataBuild
 
 from kernelcut.integrations.vllm import _common as common
 from kernelcut.integrations.vllm._key_ranges import ImageSpans, Queries
+from kernelcut.integrations.vllm._plans import StepPlanner
 from kernelcut.integrations.vllm._ranks import LocalKeys, LocalKeysBuilder, Share
 
 
@@ -40,10 +41,13 @@ class BatchBuilder(AttentionMetadataBuilder):
         self, kv_cache_spec: Any, layer_names: list[str], vllm_config: Any, device: torch.device
     ) -> None:
         super().__init__(kv_cache_spec, layer_names, vllm_config, device)
-        self._local_keys = None
+        impls = [each.impl for each in common.layers_named(layer_names, vllm_config)]
+        self._local_keys = self._planner = None
         if share := Share.of(kv_cache_spec, vllm_config):
-            windows = {each.impl.window for each in common.layers_named(layer_names, vllm_config)}
+            windows = {impl.window for impl in impls}
             self._local_keys = LocalKeysBuilder(share, windows, vllm_config, device)
+        elif all(impl.has_cache for impl in impls):
+            self._planner = StepPlanner(kv_cache_spec, impls, vllm_config, device)
         # A drafter advances the lengths in place, which is enough when nothing derives from them.
         self.supports_draft_decode_metadata_update = share is None
 
@@ -80,8 +84,7 @@ class BatchBuilder(AttentionMetadataBuilder):
         return batch
 
     def _plan(self, batch: Batch) -> Tensor | None:
-        """What every layer of the step passes. With none, the kernels schedule themselves."""
-        return None
+        return self._planner.plan(batch) if self._planner else None
 
     def update_block_table(self, metadata: Batch, blk_table: Tensor, slot_mapping: Tensor) -> Batch:
         batch = copy(metadata)  # with the attributes that vLLM's layers have added
@@ -90,5 +93,5 @@ class BatchBuilder(AttentionMetadataBuilder):
         return batch
 
     def update_draft_decode_metadata(self, metadata: Batch) -> None:
-        """The batch holds the very tensors that the drafter has advanced."""
+        """A drafter's graph may record this, and replay it on other batches with no ``build``."""
         metadata.scheduler_metadata = self._plan(metadata)

@@ -111,7 +111,7 @@ class KernelcutImpl(AttentionImpl):
         self.window = sliding_window
         self._cache = DenseCache.of(kv_cache_dtype, head_size, head_size_v)
         self._is_padded = self._cache.dims != (head_size, head_size_v)
-        self._has_cache = attn_type not in (AttentionType.ENCODER, AttentionType.ENCODER_ONLY)
+        self.has_cache = attn_type not in (AttentionType.ENCODER, AttentionType.ENCODER_ONLY)
         config = get_current_vllm_config()
         self._merges_all_to_all = config.parallel_config.dcp_comm_backend == "a2a"
         slopes = None if alibi_slopes is None else torch.tensor(alibi_slopes, dtype=torch.float32)
@@ -140,8 +140,8 @@ class KernelcutImpl(AttentionImpl):
     def _widest_call(self, model: Any) -> dict[str, Any]:
         """The arguments of ``ask`` for every feature that this layer may come to use."""
         call = {name: self._options[name] for name in ("softcap", "alibi_slopes", "window_size")}
-        call |= {"head_dim": self._cache.dims, "s_aux": self.sinks, "paged": self._has_cache}
-        if not self._has_cache:
+        call |= {"head_dim": self._cache.dims, "s_aux": self.sinks, "paged": self.has_cache}
+        if not self.has_cache:
             return call
         call |= self._cache.call() | {"causal": True}
         if model is not None and model.is_mm_prefix_lm:
@@ -159,14 +159,14 @@ class KernelcutImpl(AttentionImpl):
             f"head dim {dims}": True,
             f"window {self.window}": self.window is not None,
             "sinks": self.sinks is not None,
-            f"cache {self.kv_cache_dtype}": self._has_cache and self.kv_cache_dtype != "auto",
+            f"cache {self.kv_cache_dtype}": self.has_cache and self.kv_cache_dtype != "auto",
         }
         return f"{self.attn_type} attention with {', '.join(filter(traits.get, traits))}"
 
     def do_kv_cache_update(
         self, layer: Any, key: Tensor, value: Tensor, kv_cache: Tensor, slot_mapping: Tensor
     ) -> None:
-        if self._has_cache and kv_cache.numel():
+        if self.has_cache and kv_cache.numel():
             if self._is_padded:
                 key, value = map(_padded, (key, value), self._cache.dims)
             keys, values, k_scale, v_scale = self._cache.views(kv_cache, layer)
@@ -197,7 +197,7 @@ class KernelcutImpl(AttentionImpl):
             "max_seqlen_k": batch.max_seq_len,
             "s_aux": self.sinks,
         }
-        if self._has_cache:
+        if self.has_cache:
             keys, values, k_descale, v_descale = self._cache.views(kv_cache, layer)
             call |= {
                 "seqused_k": batch.seq_lens,
@@ -215,7 +215,7 @@ class KernelcutImpl(AttentionImpl):
 
         if self._is_padded:
             query = _padded(query, self._cache.dims[0])
-        if self._has_cache and batch.local_keys:
+        if self.has_cache and batch.local_keys:
             out.copy_(self._across_ranks(query, keys, values, call)[..., : out.shape[-1]])
         elif self._is_padded:
             out.copy_(flash_attn_varlen_func(query, keys, values, **call)[..., : out.shape[-1]])

@@ -27,6 +27,7 @@ from kernelcut.integrations.vllm import _common as common, _expanded as expanded
 from kernelcut.integrations.vllm._key_ranges import Queries
 from kernelcut.integrations.vllm._latent_cache import LatentCache, Query
 from kernelcut.integrations.vllm._needs import Needs, ask, is_built
+from kernelcut.integrations.vllm._plans import StepPlanner
 
 
 class KernelcutLatentBackend(common.Backend, MLACommonBackend):
@@ -79,9 +80,12 @@ class LatentBatchBuilder(MLACommonMetadataBuilder):
             metadata_cls=LatentBatch,
             supports_dcp_with_varlen=True,
         )
-        self._local_keys = None
+        self._local_keys = self._planner = None
         if share := ranks.Share.of(kv_cache_spec, vllm_config):
             self._local_keys = ranks.LocalKeysBuilder(share, [None], vllm_config, device)
+        else:
+            impls = [layer.impl for layer in layers]
+            self._planner = StepPlanner(kv_cache_spec, impls, vllm_config, device)
 
     @staticmethod
     def determine_prefill_query_data_type(vllm_config: Any, model_dtype: torch.dtype) -> Any:
@@ -111,12 +115,9 @@ class LatentBatchBuilder(MLACommonMetadataBuilder):
             decodes.local_keys = self._local_keys.build(
                 queries, max_query_len, True, seq_lens_device
             )
-        decodes.scheduler_metadata = self._plan(decodes)
+        if self._planner:
+            decodes.scheduler_metadata = self._planner.plan(decodes)
         return decodes
-
-    def _plan(self, decodes: Decodes) -> Tensor | None:
-        """What every layer of the step passes. With none, the kernels schedule themselves."""
-        return None
 
 
 class KernelcutLatentImpl(LatentCache, MLACommonImpl):
