@@ -34,13 +34,13 @@ def shrunk(workload):
 
 @pytest.fixture
 def bench(monkeypatch, capsys):
-    for name in ("C1", "C2"):
+    for name in ("U1", "U2"):
         monkeypatch.setitem(WORKLOADS, name, shrunk(WORKLOADS[name]))
 
     def run(*words):
         parser = argparse.ArgumentParser()
         _bench.add_arguments(parser)
-        chosen = [] if "--sweep" in words else ["--workloads", "C"]
+        chosen = [] if "--sweep" in words else ["--workloads", "U"]
         status = _bench.run(parser.parse_args([*chosen, "--replays", "2", *words]))
         out = capsys.readouterr().out
         return status, json.loads(out) if "--json" in words else out
@@ -97,7 +97,7 @@ class TestOnTheCpu:
         assert text.count("FAILED: out[sequence") == 2
 
     def test_a_nan_in_any_row_is_found(self):
-        problem = make_problem(shrunk(WORKLOADS["C1"]))
+        problem = make_problem(shrunk(WORKLOADS["U1"]))
         expected, out = accuracy.expected_sample(problem), contenders.ours(problem).call()
         assert accuracy.our_fault(expected, out) is None
         out[min(set(range(40)) - set(expected.rows.tolist()))] = torch.nan
@@ -121,7 +121,7 @@ class TestOnTheCpu:
         }
 
     def test_a_sweep_is_summed_up_and_plotted(self, bench, monkeypatch, tmp_path):
-        monkeypatch.setattr(sweep, "draw", lambda seed, count: [WORKLOADS["C1"], WORKLOADS["C2"]])
+        monkeypatch.setattr(sweep, "draw", lambda seed, count: [WORKLOADS["U1"], WORKLOADS["U2"]])
         report = bench("--sweep", "--seed", "4", "--json")[1]
         low, high = sorted(result["peers"][0]["ratio"] for result in report["results"])
         mean = pytest.approx((low * high) ** 0.5)
@@ -144,7 +144,7 @@ class TestOnTheCpu:
         results.write_text(json.dumps(report))
         table = subprocess.check_output([sys.executable, PLOT, results, svg], text=True)
         ratio = f"{report['results'][1]['peers'][0]['ratio']:.2f}"
-        assert table.splitlines()[3].startswith("| C2 |")
+        assert table.splitlines()[3].startswith("| U2 |")
         assert f"**{ratio}**" in table.splitlines()[3]
         assert ratio in svg.read_text()
 
@@ -187,9 +187,9 @@ def test_a_bad_option_is_named(bench, words):
 
 
 def test_the_workloads_are_listed_without_being_run(bench):
-    status, text = bench("--list", "--workloads", "P1", "c")
+    status, text = bench("--list", "--workloads", "P1", "u")
     assert status == 0
-    assert [line.split()[0] for line in text.splitlines()] == ["P1", "C1", "C2"]
+    assert [line.split()[0] for line in text.splitlines()] == ["P1", "U1", "U2"]
     assert [row["device"] for row in bench("--list", "--json")[1]] == ["cpu", "cpu"]
 
 

@@ -4,13 +4,13 @@ from functools import cache
 
 from kernelcut._bench.workload import Workload
 from kernelcut._ops.append import workloads as append
-from kernelcut._ops.attention.workloads import caches, dense, masks, stand_in, sycl, wide
+from kernelcut._ops.attention.workloads import caches, dense, masks, sharing, stand_in, sycl, wide
 from kernelcut._ops.cache import workloads as cache_writes
 from kernelcut._ops.indexer import workloads as indexer
 from kernelcut._ops.merge import workloads as merge
 from kernelcut._ops.sparse.workloads import rows as latent
 
-_OF_ATTENTION = (dense, stand_in, masks, caches)
+_OF_ATTENTION = (dense, sharing, stand_in, masks, caches)
 
 
 @cache

@@ -114,6 +114,6 @@ WORKLOADS = (
     _host_cost(_decode("H1", 8, 256)),
     _host_cost(_prefill("H2", 1, 128)),
     _host_cost(_mixed("H3", 128, 7, 256)),
-    replace(_prefill("C1", 1, 1024), device="cpu"),
-    replace(_decode("C2", 8, 2048), device="cpu"),
+    replace(_prefill("U1", 1, 1024), device="cpu"),
+    replace(_decode("U2", 8, 2048), device="cpu"),
 )

@@ -32,6 +32,9 @@ class AttentionWorkload(Shape, Workload):
     def problem(self) -> Problem:
         return make_problem(self)
 
+    def ours(self, problem: Problem) -> Contender:
+        return contenders.ours(problem)
+
     def peer(self, problem: Problem, name: str) -> Iterable[Contender]:
         return contenders.PEERS[name](problem)
 
@@ -40,7 +43,7 @@ class AttentionWorkload(Shape, Workload):
         expected = cache(partial(accuracy.expected_sample, problem))
         read = partial(ceilings.read, problem.kv_storage, self.kv_bytes)
         return Trial(
-            contenders.ours(problem),
+            self.ours(problem),
             partial(self.peer, problem),
             {"read": read} if self.bound == "memory" else {},
             our_fault=lambda out: accuracy.our_fault(expected(), out),
