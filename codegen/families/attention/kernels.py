@@ -87,6 +87,15 @@ def _decode_products(point: Point) -> list[Wgmma]:
     ]
 
 
+def _wide_products(point: Point) -> list[Wgmma]:
+    """Scores of 64 keys, and a chunk of V."""
+    scored = point.q if DTYPES[point.q].bits == 8 else _widened(point)
+    return [
+        Wgmma(scored, 64, from_registers=False),
+        Wgmma(_widened(point), 128, from_registers=True),
+    ]
+
+
 def _mla_products(point: Point) -> list[Wgmma]:
     """Scores and weights by few or 64 rows, and half of V."""
     dtypes = point.q, _widened(point)
@@ -187,12 +196,13 @@ _HOPPER: tuple[Record[Point], ...] = (
     ),
     Record(
         SM90,
-        "cuda/wide/prefill.cuh",
-        "wide::prefill",
+        "cuda/wide_sm90/kernel.cuh",
+        "wide_sm90::prefill",
         accepts=_WIDE | _GENERAL,
         serves=_of("prefill", wide=True),
         tile=_tiles("sm90"),
         constants=_form,
+        products=_wide_products,
     ),
     Record(
         SM90,

@@ -52,7 +52,16 @@ class WideTile:
     streams: bool = False  # tells L2 that keys are read once
 
 
-Tile = Sm80PrefillTile | Sm90PrefillTile | DecodeTile | WideTile
+@dataclass(frozen=True, kw_only=True)
+class Sm90WideTile:
+    """A chunk is 128 dims of a tile of K or V. Those of K get the shared memory that is left."""
+
+    held_chunks: int  # of the queries, in the scorer's registers
+    value_slots: int  # chunks of V in shared memory, for each summer
+    staged_slots: int = 0  # chunks that wait to be widened, for each summer
+
+
+Tile = Sm80PrefillTile | Sm90PrefillTile | DecodeTile | WideTile | Sm90WideTile
 
 _T = TypeVar("_T")
 
@@ -166,14 +175,15 @@ _SM90_DECODE: _ByHeadDim[DecodeTile] = {
 }
 
 # By implementation and op. Two decode blocks fit an A100's or H100's SM.
-_WIDE = {
+_WIDE: dict[tuple[str, str], Tiles[WideTile | Sm90WideTile]] = {
     ("sm80", "prefill"): Tiles(
         WideTile(row_groups=2, slices=4, block_keys=16, slots=3),
         fp8_cache=WideTile(row_groups=2, slices=4, block_keys=16, slots=4),
     ),
     ("sm90", "prefill"): Tiles(
-        WideTile(row_groups=4, slices=2, block_keys=32, slots=3),
-        fp8_cache=WideTile(row_groups=4, slices=2, block_keys=32, slots=4),
+        Sm90WideTile(held_chunks=3, value_slots=3),
+        fp8_cache=Sm90WideTile(held_chunks=3, value_slots=2, staged_slots=3),
+        fp8_queries=Sm90WideTile(held_chunks=4, value_slots=2, staged_slots=4),
     ),
     ("sm80", "decode"): Tiles(
         WideTile(row_groups=1, slices=4, block_keys=16, slots=3, streams=True),

@@ -66,26 +66,29 @@ KC_DEVICE uint2 widen(uint32_t four) {
 // FP8 widens to FP16 in a quarter of the instructions that BF16 takes, so BF16 queries become
 // FP16. A power of two brings the row's largest element to 2^14, which keeps all others exact
 // down to 2^-31 of it.
-// Four lanes hold the row. Returns what one then stands for.
-template <int kSteps>
-KC_DEVICE float bf16_row_to_fp16(uint2 (&pairs)[kSteps]) {
-  const auto low = [](uint32_t pair) { return __uint_as_float(pair << 16); };
-  const auto high = [](uint32_t pair) { return __uint_as_float(pair & 0xffff0000u); };
-  float largest = 0x1p-64f;
-#pragma unroll
-  for (int step = 0; step < kSteps; ++step) {
-    const uint2 x = pairs[step];
-    largest = fmaxf(largest, fmaxf(fmaxf(fabsf(low(x.x)), fabsf(high(x.x))),
-                                   fmaxf(fabsf(low(x.y)), fabsf(high(x.y)))));
+class RowInFp16 {
+ public:
+  // Four lanes hold the row, and each measures all its pairs before any is converted.
+  KC_DEVICE void measure(uint32_t pair) {
+    largest_ = fmaxf(largest_, fmaxf(fabsf(low(pair)), fabsf(high(pair))));
   }
-  const uint32_t unit = (__float_as_uint(max_over_lanes<4>(largest)) & 0x7f800000u) - (14 << 23);
-  const float inverse = __uint_as_float((254 << 23) - unit);
-  const auto convert = [&](uint32_t x) { return pack<FP16>(inverse * low(x), inverse * high(x)); };
-#pragma unroll
-  for (int step = 0; step < kSteps; ++step) {
-    pairs[step] = {convert(pairs[step].x), convert(pairs[step].y)};
+
+  // Returns what one will stand for.
+  KC_DEVICE float settle() {
+    const uint32_t unit = (__float_as_uint(max_over_lanes<4>(largest_)) & 0x7f800000u) - (14 << 23);
+    inverse_ = __uint_as_float((254 << 23) - unit);
+    return __uint_as_float(unit);
   }
-  return __uint_as_float(unit);
-}
+
+  KC_DEVICE uint32_t convert(uint32_t pair) const {
+    return pack<FP16>(inverse_ * low(pair), inverse_ * high(pair));
+  }
+
+ private:
+  KC_DEVICE static float low(uint32_t pair) { return __uint_as_float(pair << 16); }
+  KC_DEVICE static float high(uint32_t pair) { return __uint_as_float(pair & 0xffff0000u); }
+
+  float largest_ = 0x1p-64f, inverse_;
+};
 
 }  // namespace kernelcut::cuda

@@ -34,6 +34,15 @@ struct Barrier {
                  : "memory");
   }
 
+  // Both at once, for the whole warp.
+  KC_DEVICE void arrive_expecting(int bytes) const {
+    asm volatile(
+        "{.reg .pred first; elect.sync _|first, 0xffffffff;\n"
+        "@first mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;}" ::"r"(address),
+        "r"(bytes)
+        : "memory");
+  }
+
   // Whether wait() would return at once, in the whole warp.
   KC_DEVICE bool has_passed(int parity) const {
     uint32_t passed;

@@ -40,7 +40,7 @@ struct WarpQueries {
     const int lane = fresh_lane_index();
     float2 unit = {1.0f, 1.0f};
     if constexpr (std::is_same_v<Q, BF16> && kIsQuantised<KV>)
-      unit = {bf16_row_to_fp16(pairs[0]), bf16_row_to_fp16(pairs[1])};
+      unit = {to_fp16(pairs[0]), to_fp16(pairs[1])};
 #pragma unroll
     for (int step = 0; step < kSteps; ++step) {
       uint2 a = pairs[0][step], b = pairs[1][step];
@@ -77,6 +77,16 @@ struct WarpQueries {
         pairs[step] = {word(0u, 16 * step), word(0u, 16 * step + 8)};
       }
     }
+  }
+
+  KC_DEVICE static float to_fp16(uint2 (&pairs)[kSteps]) {
+    RowInFp16 row;
+#pragma unroll
+    for (const uint2& x : pairs) row.measure(x.x), row.measure(x.y);
+    const float unit = row.settle();
+#pragma unroll
+    for (uint2& x : pairs) x = {row.convert(x.x), row.convert(x.y)};
+    return unit;
   }
 };
 

@@ -21,6 +21,12 @@ def latent_trial(
     return Trial(f"latent {name}", dims, replace(usual, **options), gpu_only)
 
 
+def _square_trial(name: str, lengths: Lengths, **options: Any) -> Trial:
+    """In the shape of Gemma 4's full layers."""
+    scenario = Scenario(lengths, heads=(16, 2), causal=True, **options)
+    return Trial(f"square, {name}", Dims.SQUARE, scenario, gpu_only=True)
+
+
 def _both_ops(short: Lengths, one_long: Lengths) -> tuple[Trial, ...]:
     return (
         Trial("square", Dims.SQUARE, Scenario(short, heads=(16, 2), layout=16, causal=True)),
@@ -45,6 +51,10 @@ WIDE_TRIALS = {
     "prefill": (
         *_both_ops(((37, 150), (9, 0), (20, 7)), ((9, 700),)),
         latent_trial("many tiles", ragged(6, 90, 900), 71, gpu_only=True, causal=True),
+        _square_trial("many short items", ragged(150, 70, 200), layout=64),
+        _square_trial("many items", ((2100, 2100), (700, 1333)), layout="packed", ramp=True),
+        _square_trial("split keys", ((64, 16_500),), layout=64, sinks=True),
+        _square_trial("beside decode", ((300, 2000), *ragged(70, 2, 1500)), layout=32),
     ),
     "decode": (
         *_both_ops(((1, 330), (4, 129), (0, 9), (2, 0), (3, 2), (1, 64)), ((1, 3100),)),
