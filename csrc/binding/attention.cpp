@@ -16,11 +16,9 @@ using Table = AttentionTable;
 constexpr int kMaxDecodeQueries = 8;
 
 // On Hopper, prefill splits keys and reads them as fast as decode does, so either kernel can take
-// a short sequence.
-bool chooses_by_work(const AttentionParams& p, const Table::Kernel& either) {
-  constexpr int kMaxDims = 256;
-  return either.implementation == Implementation::kSm90 &&
-         std::max(p.score_dims(), p.head_dim_v) <= kMaxDims;
+// a short sequence. MLA's variants are one kernel for both.
+bool chooses_by_work(const Table::Kernel& either) {
+  return either.implementation == Implementation::kSm90 && !*either.variant;
 }
 
 // Over all sequences. With so few, a call's fixed costs matter most, unless they may share pages,
@@ -38,8 +36,11 @@ bool is_too_small_to_share(const AttentionParams& p, int64_t max_seqlen_k) {
 // The most queries of a sequence that goes to `decode` when both are built. Its mma.sync keeps up
 // with memory for 32 rows of a KV head, but above 16 it starts and combines more slowly.
 int decode_queries(const AttentionParams& p, const Table::Kernel& either) {
-  if (!chooses_by_work(p, either)) return kMaxDecodeQueries;
-  return std::min(kMaxDecodeQueries, (has_few_kv_heads(p) ? 16 : kMostSharingRows) / p.group());
+  if (!chooses_by_work(either)) return kMaxDecodeQueries;
+  // At wide heads it reads the keys again for every 16 rows, which only shared pages make up for.
+  const bool is_wide = std::max(p.score_dims(), p.head_dim_v) > 256;
+  const bool keeps_few = is_wide ? !p.plan.header : has_few_kv_heads(p);
+  return std::min(kMaxDecodeQueries, (keeps_few ? 16 : kMostSharingRows) / p.group());
 }
 
 // Padding rows can hide a short sequence from this count. That costs only speed, except under
@@ -150,7 +151,7 @@ py::object attend(py::handle router, const AttentionArguments& a, py::handle bef
   const Table::Kernel* prefill = prefills ? kernel : optional(Table::Op::kPrefill);
   if (!prefill) return run(kernel);
   if (!has_short_sequences(p, a.max_seqlen_q, short_queries)) return run(prefill);
-  if (chooses_by_work(p, *kernel) && is_too_small_to_share(p, a.max_seqlen_k)) return run(prefill);
+  if (chooses_by_work(*kernel) && is_too_small_to_share(p, a.max_seqlen_k)) return run(prefill);
   return run(prefill, prefills ? optional(Table::Op::kDecode) : kernel, short_queries);
 }
 

@@ -35,10 +35,12 @@ class Block {
   static_assert(kSharedBytes <= Config::kMostSharedBytes);
 
   // Takes the rows from block_row on through `tiles` tiles of keys, and then calls
-  // finish(first_row, output, softmax) in each warp.
+  // finish(first_row, output, softmax) in each warp. The first `purging` tiles push what is dirty
+  // out of L2.
   template <class Finish>
   KC_DEVICE static void attend(const Params& p, const HeadGroup& group, int block_row,
-                               KeyRange keys, int first_key, int tiles, Finish finish) {
+                               KeyRange keys, int first_key, int tiles, Finish finish,
+                               int purging = 0) {
     extern __shared__ __align__(128) char shared[];
     const int row_group = warp_index() / kSlices, slice = warp_index() % kSlices;
     const int first_row = block_row + 16 * row_group, end_key = first_key + tiles * kKeys;
@@ -46,7 +48,8 @@ class Block {
     const ScoreTerms& terms = p.terms;
 
     const KeySource<Config::kSparse, Config> source(p, group, keys);
-    Ring<Config> ring(p, source, group.kv_head, first_key, end_key, shared_address(shared));
+    Ring<Config> ring(p, source, group.kv_head, first_key, end_key, first_key + purging * kKeys,
+                      shared_address(shared));
     // One warp of each row group has this extra work, spread evenly over the SM's four schedulers.
     const bool takes_rest = terms.rest_dims && slice == row_group * kSlices / 4 % kSlices;
     float main_scale[2], rest_scale[2] = {};

@@ -2,6 +2,8 @@
 #pragma once
 
 #include "common/padding.h"
+#include "cuda/common/l2.cuh"
+#include "cuda/common/mixed_batch.cuh"
 #include "cuda/decode/combine.cuh"
 #include "cuda/wide/block.cuh"
 
@@ -20,31 +22,45 @@ __global__ void __launch_bounds__(Block<Config>::kThreads, 1)
                   const __grid_constant__ Splits<kMainDims> splits) {
   using Shape = DecodeShape<Config>;
   constexpr int kKeys = Config::kBlockKeys;
+  // The prefill kernel of this call has waited for the inputs, and writes other rows.
+  const bool beside_prefill = Config::kSharesGpu && !Config::kSparse && shares_gpu(p);
+  if constexpr (!Config::kSparse) prefetch_metadata(p);
   if (threadIdx.x == 0) MissedPage::clear();
   __syncthreads();
-  wait_previous_kernel();
+  if (!beside_prefill) wait_previous_kernel();
   release_next_kernel();
   const bool records = warp_index() == 0;
   if (records) splits.begin(blockIdx.x);
 
-  Schedule<Shape, WarpLanes, Params> schedule(p, blockIdx.x, gridDim.x);
+  int blocks = gridDim.x;
+  if (__builtin_expect(beside_prefill, 0)) {
+    blocks = max(1, decode_blocks(decode_share(p, sizeof(typename Config::KV)), blocks));
+  }
+  Schedule<Shape, WarpLanes, Params> schedule(p, blockIdx.x, uniform(blocks));
+  int purging =
+      Config::kSparse ? 0 : purging_loads(p, Ring<Config>::kSlotBytes * (p.latent ? 1 : 2));
 #pragma unroll 1
   for (Piece piece; schedule.next(piece);) {
     const HeadGroup group = Shape::group_of(p, piece);
     const int target = splits.place<Shape::kWorkerRows>(p, piece, group, piece.first_row,
                                                         blockIdx.x, schedule.has_runs(), records);
+    if (schedule.loads() < 3 * purging) purging = 0;
     const int first_key = piece.first_tile * kKeys;
     const KeyRange used = group.used_keys<Config>(p);
     const KeyRange keys = {max(used.begin, first_key),
                            min(used.end, first_key + piece.tiles * kKeys)};
-    Block<Config>::attend(p, group, piece.first_row, keys, first_key, piece.tiles,
-                          [&](int first_row, const auto& output, auto& softmax) {
-                            store_rows<Slice<Config>>(p, group, first_row, keys, output, softmax,
-                                                      splits.at(target));
-                          });
+    Block<Config>::attend(
+        p, group, piece.first_row, keys, first_key, piece.tiles,
+        [&](int first_row, const auto& output, auto& softmax) {
+          store_rows<Slice<Config>>(p, group, first_row, keys, output, softmax, splits.at(target));
+        },
+        purging);
+    purging = max(0, purging - piece.tiles);
     __syncthreads();  // the next piece refills the ring
   }
   clear_padding(p, blockIdx.x * blockDim.x + threadIdx.x, gridDim.x * blockDim.x);
+  // Whatever waits for this kernel must find the prefill finished too.
+  if (beside_prefill && blockIdx.x == 0) wait_previous_kernel();
 }
 
 template <class Config, class Form = Config>

@@ -25,8 +25,13 @@ class Ring {
 
   // Starts to load. No thread may still be reading the ring's memory.
   KC_DEVICE Ring(const Params& p, const KeySource<Config::kSparse, Config>& source, int kv_head,
-                 int first_key, int end_key, uint32_t memory)
-      : source_(source), kv_head_(kv_head), key_(first_key), end_key_(end_key), memory_(memory) {
+                 int first_key, int end_key, int purged_key, uint32_t memory)
+      : source_(source),
+        kv_head_(kv_head),
+        key_(first_key),
+        end_key_(end_key),
+        purged_key_(purged_key),
+        memory_(memory) {
 #pragma unroll
     for (int pass = 0; pass < kPasses; ++pass) index_[pass] = source.index(p, key_ + row(pass));
     look_ahead(p);
@@ -147,14 +152,16 @@ class Ring {
       if (kIsQuantised<KV> && __builtin_expect(p.narrow_kv, 0)) {
         copy_narrow_chunks<Part>(target, source, bytes_left);
       } else {
-        copy_chunks<Part, Config::kStreams ? Reuse::kNone : Reuse::kLikely>(target, source,
-                                                                            bytes_left);
+        copy_chunks<Part, Config::kStreams ? Reuse::kNone : Reuse::kLikely>(
+            target, source, bytes_left,
+            !Config::kSparse && key_ < purged_key_ ? evict_normal() : evict_first());
       }
     }
   }
 
   const KeySource<Config::kSparse, Config>& source_;
   int kv_head_, key_, end_key_;
+  int purged_key_;  // from which on L2 is told to give the keys up first
   uint32_t memory_;
   int slot_ = kSlots - 1;
   bool values_next_ = false;

@@ -21,6 +21,7 @@ class Scorer {
   using Rows = Queries<Config>;
   using RowSoftmax = Softmax<typename Memory::Weight, kKeys, Shape<Config>>;
   using Scores = typename RowSoftmax::Scores;
+
   // What the two terms' products are multiplied by: `main`, and for the rest `rest` before that.
   struct TermScales {
     float main, rest;

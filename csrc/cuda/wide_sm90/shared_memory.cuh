@@ -69,7 +69,7 @@ struct Shared : WorkSlots {
                                      kSummers * (Values::kTileBytes + Staged::kTileBytes);
   static constexpr int kKeySlots =
       std::min(2 * kChunks, (Config::kMostSharedBytes - kOtherBytes) / Chunk<Scored>::kBytes);
-  // With fewer, a summer that widens keys could mistake a slot's last release but one for its last.
+  // With fewer, a summer that widens keys could get two rounds ahead of a slot, and pass its wait.
   static_assert(kKeySlots >= 3);
   using Keys = Ring<Chunk<Scored>, kKeySlots>;
   static constexpr int kBytes = kOtherBytes + Keys::kTileBytes;

@@ -64,7 +64,8 @@ class Summer {
     const float4 state = shared_.handover(handover_at_).max_and_sum[quad()];
     hand_back();
     const bool leads = fresh_lane_index() % 4 == 0;
-    FinishedSoftmax softmax = {{state.x, state.y}, {leads ? state.z : 0.0f, leads ? state.w : 0.0f}};
+    FinishedSoftmax softmax = {{state.x, state.y},
+                               {leads ? state.z : 0.0f, leads ? state.w : 0.0f}};
     const int slot = uniform(work.slot), sixteen = kBlockRows / 16 * Memory::member() + warp_;
     auto* const partial = slot < 0 ? nullptr : plan_.partials<Shape<Config>>(slot) + sixteen;
     store_rows<wide::Slice<Sliced, 4>>(p_, work.group, Memory::first_row(work, warp_),
