@@ -71,7 +71,7 @@ class RowMask {
     for (const KeyRange& range : ranges_) {
       if (range.begin <= run.end && run.begin <= range.end) run = hull(run, range);
     }
-    return m_.slopes.data ? KeyRange{} : keys_at(m_, own_keys_, run);
+    return m_.add_to_every_score() ? KeyRange{} : keys_at(m_, own_keys_, run);
   }
 
   // The part of it that it sees with no bias at all.

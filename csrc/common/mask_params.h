@@ -58,6 +58,11 @@ struct Masks {
 
   bool by_key;  // whether there is any mask besides the window
 
+  // What RowMask::bias() adds, where it does not just hide keys. A new mask that adds says so here,
+  // and every kernel then asks bias() for each score.
+  KC_INLINE bool add_to_every_score() const { return slopes.data; }
+  KC_INLINE bool add_to_scores() const { return add_to_every_score() || dense.width; }
+
   KC_INLINE bool differ_by_head() const { return dense.head_stride || slopes.data; }
 
   KC_INLINE bool is_causal(int sequence) const {

@@ -295,8 +295,8 @@ class Softmax {
     const int key = uniform(group_.axis.stored(first_key));
     const int column = key - uniform(group_.sequence.whole_length(p_) - p_.masks.dense.width);
     const Masks& masks = p_.masks;
-    const bool adjacent = masks.world == 1 && !masks.slopes.data && !group_.is_run<Form>();
-    if (masks.slopes.data || (masks.dense.width && (!adjacent || column + kKeys > 0))) {
+    const bool adjacent = masks.world == 1 && !masks.add_to_every_score() && !group_.is_run<Form>();
+    if (masks.add_to_scores() && (!adjacent || column + kKeys > 0)) {
       if (adjacent && column >= 0 && column + kKeys <= masks.dense.width) {
         add_dense_mask(p_, group_, row, column + 2 * (lane % 4), s);
       } else {
