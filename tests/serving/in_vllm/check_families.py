@@ -17,3 +17,4 @@ def test_a_family_agrees_with_eager_attention(tmp_path, name):
     assert_agrees(results, model, 1e-3 if family.dtype == "float32" else 0.1)
     computed = sum(length + NEW_TOKENS - 1 for length in LENGTHS)
     assert sum(len(call["q"]) for call in CALLS) == computed * SMALL["num_hidden_layers"]
+    assert any(call.get("scheduler_metadata") is not None for call in CALLS)

@@ -60,11 +60,13 @@ def step(**changes):
 def config_of(layer, ranks=1, interleave=1):
     """What a builder reads of vLLM's config."""
     return SimpleNamespace(
-        compilation_config=SimpleNamespace(static_forward_context={"layer": layer}),
+        compilation_config=SimpleNamespace(
+            static_forward_context={"layer": layer}, max_cudagraph_capture_size=None
+        ),
         parallel_config=SimpleNamespace(
             decode_context_parallel_size=ranks, cp_kv_cache_interleave_size=interleave
         ),
-        scheduler_config=SimpleNamespace(max_num_batched_tokens=64),
+        scheduler_config=SimpleNamespace(max_num_batched_tokens=64, max_num_seqs=4),
     )
 
 
