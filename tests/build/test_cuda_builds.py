@@ -5,6 +5,7 @@ import re
 import shutil
 
 import pytest
+import spills
 from installs import needs
 
 from kernelcut.codegen.compile.backends import cuda_toolkit
@@ -19,11 +20,11 @@ pytestmark = pytest.mark.skipif(
 OLDEST_NVCC = os.environ.get("KERNELCUT_TEST_OLDEST_NVCC")
 
 # The kernels of the benchmarked workloads.
-HOPPER = "q=bf16 head_dim=64,128,192/128,256,512; op=prefill q=e4m3 head_dim=128; "
-HOPPER += "op=decode q=bf16 kv=e4m3 head_dim=128"
+HOPPER = "q=bf16 head_dim=64,128,192/128,256,512; q=bf16,e4m3 kv=e4m3 head_dim=128,512; "
+HOPPER += "op=sparse q=bf16 kv=bf16,e4m3; op=decode q=bf16 kv=int8,nvfp4 head_dim=128; "
+HOPPER += "op=indexer head_dim=128"
 # With HOPPER, every dtype is in some unit.
 AMPERE = "q=fp16 head_dim=128; q=e5m2 o=fp16 head_dim=96"
-GENERAL_SPILL_BYTES = 768  # of stores and loads together
 
 
 @pytest.fixture(scope="module")
@@ -41,20 +42,14 @@ def serialised(log):
     return re.findall(r".*(?:are serialized|Potential Performance Loss).*", log)
 
 
-def test_hopper_kernels_neither_spill_nor_serialise(install):
+def test_hopper_kernels_keep_their_budgets_of_spills_and_do_not_serialise(install):
     log = install.build(select=HOPPER, backends="cuda", archs="9.0")
     manifest, _ = install.probe()
-    assert [kernel["implementation"] for kernel in manifest["kernels"]] == ["sm90"] * 14
+    assert {kernel["implementation"] for kernel in manifest["kernels"]} == {"sm90"}
     assert compiled_for(log) == {"sm_90a"}
     assert not serialised(log)
-
-    report = r"Function properties for (\w+)\n.* (\d+) bytes spill stores, (\d+) bytes spill loads"
-    spills = {name: int(stores) + int(loads) for name, stores, loads in re.findall(report, log)}
-    assert all(any(f"{k['name']}_config" in name for name in spills) for k in manifest["kernels"])
-    general = {name: spills.pop(name) for name in list(spills) if "General" in name}
-    assert {name: size for name, size in spills.items() if size} == {}
-    # The general form also holds the state of every mask, which does not all fit.
-    assert {name: size for name, size in general.items() if size > GENERAL_SPILL_BYTES} == {}
+    assert {kernel["name"] for kernel in manifest["kernels"]} <= spills.spilled(log).keys()
+    assert spills.over_budget(log, "sm_90a") == {}
 
 
 def test_every_tile_compiles(install):

@@ -8,9 +8,11 @@ import sys
 from pathlib import Path
 
 import pytest
+import spills
 from installs import ROOT, needs
 
 from kernelcut.codegen.compile.backends.cuda_toolkit import find_nvcc
+from kernelcut.codegen.families.capabilities import CAPABILITIES
 
 
 def find_nvdisasm():
@@ -31,7 +33,7 @@ def run(*command):
     return done.stdout + done.stderr
 
 
-def compile_unit(folder, select, arch, machine):
+def compile_unit(folder, select, arch, machine, edit=str):
     """Gives the cubin of the one unit that is selected, and ptxas's report."""
     options = [f"--select={select}", "--backends=cuda", f"--archs={arch}"]
     run(sys.executable, "-m", "codegen", "generate", f"--out={folder}", *options)
@@ -39,16 +41,37 @@ def compile_unit(folder, select, arch, machine):
     flags = ["-std=c++17", "-O3", "-DNDEBUG", "--expt-relaxed-constexpr", "-Xptxas=-v", "-cubin"]
     includes = [f"-I{ROOT / 'csrc'}", f"-I{folder}"]
     (unit,) = set(folder.glob("*.cu")) - set(folder.glob("builtin_*.cu"))
+    unit.write_text(edit(unit.read_text()))
     return cubin, run(find_nvcc().path, *flags, *includes, f"-arch={machine}", unit, "-o", cubin)
 
 
-def test_hopper_prefill_over_an_fp8_cache_does_not_spill(tmp_path):
-    _, report = compile_unit(tmp_path, "op=prefill q=bf16 kv=e4m3 head_dim=128", "9.0", "sm_90a")
-    spilled = r"properties for (\w+)\n.* (\d+) bytes spill stores, (\d+) bytes spill loads"
-    # The general form serves masks, soft caps and ALiBi, and is not held to this.
-    plain = [found for found in re.findall(spilled, report) if "General" not in found[0]]
-    assert any("prefill_kernel" in name for name, _, _ in plain)
-    assert [name for name, stores, loads in plain if int(stores) or int(loads)] == []
+# What a block may have, from the CUDA programming guide.
+SHARED_KB = {"sm_80": 163, "sm_86": 99, "sm_89": 99, "sm_100": 227, "sm_120": 99}
+BENCHMARKED = (
+    "q=bf16 head_dim=128",
+    "q=bf16 head_dim=512",
+    "op=decode q=bf16 kv=e4m3 head_dim=128",
+)
+
+
+@pytest.mark.parametrize("machine", SHARED_KB)
+def test_the_sm80_kernels_fit_each_arch(tmp_path, machine):
+    arch = str(int(machine.removeprefix("sm_")) / 10)
+    reports = []
+    for index, select in enumerate(BENCHMARKED):
+        reports.append(compile_unit(tmp_path / str(index), select, arch, machine)[1])
+    assert spills.over_budget("".join(reports), machine) == {}
+    # Each kernel asserts that its shared memory is within this, as it compiles.
+    assert CAPABILITIES["sm80"].most_shared_bytes <= SHARED_KB[machine] * 1024
+
+
+@pytest.mark.parametrize("op", ["prefill", "decode"])
+def test_a_tile_that_does_not_fit_shared_memory_fails_to_compile(tmp_path, op):
+    def shrink(source):
+        return re.sub(r"kMostSharedBytes = \d+", "kMostSharedBytes = 16384", source)
+
+    with pytest.raises(AssertionError, match="static assertion failed"):
+        compile_unit(tmp_path, f"op={op} q=bf16 head_dim=128", "12.0", "sm_120", shrink)
 
 
 @needs(NVDISASM, "nvdisasm")
