@@ -98,7 +98,7 @@ def test_the_compiler_cache_serves_a_cuda_unit_at_another_path(install, new_inst
 def test_the_oldest_nvcc_builds_a_unit_of_each_kernel(new_install):
     install = new_install()
     select = "q=bf16 head_dim=64; op=decode q=bf16 kv=e4m3 head_dim=576/512; "
-    select += "op=sparse q=bf16 kv=bf16; op=indexer head_dim=128"
+    select += "op=prefill q=bf16 head_dim=512; op=sparse q=bf16 kv=bf16; op=indexer head_dim=128"
     install.build(select=select, backends="cuda", archs="8.0;9.0", env={"CUDACXX": OLDEST_NVCC})
     manifest, _ = install.probe()
     assert manifest["compilers"]["cuda"].startswith(
