@@ -28,5 +28,5 @@ class SyclWorkload(AttentionWorkload):
 WORKLOADS = tuple(
     replace(SyclWorkload(**vars(each)), name=f"Y{each.name[1:]}", title=f"SYCL: {each.title}")
     for each in attention.WORKLOADS
-    if each.name in ("C1", "C2")
+    if each.name in ("U1", "U2")
 )
