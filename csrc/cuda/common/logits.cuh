@@ -12,6 +12,7 @@ namespace kernelcut::cuda {
 // What turns a dot product into a logit.
 template <class Form>
 KC_DEVICE float logit_scale(const KernelParams& p, const HeadGroup& group, int row) {
+  if constexpr (!kIsQuantised<typename Form::KV>) return kLog2E * p.softmax_scale;
   return kLog2E * score_scale(p, group.owner<Form>(p, row).sequence, group.kv_head);
 }
 

@@ -17,7 +17,7 @@ KC_DEVICE bool has_bad_length(const KernelParams& p, const HeadGroup& group) {
 
 template <class Form>
 KC_DEVICE bool may_miss_keys(const KernelParams& p, const HeadGroup& group) {
-  return uniform(MissedPage::is_set() | has_bad_length<Form>(p, group));
+  return MissedPage::is_set() | has_bad_length<Form>(p, group);
 }
 
 // Whether a row that has walked `keys` has seen one that is not there. It is for rare cases.
@@ -47,18 +47,6 @@ KC_DEVICE bool misses_key(const KernelParams& p, const HeadGroup& group, int row
     }
   }
   return false;
-}
-
-// `sums` are those of this lane's two rows of a softmax that has walked `keys`.
-template <class Form>
-KC_DEVICE void spoil_rows_that_miss_keys(const KernelParams& p, const HeadGroup& group,
-                                         int first_row, KeyRange keys, float (&sums)[2]) {
-  if (__builtin_expect(!may_miss_keys<Form>(p, group), 1)) return;
-  // A row's sum is that of its four lanes, and two of them look for each row.
-  const int lane = fresh_lane_index(), r = lane % 2;
-  const bool misses = misses_key<Form>(p, group, first_row + lane / 4 + 8 * r, keys);
-  sums[0] = misses && r == 0 ? kNaN : sums[0], sums[1] = misses && r == 1 ? kNaN : sums[1];
-  __syncwarp();
 }
 
 }  // namespace kernelcut::cuda

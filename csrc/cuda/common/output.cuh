@@ -13,6 +13,10 @@ struct Base2Math {
   KC_DEVICE static float reciprocal(float x) { return reciprocal_fast(x); }
 };
 
+KC_DEVICE float& lse_of(const KernelParams& p, const HeadGroup& group, int row) {
+  return p.lse[int64_t{group.head(p, row)} * p.total_q + group.token(p, row)];
+}
+
 // Adds the row's sink, writes its LSE if asked to, and returns what to multiply its values by.
 KC_DEVICE float finish_row(const KernelParams& p, const HeadGroup& group, int row, float max,
                            float sum, bool write_lse) {
@@ -21,7 +25,7 @@ KC_DEVICE float finish_row(const KernelParams& p, const HeadGroup& group, int ro
   if (write_lse && p.lse) {
     const bool is_low =
         sum > 0.0f && LowLogits::holds(max) && end.lse < -0.5f * LowLogits::kOffset;  // no sink
-    p.lse[int64_t{head} * p.total_q + group.token(p, row)] =
+    lse_of(p, group, row) =
         is_low ? LowLogits::in_base_e(max) * (p.lse_base2 ? kLog2E : 1.0f) : end.lse;
   }
   return end.factor;

@@ -42,6 +42,27 @@ KC_DEVICE void write_partial(const KernelParams& p, const HeadGroup& group, int 
   }
 }
 
+// Overwrites with NaN the rows that have seen a key which is not there. A lane takes one.
+template <class Config, int kDims>
+KC_DEVICE void spoil_stored_rows(const KernelParams& p, const HeadGroup& group, int first_row,
+                                 KeyRange keys, Partial<kDims>* partial) {
+  using O = typename Config::O;
+  const int lane = fresh_lane_index(), row = first_row + lane;
+  const int first_dim = HeadPart<Config>::first_dim();
+  __syncwarp();  // orders these stores after the ones that they replace
+  if (lane >= 16 || row >= group.rows(p) || !misses_key<Config>(p, group, row, keys)) return;
+  if (partial) {
+    if (first_dim == 0) partial->rows[lane].max_and_sum.y = kNaN;
+    return;
+  }
+  O* const out = group.row_of<O>(p, p.out, row);
+#pragma unroll 1
+  for (int dim = first_dim; dim < min(p.head_dim_v, first_dim + Config::kHeadDimV); ++dim) {
+    out[dim].bits = pack<O>(kNaN, 0.0f);
+  }
+  if (first_dim == 0 && p.lse) lse_of(p, group, row) = kNaN;
+}
+
 struct NothingInFlight {
   KC_DEVICE void operator()() const {}
 };
@@ -55,7 +76,7 @@ KC_DEVICE void store_rows(const KernelParams& p, const HeadGroup& group, int fir
                           Partial<kDims>* partial, Await await = {}, Transpose transpose = {}) {
   using O = typename Config::O;
   float factor[2] = {1.0f, 1.0f};
-  spoil_rows_that_miss_keys<Config>(p, group, first_row, keys, softmax.sum);
+  const bool may_miss = may_miss_keys<Config>(p, group);
   if (partial) {
     await();
     write_partial<Config>(p, group, first_row, accumulator, softmax, *partial);
@@ -65,16 +86,21 @@ KC_DEVICE void store_rows(const KernelParams& p, const HeadGroup& group, int fir
     rows.store(p, accumulator, transpose);
     factor[0] = rows.factor(0), factor[1] = rows.factor(1);
   }
-  if (__builtin_expect(!is_poisoned(accumulator.values), 1)) return;
+  const bool is_poisoned = has_poison(accumulator.values);
+  if (__builtin_expect(!__any_sync(kAllLanes, is_poisoned | may_miss), 1)) return;
   const float gain[2] = {softmax.sum[0] * factor[0], softmax.sum[1] * factor[1]};
-  repair_rows<Config>(p, group, first_row, keys, softmax.max, gain,
-                      [&](int row, int dim, float value) {
-                        if (partial) {
-                          partial->rows[row - first_row].values[dim] = value;
-                        } else {
-                          group.row_of<O>(p, p.out, row)[dim].bits = pack<O>(value, 0.0f);
-                        }
-                      });
+  if (__any_sync(kAllLanes, is_poisoned)) {
+    repair_rows<Config>(p, group, first_row, keys, softmax.max, gain,
+                        [&](int row, int dim, float value) {
+                          if (partial) {
+                            partial->rows[row - first_row].values[dim] = value;
+                          } else {
+                            group.row_of<O>(p, p.out, row)[dim].bits = pack<O>(value, 0.0f);
+                          }
+                        });
+  }
+  if (may_miss) spoil_stored_rows<Config>(p, group, first_row, keys, partial);
+  __syncwarp();
 }
 
 // kWidth vectors of one row, over some of its keys. A vector is four dims, and those of one state

@@ -37,13 +37,14 @@ struct HeadPart {
   }
 };
 
-// Such a value spoils its column in all 16 rows, so half of them are enough to look at.
+// In this lane. Such a value spoils its column in all 16 rows, so half of them are enough to look
+// at.
 template <int kCount>
-KC_DEVICE bool is_poisoned(const float (&values)[kCount]) {
+KC_DEVICE bool has_poison(const float (&values)[kCount]) {
   float totals[4] = {values[0], values[1], values[4], values[5]};
 #pragma unroll
   for (int i = 4; i < kCount / 2; ++i) totals[i % 4] += values[i / 2 * 4 + i % 2];
-  return __any_sync(kAllLanes, !isfinite((totals[0] + totals[1]) + (totals[2] + totals[3])));
+  return !isfinite((totals[0] + totals[1]) + (totals[2] + totals[3]));
 }
 
 // Calls store(row, dim, value) with each row's weighted mean of V over `keys`, times its `gain`.

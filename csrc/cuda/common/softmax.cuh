@@ -28,9 +28,10 @@ class Softmax {
   KC_DEVICE Softmax(const KernelParams& p, const HeadGroup& group, int first_row,
                     float2 unit = {1.0f, 1.0f})
       : p_(p), group_(group) {
-    const int row = first_row + fresh_lane_index() / 4;
-    scale_[0] = logit_scale<Form>(p, group, row) * unit.x;
-    scale_[1] = logit_scale<Form>(p, group, row + 8) * unit.y;
+    const int row = first_row + (Form::kSharesKeys ? fresh_lane_index() / 4 : 0);
+    const float scale = logit_scale<Form>(p, group, row);
+    scale_[0] = scale * unit.x;
+    scale_[1] = (group.is_run<Form>() ? logit_scale<Form>(p, group, row + 8) : scale) * unit.y;
     plain_keys_ = {group.visible<Form>(p, first_row + 15, 1).begin,
                    group.visible<Form>(p, first_row, 1).end};
     if (__builtin_expect(group.has_windows_by_row<Form>(p), 0)) {

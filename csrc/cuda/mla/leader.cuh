@@ -41,9 +41,8 @@ class Leader {
       const bool whole = kSparse ? ~shared_.present(at_) == 0 : common.covers(key, kKeys);
       if (__builtin_expect(!whole || !(row_scale > 0.0f), 0)) mask(segment, key, s, scale);
       softmax.settle_max(s, scale, [&](const float (&factor)[2]) { output.scale(factor); });
-      if (tiles == 1) {
-        spoil_rows_that_miss_keys<Config>(p_, segment.group, segment.first_row + kWarpRows * warp_,
-                                          segment.keys(), softmax.sum);
+      if (__builtin_expect(tiles == 1 && uniform(may_miss_keys<Config>(p_, segment.group)), 0)) {
+        spoil_rows_that_miss_keys(segment, softmax.sum);
       }
 
       // A product that reads registers holds up the warp until the one before it is done, so the
@@ -62,6 +61,14 @@ class Leader {
 
   // Which row of the block this lane's row r is.
   KC_DEVICE int own_row(int r) const { return kWarpRows * warp_ + fresh_lane_index() / 4 + 8 * r; }
+
+  // A row's sum is that of its four lanes, and two of them look for each row.
+  KC_DEVICE void spoil_rows_that_miss_keys(const Segment& segment, float (&sums)[2]) const {
+    const int r = fresh_lane_index() % 2, row = segment.first_row + own_row(r);
+    const bool misses = misses_key<Config>(p_, segment.group, row, segment.keys());
+    sums[0] = misses && r == 0 ? kNaN : sums[0], sums[1] = misses && r == 1 ? kNaN : sums[1];
+    __syncwarp();
+  }
 
   KC_DEVICE KeyRange seen_by_all(const Segment& segment) const {
     const HeadGroup& group = segment.group;

@@ -112,13 +112,12 @@ class Consumer {
 
     wait_values(gathers_last);
     start_values(output, weights);
-    const bool folds = uniform(work.follows || work.goes_on);
-    const int slot = folds ? plan_.folding_slot(!work.follows) : uniform(work.slot);
+    const int slot = uniform(work.slot);
     auto* const partial = slot < 0 ? nullptr : plan_.partials<Shape<Config>>(slot) + warp_;
     store_rows<Config>(
         p_, group, first_row, work.keys(kKeys), output, softmax, partial,
         [&] { finish_values<0>(output); }, transposer());
-    if (__builtin_expect(folds && work.follows, 0)) {
+    if (__builtin_expect(slot >= 0 && uniform(work.follows), 0)) {
       auto& so_far = plan_.partials<Shape<Config>>(plan_.folding_slot(true))[warp_];
       fold_part<Config>(p_, group, first_row, *partial, so_far, !work.goes_on);
     }

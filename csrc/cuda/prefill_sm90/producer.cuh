@@ -15,24 +15,34 @@ class Producer {
       : p_(p), maps_(maps), shared_(shared) {}
 
   KC_DEVICE void run(int warp, const Plan& plan) const {
-    if (warp < Shared::kQueryWarps) {
-      schedule_and_load_queries(warp, plan);
-    } else if (warp == Shared::kQueryWarps) {
-      load_tiles<true>(shared_.stored_keys, shared_.keys);
+    if (warp < Shared::kQueryWarps) return schedule_and_load_queries(warp, plan);
+    const auto keys = landing(shared_.stored_keys, shared_.keys);
+    const auto values = landing(shared_.stored_values, shared_.values);
+    const bool is_keys = warp == Shared::kQueryWarps;
+    // One copy of the code for both keeps the consumers' nearer the start, where it is warm.
+    if constexpr (std::is_same_v<decltype(keys), decltype(values)>) {
+      load_tiles(is_keys ? keys : values, is_keys);
+    } else if (is_keys) {
+      load_tiles(keys, true);
     } else {
-      load_tiles<false>(shared_.stored_values, shared_.values);
+      load_tiles(values, false);
     }
   }
 
  private:
   // What is to be widened lands in a ring of its own.
-  template <bool kIsKeys, class Stored, class Ready>
-  KC_DEVICE void load_tiles(Stored stored, Ready ready) const {
+  template <class Stored, class Ready>
+  KC_DEVICE static auto landing(Stored stored, Ready ready) {
     if constexpr (Stored::kTileBytes > 0) {
-      TileLoader<Config, Stored, kIsKeys>(p_, maps_, stored).run(shared_);
+      return stored;
     } else {
-      TileLoader<Config, Ready, kIsKeys>(p_, maps_, ready).run(shared_);
+      return ready;
     }
+  }
+
+  template <class Ring>
+  KC_DEVICE void load_tiles(Ring ring, bool is_keys) const {
+    TileLoader<Config, Ring>(p_, maps_, ring, is_keys).run(shared_);
   }
 
   KC_DEVICE void schedule_and_load_queries(int warp, const Plan& plan) const {
@@ -44,8 +54,9 @@ class Producer {
           shared_.work_wanted().wait((item - 1) % 2);
           if (nth == 0 && fresh_lane_index() == 0) number = atomicAdd(&plan.queue->next_item, 1);
         }
-        const Work work = find_work<Shape<Config>>(p_, plan.queue, uniform(number),
-                                                   maps_.loads_whole_tiles(), rank, nth);
+        Work work = find_work<Shape<Config>>(p_, plan.queue, uniform(number),
+                                             maps_.loads_whole_tiles(), rank, nth);
+        if (work.follows || work.goes_on) work.slot = plan.folding_slot(!work.follows);
         nth = work.goes_on ? nth + 1 : 0;
         shared_.work_done(item).wait(item / Shared::kWorkSlots % 2 ^ 1);
         if (fresh_lane_index() == 0) shared_.work(item) = work;

@@ -23,11 +23,11 @@ KC_DEVICE void announce_copies(FullBarrier full) {
   full.arrive();
 }
 
-template <class Config, class Ring, bool kIsKeys>
+template <class Config, class Ring>
 class TileLoader {
  public:
-  KC_DEVICE TileLoader(const KernelParams& p, const TensorMaps& maps, Ring ring)
-      : p_(p), maps_(maps), ring_(ring) {}
+  KC_DEVICE TileLoader(const KernelParams& p, const TensorMaps& maps, Ring ring, bool is_keys)
+      : p_(p), maps_(maps), ring_(ring), is_keys_(is_keys) {}
 
   KC_DEVICE void run(const SharedMemory<Config>& shared) {
     shared.for_each_work([&](const Work& work, int tiles) {
@@ -39,9 +39,9 @@ class TileLoader {
         const auto next_tile = [&] {
           ++tile, key -= kKeys, at_.advance();
           // Soon enough to hide the next item's start, and late enough to keep the blocks even.
-          if (kIsKeys && tile == tiles - kLookAhead) shared.work_wanted().arrive();
+          if (is_keys_ && tile == tiles - kLookAhead) shared.work_wanted().arrive();
         };
-        if (kIsKeys && tile == 0 && tiles <= kLookAhead) shared.work_wanted().arrive();
+        if (is_keys_ && tile == 0 && tiles <= kLookAhead) shared.work_wanted().arrive();
         if (!whole.contains(tile)) {
           if (tile == 0 || tile == whole.end) entry = first_entry(work.group, key);
           gather(work.group, key, entry);
@@ -78,7 +78,7 @@ class TileLoader {
   static constexpr int kKeys = Config::kBlockKeys, kRound = kKeys % 32 ? 16 : 32, kLookAhead = 2;
   static constexpr int kRounds = ceil_div(kKeys, 32);
 
-  KC_DEVICE const CUtensorMap& map() const { return kIsKeys ? maps_.k : maps_.v; }
+  KC_DEVICE const CUtensorMap& map() const { return is_keys_ ? maps_.k : maps_.v; }
 
   // Lane i gets the i-th box of `tiles` tiles, counted backwards from the end of the first.
   KC_DEVICE KeyPlace box_places(const HeadGroup& group, int first_key, int tiles) const {
@@ -127,8 +127,8 @@ class TileLoader {
 
   KC_DEVICE void gather_near(const HeadGroup& group, int first_key, uint32_t (&entries)[kRounds],
                              bool more) const {
-    const NearRows& near = kIsKeys ? maps_.near_k : maps_.near_v;
-    const int dims = kIsKeys ? p_.head_dim_qk : p_.head_dim_v;
+    const NearRows& near = is_keys_ ? maps_.near_k : maps_.near_v;
+    const int dims = is_keys_ ? p_.head_dim_qk : p_.head_dim_v;
     uint32_t offsets[kRounds];
 #pragma unroll
     for (int round = 0; round < kRounds; ++round) {
@@ -160,11 +160,11 @@ class TileLoader {
     for (int row = kKeys - kRound; row >= 0; row -= kRound) {
       const int lane = fresh_lane_index(), key = first_key + row + lane;
       const KV* source =
-          group.key_row<KV>(kIsKeys ? p_.k : p_.v, group.place<Config>(p_, key, entry));
+          group.key_row<KV>(is_keys_ ? p_.k : p_.v, group.place<Config>(p_, key, entry));
       entry = group.table_entry<Config>(p_, key - kRound, in_use);
       gather_rows<Tile, kRound>(ring_.tile(at_) + row * 128,
                                 in_use.contains(key) ? source : nullptr,
-                                kIsKeys ? p_.head_dim_qk : p_.head_dim_v, p_.narrow_kv, lane);
+                                is_keys_ ? p_.head_dim_qk : p_.head_dim_v, p_.narrow_kv, lane);
     }
     announce_copies(ring_.full(at_));
   }
@@ -172,6 +172,7 @@ class TileLoader {
   const KernelParams& p_;
   const TensorMaps& maps_;
   Ring ring_;
+  bool is_keys_;
   typename Ring::At at_;
 };
 
