@@ -58,6 +58,7 @@ _P8 = replace(
     _prefill("P8", 8, 8192), title="paged chunks 8 x 512 over 8192", queries=(512,) * 8, page=16
 )
 _D1, _D2 = _decode("D1", 64, 4096), _decode("D2", 1, 32768)
+_E1 = _follow_up("E1", 1, 32, 65536)
 _RAGGED = tuple(random.Random(0).choices(range(128, 8193), k=256))
 _D4 = replace(_decode("D4", 256, 8192), title="decode 256 x 128..8192", keys=_RAGGED)
 _WITH_FA4 = (*AttentionWorkload.peers, "fa4")
@@ -89,7 +90,7 @@ WORKLOADS = (
         kv_heads=4,
         **_ALL_FP8,
     ),
-    _follow_up("E1", 1, 32, 65536),
+    _E1,
     _follow_up("E2", 8, 16, 8192),
     like(_follow_up("E3", 32, 8, 4096), "E3", "64/8 heads", heads=64),
     _prefill("E4", 1, 512),
@@ -106,6 +107,10 @@ WORKLOADS = (
     ),
     like(_P1, "E9", "softcap 50, 16/8 heads of 256", softcap=50.0, heads=16, head_dim=(256, 256)),
     like(_prefill("E10", 1, 2048), "E10", "8/1 heads", heads=8, kv_heads=1, peers=_WITH_FA4),
+    *(
+        like(row, f"Z{number}", "num_splits=1", num_splits=1, peers=("vllm",))
+        for number, row in enumerate((_D1, _P8, _E1, _D2), start=1)
+    ),
     # These are read against the rows that they vary.
     like(_P8, "V1", "e4m3 KV", kv="e4m3", peers=()),
     like(_P8, "V2", "pages of one key", page=1, peers=()),

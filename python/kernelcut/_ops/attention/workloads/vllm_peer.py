@@ -27,7 +27,13 @@ def _arguments(problem: Problem, rounds_queries: bool) -> tuple[Tensor, dict[str
 
 
 def _splits(problem: Problem) -> tuple[int, ...]:
+    if problem.shape.num_splits:
+        return (problem.shape.num_splits,)
     return (0, _SPLITS_IN_A_GRAPH) if len(problem.q) <= _MOST_SPLIT_QUERIES else (0,)
+
+
+def _name(kernel: str, splits: int) -> str:
+    return f"vllm {kernel} {splits} splits" if splits > 1 else f"vllm {kernel}"
 
 
 def fa4(problem: Problem) -> Iterator[Contender]:
@@ -36,8 +42,7 @@ def fa4(problem: Problem) -> Iterator[Contender]:
         flash_attn_interface.flash_attn_varlen_func, q, problem.k, problem.v, **given, fa_version=4
     )
     for splits in _splits(problem):
-        name = f"vllm fa4 {splits} splits" if splits else "vllm fa4"
-        yield Contender(name, partial(call, num_splits=splits))
+        yield Contender(_name("fa4", splits), partial(call, num_splits=splits))
 
 
 def fa3(problem: Problem) -> Iterator[Contender]:
@@ -67,5 +72,5 @@ def fa3(problem: Problem) -> Iterator[Contender]:
             has_softcap=bool(shape.softcap),
             num_splits=splits,
         )
-        name = f"vllm fa3 {splits} splits" if splits else "vllm fa3"
-        yield Contender(name, partial(call, scheduler_metadata=plan, num_splits=splits))
+        planned = partial(call, scheduler_metadata=plan, num_splits=splits)
+        yield Contender(_name("fa3", splits), planned)

@@ -1,0 +1,1 @@
+"""vLLM engines with seeded weights, for serving.py and invariance.py."""
