@@ -56,17 +56,34 @@ struct SharedMemory : WorkSlots {
   using Queries = Ring<Tile<Q, kRows, Config::kHeadDimQK>, Config::kQueryStages>;
   using Keys = Ring<Tile<Q, kKeys, Config::kHeadDimQK>, Config::kStages>;
   using Values = Ring<Tile<Widened<KV>, kKeys, Config::kHeadDimV>, Config::kStages>;
-  using StoredKeys = Ring<Tile<KV, kKeys, Config::kHeadDimQK>, kWidensKeys ? 2 : 0, LaneBarrier>;
-  using StoredValues = Ring<Tile<KV, kKeys, Config::kHeadDimV>, kWidensValues ? 2 : 0, LaneBarrier>;
+  template <int kStages>
+  using KeysAsStored =
+      Ring<Tile<KV, kKeys, Config::kHeadDimQK>, kWidensKeys * kStages, LaneBarrier>;
+  template <int kStages>
+  using ValuesAsStored =
+      Ring<Tile<KV, kKeys, Config::kHeadDimV>, kWidensValues * kStages, LaneBarrier>;
 
   template <class... Rings>
   static constexpr int kTilesOf = (Rings::kTileBytes + ...);
+  static constexpr int kLimit = Config::kMostSharedBytes, kTransposerBytes = 512;
+  static constexpr int kRestBytes = 1024 + kConsumerWarps * kTransposerBytes;
+
+  // These are all that is in flight from memory, so items with few rows want many.
+  static constexpr int kStoredStages =
+      kTilesOf<Queries, Keys, Values, KeysAsStored<4>, ValuesAsStored<4>> + kRestBytes <= kLimit
+          ? 4
+          : 2;
+  using StoredKeys = KeysAsStored<kStoredStages>;
+  using StoredValues = ValuesAsStored<kStoredStages>;
+
   static constexpr int kBarriersAt = kTilesOf<Queries, Keys, Values, StoredKeys, StoredValues>;
   static constexpr int kControlAt = kBarriersAt + 256, kTransposersAt = kBarriersAt + 1024;
-  static_assert(16 * (2 * Config::kStages + 6) <= 256 && sizeof(Control) <= 768);
+  static_assert(Queries::kBarrierBytes + 2 * Keys::kBarrierBytes + StoredKeys::kBarrierBytes +
+                    StoredValues::kBarrierBytes <=
+                256);
+  static_assert(sizeof(Control) <= 768);
 
-  static constexpr int kLimit = Config::kMostSharedBytes, kTransposerBytes = 512;
-  static constexpr int kFullBytes = kTransposersAt + kConsumerWarps * kTransposerBytes;
+  static constexpr int kFullBytes = kBarriersAt + kRestBytes;
   static constexpr bool kHasTransposers = kFullBytes <= kLimit;
   static constexpr int kBytes = kHasTransposers ? kFullBytes : kTransposersAt;
   static_assert(kBytes <= kLimit);
