@@ -46,7 +46,6 @@ def test_the_router_names_each_mla_kernel(op, kv, features, variant):
         ("576/512", {"q_v", "token_scales"}, "one-kind-of-scale"),
         ("128", {"softcap"}, "feature-not-accepted"),
     ],
-    ids=str,
 )
 def test_a_new_implementation_refuses_what_its_record_does_not_list(head_dim, features, rule):
     record = Record(Implementation("new", "cuda"), "new.cuh", "attend", {"q_v", "token_scales"})

@@ -18,7 +18,7 @@ class _Planned:
 
 
 # By a step's offsets, which are one object in all its layers, and then by its table's address.
-_steps: Any = WeakTensorKeyDictionary()  # type: ignore[no-untyped-call]
+_steps: Any = WeakTensorKeyDictionary()
 
 
 def plan_of_step(step: Tensor, heads: int, call: dict[str, Any]) -> Tensor:

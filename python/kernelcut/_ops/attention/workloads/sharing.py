@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -53,7 +54,8 @@ class _SharedPages(AttentionWorkload):
         ours = super().ours(problem)
         if not self.planned:
             return ours
-        return replace(ours, call=partial(ours.call, scheduler_metadata=self.planning(problem)()))
+        call: Callable[..., Tensor] = ours.call
+        return replace(ours, call=partial(call, scheduler_metadata=self.planning(problem)()))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -93,9 +95,7 @@ def _groups(name: str, groups: int, size: int, shared: int, own: int) -> _Shared
 
 
 def _planning(name: str, batch: _SharedPages) -> _Planning:
-    return _Planning(
-        **vars(batch) | {"name": name, "title": f"planning: {batch.title}", "peers": ()}
-    )
+    return replace(_Planning(**vars(batch)), name=name, title=f"planning: {batch.title}", peers=())
 
 
 _C2 = _groups("C2", 1, 64, 8192, 512)

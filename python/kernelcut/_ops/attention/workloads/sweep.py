@@ -114,6 +114,8 @@ def _as_vllm_serves(batch: AttentionWorkload, model: _Model, kind: str) -> Atten
         return replace(batch, kv="bf16", page=None)
     if model.head_dim > _WIDEST_IN_FA3:
         return replace(batch, page=64, peers=("fa4",))
+    if model.sinks and model.head_dim_v:  # which FlashAttention-3 refuses
+        batch = replace(batch, peers=("fa4",))
     # vLLM gives its kernel FP8 queries with an FP8 cache, and XQA takes 16-bit ones.
     return batch if kind == "decode" else replace(batch, q=batch.kv)
 
