@@ -4,10 +4,10 @@ import argparse
 import sys
 from typing import Any
 
-from engines import scores
-from engines.models import MODELS
-from engines.process import Engine, home_of_engines
-from engines.traffic import tokens
+from racing import scores
+from racing.models import MODELS
+from racing.process import Engine, home_of_engines
+from racing.traffic import tokens
 
 CHUNKS = (8192, 333)
 LENGTHS = (9, 300, 1500, 5000, 9000)  # the longest have several fixed parts of keys

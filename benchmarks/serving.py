@@ -16,9 +16,9 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from engines import scores, traffic
-from engines.models import MODELS
-from engines.process import Engine, home_of_engines
+from racing import scores, traffic
+from racing.models import MODELS
+from racing.process import Engine, home_of_engines
 
 Json = dict[str, Any]
 

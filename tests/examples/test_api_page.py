@@ -4,6 +4,8 @@ from pathlib import Path
 import pytest
 import torch
 
+from kernelcut._ops.plan.contents import SharedRun, shared_runs
+
 DOCS = Path(__file__).parents[2] / "docs"
 
 
@@ -27,6 +29,12 @@ def test_the_api_page(device):
 def test_the_tutorial_prints_what_it_shows(device, capsys):
     run_blocks("tutorial.md", device)
     assert capsys.readouterr().out == blocks("tutorial.md", "text")[0]
+
+
+def test_the_shared_pages_page():
+    names = run_blocks("shared-pages.md", "cpu")
+    assert shared_runs(names["plan"]) == [SharedRun(frozenset({0, 2}), range(256))]
+    assert names["out"].isfinite().all()
 
 
 def test_the_masks_page(device):

@@ -12,6 +12,7 @@ from torch._dynamo.utils import counters
 from transformers import AutoModel, AutoModelForCausalLM, AutoModelForSeq2SeqLM, AutoTokenizer
 
 from kernelcut import _C, merge_states
+from kernelcut._ops.plan.contents import SharedRun, shared_runs
 from kernelcut.integrations import _batching, _layer
 from kernelcut.integrations.transformers import register
 
@@ -360,6 +361,26 @@ def test_continuous_batching(device, name, monkeypatch):
         chosen = logits.gather(1, tokens[0, -8:, None])[:, 0]
         assert len(result.generated_tokens) == 8
         assert (logits.amax(-1) - chosen < 0.1 * logits.std()).all()  # the best, but for rounding
+
+
+def test_continuous_batching_plans_a_step_once_and_finds_a_shared_prefix(monkeypatch):
+    attend, plans = _layer.flash_attn_varlen_func, []
+
+    def noted(*arguments, **keywords):
+        plans.append(keywords.get("scheduler_metadata"))
+        return attend(*arguments, **keywords)
+
+    monkeypatch.setattr(_layer, "flash_attn_varlen_func", noted)
+    model = variant(seeded(MODELS["llama"](), "cpu"), "kernelcut", torch.bfloat16)
+    limits = transformers.ContinuousBatchingConfig(
+        page_size=16, num_blocks=64, max_batch_tokens=256
+    )
+    settings = transformers.GenerationConfig(
+        max_new_tokens=3, do_sample=True, num_return_sequences=3, eos_token_id=-1
+    )
+    model.generate_batch([torch.randint(1, 97, (200,)).tolist()], settings, limits)
+    assert plans[-1] is plans[-2] is not plans[-3]
+    assert shared_runs(plans[-1]) == [SharedRun(frozenset(range(3)), range(192))]
 
 
 def test_continuous_batching_names_a_release_that_it_cannot_serve(monkeypatch):

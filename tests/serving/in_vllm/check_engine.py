@@ -20,6 +20,8 @@ from families import GROUPED, LATENT, TWO_HEAD_DIMS
 from python_only_platform import CALLS
 from vllm import SamplingParams
 
+from kernelcut._ops.plan.contents import SharedRun, shared_runs
+
 
 def test_smollm2_with_chunked_prefill_and_prefix_caching():
     name = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -144,17 +146,32 @@ def test_an_fp8_cache(tmp_path, cache_dtype):
     assert {call["k"].dtype for call in CALLS} == {torch.float8_e4m3fn}
 
 
+def test_a_step_is_planned_once_and_finds_the_shared_prefix(tmp_path):
+    model = llama(tmp_path)
+    prefix, *questions = prompts(200, 5, 9, 14)
+    with engine(tmp_path) as llm:
+        generate(llm, [prefix], 1)
+        assert_agrees(generate(llm, [prefix + each for each in questions]), model)
+    first, second = (call["scheduler_metadata"] for call in CALLS[-2:])
+    assert first is second
+    assert shared_runs(first) == [SharedRun(frozenset(range(3)), range(192))]
+
+
 def test_the_benchmark_drives_an_engine(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(Path(__file__).parents[3] / "benchmarks")
-    benchmark = importlib.import_module("serving")
-    monkeypatch.setattr(benchmark, "VOCABULARY", SMALL["vocab_size"])
-    llama(tmp_path, max_position_embeddings=2048)
-    with engine(tmp_path, load_format="dummy", max_model_len=2048) as llm:
-        llm.apply_model(benchmark.seed_weights)
-        assert torch.tensor(benchmark.log_probabilities(llm)).std() > 0.5
-        assert max(query_counts(CALLS[-1])) == 1
+    models, scores, traffic = (
+        importlib.import_module(f"racing.{name}") for name in ("models", "scores", "traffic")
+    )
+    llama(tmp_path, vocab_size=32768)
+    with engine(tmp_path, load_format="dummy") as llm:
+        llm.apply_model(models.seed_weights)
+        prompt = traffic.tokens(0, 20)
+        (decoded,) = scores.of_answers(llm, [prompt])
+        (prefilled,) = scores.of_prompts(llm, [prompt + [scores.FORCED] * len(decoded)])
+        assert torch.tensor(prefilled).std() > 0.5
+        assert decoded == pytest.approx(prefilled[-len(decoded) :], abs=1e-3)
         CALLS.clear()
-        load = benchmark.Load(conversations=2, prompt=16, answer=3, turns=2, prefix=64)
-        assert min(benchmark.time_load(llm.llm_engine, load, seed=1).values()) > 0
+        load = traffic.Rounds(conversations=2, prompt=16, answer=3, turns=2, prefix=64)
+        assert traffic.seconds(llm, load, seed=1) > 0
     layers, computed = SMALL["num_hidden_layers"], 64 + 2 * 2 * (16 + 2)
     assert sum(len(call["q"]) for call in CALLS) == layers * computed

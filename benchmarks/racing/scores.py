@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from engines.traffic import answer, tokens
+from racing.traffic import answer, tokens
 
-_FORCED = 1000  # the token that answers are made of
+FORCED = 1000  # the token that answers are made of
 
 
 def of_prompts(llm: Any, prompts: list[list[int]]) -> list[list[float]]:
@@ -21,8 +21,8 @@ def of_prompts(llm: Any, prompts: list[list[int]]) -> list[list[float]]:
 
 def of_answers(llm: Any, prompts: list[list[int]]) -> list[list[float]]:
     """All but each first one come from decode."""
-    results = answer(llm, prompts, 8, logprobs=0, allowed_token_ids=[_FORCED])
-    return [[step[_FORCED].logprob for step in each.outputs[0].logprobs] for each in results]
+    results = answer(llm, prompts, 8, logprobs=0, allowed_token_ids=[FORCED])
+    return [[step[FORCED].logprob for step in each.outputs[0].logprobs] for each in results]
 
 
 def _after_prefixes(llm: Any, seed: str) -> list[list[float]]:

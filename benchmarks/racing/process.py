@@ -11,7 +11,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory, mkdtemp
 from typing import Any, TypeVar
 
-from engines.models import Model, seed_weights
+from racing.models import Model, seed_weights
 
 Result = TypeVar("Result")
 
