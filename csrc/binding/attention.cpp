@@ -21,25 +21,26 @@ bool chooses_by_work(const Table::Kernel& either) {
   return either.implementation == Implementation::kSm90 && !*either.variant;
 }
 
-// Over all sequences. With so few, a call's fixed costs matter most, unless they may share pages,
+// Over all sequences. With few, a call's fixed costs matter most, unless they may share pages,
 // which only decode reads once.
-bool has_few_kv_heads(const AttentionParams& p) {
-  return p.batch * int64_t{p.kv_heads} <= 64 && !p.plan.header;
+bool has_few_kv_heads(const AttentionParams& p, int most) {
+  return p.batch * int64_t{p.kv_heads} <= most && !p.plan.header;
 }
 
 // Whether decode beside prefill would save less than its launches cost.
 bool is_too_small_to_share(const AttentionParams& p, int64_t max_seqlen_k) {
-  const bool few_keys = std::min<int64_t>(max_seqlen_k, p.window_left) <= 1024;
-  return has_few_kv_heads(p) || (few_keys && p.batch * int64_t{p.kv_heads} <= 128);
+  const int64_t keys = std::min<int64_t>(max_seqlen_k, p.window_left);
+  return has_few_kv_heads(p, keys <= 2048 ? 384 : 64) ||
+         (keys <= 1024 && p.batch * int64_t{p.kv_heads} <= 128);
 }
 
 // The most queries of a sequence that goes to `decode` when both are built. Its mma.sync keeps up
 // with memory for 32 rows of a KV head, but above 16 it starts and combines more slowly.
 int decode_queries(const AttentionParams& p, const Table::Kernel& either) {
   if (!chooses_by_work(either)) return kMaxDecodeQueries;
-  // At wide heads it reads the keys again for every 16 rows, which only shared pages make up for.
-  const bool is_wide = std::max(p.score_dims(), p.head_dim_v) > 256;
-  const bool keeps_few = is_wide ? !p.plan.header : has_few_kv_heads(p);
+  // At wider heads it keeps up for only 16, which only shared pages make up for.
+  const bool is_wide = std::max(p.score_dims(), p.head_dim_v) > 128;
+  const bool keeps_few = has_few_kv_heads(p, is_wide ? kUnbounded : 16);
   return std::min(kMaxDecodeQueries, (keeps_few ? 16 : kMostSharingRows) / p.group());
 }
 

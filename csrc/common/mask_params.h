@@ -25,7 +25,8 @@ struct DenseMask {
 
   // The queries that a sequence has too many share its last row.
   KC_INLINE const char* row(int sequence, int first_token, int query, int head) const {
-    const int token = !queries ? first_token + query : query < queries ? query : queries - 1;
+    const uint32_t last = queries - 1, own = uint32_t(query) < last ? query : last;
+    const int token = own + (queries == 0) * first_token;
     return data + sequence * sequence_stride + token * token_stride + head * head_stride;
   }
 

@@ -29,10 +29,11 @@ void require(bool condition, const char* what) {
 int draw(int low, int high) { return low + generator() % (high - low + 1); }
 int one_of(std::initializer_list<int> values) { return values.begin()[draw(0, values.size() - 1)]; }
 
-template <int kRows, int kTeam, int kKeys, int kColumns, int kSlack>
+template <int kRows, int kTeam, int kKeys, int kColumns, int kSlack, int kLeast = 1>
 struct Shape {
   static constexpr int kWorkerRows = kRows, kMostTeam = kTeam, kBlockKeys = kKeys;
-  static constexpr int kRowColumns = kColumns, kMostSlack = kSlack, kLeastPart = 2, kSharesKeys = 1;
+  static constexpr int kRowColumns = kColumns, kMostSlack = kSlack, kLeastPart = kLeast;
+  static constexpr bool kSharesKeys = true;
 
   static int entries(const AttentionParams& p) { return p.batch; }
   static Stretch entry(const AttentionParams& p, int index, bool has_runs) {
@@ -239,7 +240,7 @@ int main(int, char** arguments) {
     if (seed % 4 == 0) simulate<Shape<16, 8, 16, 4, kUnbounded>>(batch.p);  // decode on Hopper
     if (seed % 4 == 1) simulate<Shape<16, 2, 32, 4, kUnbounded>>(batch.p);  // on Ampere
     if (seed % 4 == 2) simulate<Shape<16, 1, 16, 8, 4>>(batch.p);           // wide heads
-    if (seed % 4 == 3) simulate<Shape<64, 1, 64, 4, 4>>(batch.p);           // MLA
+    if (seed % 4 == 3) simulate<Shape<64, 1, 64, 4, 4, 2>>(batch.p);        // MLA
   }
   for (const auto& [what, count] : reached) std::printf("%s: %d\n", what.c_str(), count);
 }

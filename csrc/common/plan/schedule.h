@@ -9,7 +9,7 @@
 //   kWorkerRows   the rows that one takes
 //   kMostTeam     how many of them may share their loads, for a taller block of rows
 //   kBlockKeys    the keys of a tile
-//   kLeastPart    the tiles for each worker below which a split saves less than it costs
+//   kLeastPart    the tiles below which a split saves less than it costs
 //   kMostSlack    the tiles that a worker may take above its share, to keep jobs apart
 //   kRowColumns   the most blocks of one head's rows that are worth keeping in step
 //   kSharesKeys   whether it takes a plan
@@ -205,14 +205,13 @@ class Schedule : public Progress {
   KC_INLINE int columns() const { return row_columns_ * (heads_in_turn_ == 1 ? p_.kv_heads : 1); }
 
   KC_INLINE void choose_span(const Entry& first, int jobs, int tiles, int ranges) {
-    const int least = Shape::kLeastPart << team_bits_;
     longest_step_ = 1, start_up_ = kStartUp;
-    span_ = greater(kStartUp + least, enough_pieces(tiles + kStartUp * jobs, ranges));
+    span_ = greater(kStartUp + Shape::kLeastPart, enough_pieces(tiles + kStartUp * jobs, ranges));
     if (jobs > ranges) return;
 
     // A range for each part of a job spares most partial results, and keeps like sequences at the
     // same place in their keys, where L2 serves any that they share. That is worth a little slack.
-    const int even = greater(least, enough_pieces(tiles, ranges));
+    const int even = greater(Shape::kLeastPart, enough_pieces(tiles, ranges));
     const int longest =
         p_.num_splits == 1 ? kUnbounded : even + lesser(even / 16, Shape::kMostSlack);
     int parts = 0;

@@ -14,7 +14,7 @@ template <class Shape>
 int short_ways(const AttentionParams& p, int workers, int most_ways) {
   constexpr int kKeys = Shape::kBlockKeys;
   constexpr int kStartUp = 2, kBalancing = 6;  // the latter with its second kernel
-  constexpr int kMostTiles = 16;  // of a worker: real lengths may differ by all of them
+  constexpr int kMostTiles = 32;  // of a worker: real lengths may differ by all of them
   const int64_t jobs = int64_t{p.batch} * p.kv_heads;
   const bool has_few_rows = int64_t{p.total_q} * p.group() <= int64_t{p.batch} * Shape::kWorkerRows;
   if (p.num_splits || !has_few_rows || p.max_queries < kUnbounded) return 0;
@@ -23,9 +23,9 @@ int short_ways(const AttentionParams& p, int workers, int most_ways) {
   const int tiles = key_tiles<kKeys>({0, lesser(p.key_capacity, p.window_left + kKeys)});
   int ways = 1;
   for (; ways < most_ways; ways *= 2) {
-    // Workers of several blocks need a cluster, and not every multiprocessor can be in one.
-    const bool clusters = ways >= Shape::kMostTeam;
-    if (2 * ways * jobs > (clusters ? workers - workers / 8 : workers)) break;
+    // Workers of several blocks need a cluster. Not every multiprocessor can be in a large one.
+    const bool is_large = ways > Shape::kMostTeam;
+    if (2 * ways * jobs > (is_large ? workers - workers / 8 : workers)) break;
     if (2 * ways > tiles) break;
   }
   const int each = pieces(tiles, ways);

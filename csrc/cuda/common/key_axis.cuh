@@ -20,7 +20,7 @@ struct General : Config {
   static constexpr int kGeneral = true;
 };
 
-struct KeyAxis {
+struct alignas(8) KeyAxis {
   KeyRange ends;
   KeyRange gaps[kMaxKeyRanges - 1];  // whole tiles, in order
 

@@ -14,7 +14,7 @@ namespace kernelcut::cuda {
 template <class Config>
 struct DecodeShape : SequenceEntries<Config> {
   static constexpr int kWorkerRows = 16, kMostTeam = Config::kWarps, kRowColumns = 4;
-  static constexpr int kLeastPart = 2, kMostSlack = kUnbounded;
+  static constexpr int kLeastPart = 1, kMostSlack = kUnbounded;
 };
 
 // What a warp puts aside in shared memory while it attends, which takes all its registers.

@@ -92,35 +92,42 @@ struct SequenceCut {
   }
 };
 
-// Sums over the items of one candidate.
+// Sums over the items of one candidate. The constants are fitted to the times of every candidate
+// on drawn batches, on an H200.
 struct Load {
-  float items, slots, cost, squared_cost, longest;
+  float items, slots, slot_steps, cost, squared_cost, longest;
 
   template <class Shape>
   KC_DEVICE static Load of(const KernelParams& p, const SequenceCut<Shape>& cut) {
-    constexpr float kStartUp = 128, kPartial = 96;  // of an item, and of storing and merging a part
+    constexpr float kStartUp = 300, kPartial = 150;  // of an item, and of storing a part
     const float share = reciprocal_fast(cut.parts), fixed = kStartUp + (cut.parts > 1) * kPartial;
     const float last = cut.last_cost * share + fixed;
     const float first = cut.row_blocks > 1 ? cut.first_cost * share + fixed : last;
     const float items = float(cut.row_blocks) * cut.parts * p.kv_heads;
-    return {items, cut.parts > 1 ? items : 0.0f, items * (first + last) / 2,
+    const float slots = cut.parts > 1 ? items : 0.0f;
+    return {items,
+            slots,
+            slots * cut.row_steps,
+            items * (first + last) / 2,
             items * (first * first + first * last + last * last) * (1.0f / 3),
             items > 0 ? fmaxf(first, last) : 0.0f};
   }
 
   KC_DEVICE void add(const Load& other) {
-    items += other.items, slots += other.slots;
+    items += other.items, slots += other.slots, slot_steps += other.slot_steps;
     cost += other.cost, squared_cost += other.squared_cost;
     longest = fmaxf(longest, other.longest);
   }
 
   // Items of one size take whole rounds. The more they differ, the better small ones fill the gaps.
+  template <class Shape>
   KC_DEVICE float time(int blocks) const {
-    constexpr float kCombine = 128;
+    constexpr float kCombine = 48, kMergeOfStep = 300.0f / SequenceCut<Shape>::kAllSteps;
+    const float merging = (slots > 0) * kCombine + __fdividef(slot_steps * kMergeOfStep, blocks);
     const float typical = __fdividef(squared_cost, cost), even = __fdividef(cost, blocks);
     const float in_rounds = ceilf(__fdividef(even, typical) - 0.001f) * typical;
     const float likeness = __fdividef(typical, longest);
-    return fmaxf(longest, even + (in_rounds - even) * likeness * likeness) + (slots > 0) * kCombine;
+    return fmaxf(longest, even + (in_rounds - even) * likeness * likeness) + merging;
   }
 };
 
@@ -184,7 +191,7 @@ KC_DEVICE Cut choose_cut(const KernelParams& p, const Plan& plan, int blocks, Cu
   const bool fits =
       load.slots <= plan.slot_count && load.items <= plan.most_items && load.items > 0;
   // Lane 0 cuts nothing, always fits, and wins unless another is clearly quicker.
-  const float time = load.time(blocks) * (lane == 0 ? 0.97f : 1.0f);
+  const float time = load.time<Shape>(blocks) * (lane == 0 ? 0.99f : 1.0f);
   const uint32_t rank = fits || lane == 0 ? __float_as_uint(time) & ~31u : ~31u;
   int best = __reduce_min_sync(kAllLanes, rank | lane) % 32;
   return {__shfl_sync(kAllLanes, cut.row_steps, best),

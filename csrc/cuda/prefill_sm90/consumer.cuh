@@ -64,27 +64,25 @@ class Consumer {
     Scores s;
     Weights weights;
     float correction[2];
-    // With tensor maps, only an item's first and last tiles may come by cp.async.
-    const bool gathers_last = uniform(work.whole.end) < tiles;
+    const bool gathers_first = uniform(work.whole.begin);
 
     shared_.queries.wait_full(q_at_);
-    shared_.keys.wait_full(k_at_);
-    fence_async_proxy();
+    wait_keys(gathers_first);
     start_scores(s);
     RowSoftmax softmax(p_, group, first_row);
     Output output;
     finish_scores<0>(s, tiles == 1);
     softmax.weigh(p_, group, first_row, key, s, weights, correction);
-    if (uniform(work.whole.begin)) wait_values(true);
+    if (gathers_first) wait_values(true);
 
 #pragma unroll 1
     for (int left = tiles - 1; left > 0; --left) {
       key -= kKeys;
       if constexpr (Config::kOverlap) {
-        wait_keys(left == 1 && gathers_last);
+        wait_keys();
         wait_turn();
         start_scores(s);
-        wait_values(false);
+        wait_values();
         start_values(output, weights);
         pass_turn();
         finish_scores<1>(s, left == 1);
@@ -98,10 +96,10 @@ class Consumer {
         finish_values<0>(output);
         copy_weights(weights, next);
       } else {
-        wait_values(false);
+        wait_values();
         wait_turn();
         start_values(output, weights);
-        wait_keys(left == 1 && gathers_last);
+        wait_keys();
         start_scores(s);
         pass_turn();
         finish_values<1>(output);
@@ -110,7 +108,7 @@ class Consumer {
       }
     }
 
-    wait_values(gathers_last);
+    wait_values();
     start_values(output, weights);
     const int slot = uniform(work.slot);
     auto* const partial = slot < 0 ? nullptr : plan_.partials<Shape<Config>>(slot) + warp_;
@@ -123,13 +121,13 @@ class Consumer {
     }
   }
 
-  // The widener has fenced what it wrote.
-  KC_DEVICE void wait_keys(bool gathered) const {
+  // Only copies that were announced are left to be fenced here.
+  KC_DEVICE void wait_keys(bool gathered = false) const {
     shared_.keys.wait_full(k_at_);
     if (!Shared::kWidensKeys && (gathered || !maps_.box_keys)) fence_async_proxy();
   }
 
-  KC_DEVICE void wait_values(bool gathered) const {
+  KC_DEVICE void wait_values(bool gathered = false) const {
     shared_.values.wait_full(v_at_);
     if (!Shared::kWidensValues && (gathered || !maps_.box_keys)) fence_async_proxy();
   }

@@ -72,7 +72,7 @@ class Producer {
       for (int row = 32 * warp; row < rows; row += 32 * Shared::kQueryWarps) {
         load_queries(work, row, shared_.queries.tile(at) + row * 128);
       }
-      announce_copies(shared_.queries.full(at));
+      finish_copies(shared_.queries.full(at));
       shared_.work_done(item).arrive();
     }
   }

@@ -23,6 +23,15 @@ KC_DEVICE void announce_copies(FullBarrier full) {
   full.arrive();
 }
 
+// Spares the readers that fence, which would wait for their stores of the last item's output.
+template <class FullBarrier>
+KC_DEVICE void finish_copies(FullBarrier full) {
+  commit_copies();
+  wait_copies<0>();
+  fence_async_proxy();
+  full.arrive();
+}
+
 template <class Config, class Ring>
 class TileLoader {
  public:
@@ -45,6 +54,12 @@ class TileLoader {
         if (!whole.contains(tile)) {
           if (tile == 0 || tile == whole.end) entry = first_entry(work.group, key);
           gather(work.group, key, entry);
+          // Among tiles that come by TMA, only an item's first is worth running ahead of.
+          if (maps_.box_keys && tile >= whole.begin) {
+            finish_copies(ring_.full(at_));
+          } else {
+            announce_copies(ring_.full(at_));
+          }
           next_tile();
         } else if (maps_.box_keys) {
           // One look at the block table serves as many tiles as the lanes have boxes for.
@@ -166,7 +181,6 @@ class TileLoader {
                                 in_use.contains(key) ? source : nullptr,
                                 is_keys_ ? p_.head_dim_qk : p_.head_dim_v, p_.narrow_kv, lane);
     }
-    announce_copies(ring_.full(at_));
   }
 
   const KernelParams& p_;

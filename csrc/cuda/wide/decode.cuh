@@ -12,7 +12,7 @@ namespace kernelcut::wide {
 template <class Config>
 struct DecodeShape : SequenceEntries<Config> {
   static constexpr int kWorkerRows = Block<Config>::kRows, kMostTeam = 1, kRowColumns = 8;
-  static constexpr int kLeastPart = 3, kMostSlack = 4;
+  static constexpr int kLeastPart = 1, kMostSlack = 4;
   static_assert(kWorkerRows == 16, "a Partial has so many");
 };
 
