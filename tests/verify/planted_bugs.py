@@ -340,8 +340,8 @@ PLANS = [
     ),
     *in_file(
         "common/plan/make_plan.h",
-        ("a nested run starts at key 0", DECODE, "p_.plan.runs[index] = run;", "run.begin = 0"),
-        ("a draft has its first query's row", DECODE, "{«first_token + query»,", "first_token"),
+        ("a nested run starts at key 0", PLAN, "p_.plan.runs[index] = run;", "run.begin = 0"),
+        ("a draft has its first query's row", PLAN, "{«first_token + query»,", "first_token"),
     ),
     *in_file(
         "common/plan/schedule.h",

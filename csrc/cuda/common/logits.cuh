@@ -190,11 +190,22 @@ KC_DEVICE void add_dense_mask(const KernelParams& p, const HeadGroup& group, int
 #pragma unroll
     for (int i = 0; i < kCount; i += 2) pairs[i / 2] = load(uint32_t{}, i, 2);
   }
-  const auto add = [&](auto type) {
+  // In both formats, -inf and every bias that biased() must care about have at least these bits.
+  constexpr uint32_t kLowBits = 0xfc00;
+  uint32_t lowest = 0;
 #pragma unroll
-    for (int i = 0; i < kCount; ++i) {
-      s[i] =
-          biased(s[i], to_float(decltype(type){static_cast<uint16_t>(pairs[i / 2] >> i % 2 * 16)}));
+  for (int i = 0; i < kCount / 2; i += 2) lowest = __vimax3_u16x2(lowest, pairs[i], pairs[i + 1]);
+  const bool has_low = __any_sync(kAllLanes, max(lowest >> 16, lowest & 0xffff) >= kLowBits);
+  const auto add = [&](auto type) {
+    const auto bias = [&](int i) {
+      return to_float(decltype(type){static_cast<uint16_t>(pairs[i / 2] >> i % 2 * 16)});
+    };
+    if (has_low) {
+#pragma unroll
+      for (int i = 0; i < kCount; ++i) s[i] = biased(s[i], bias(i));
+    } else {
+#pragma unroll
+      for (int i = 0; i < kCount; ++i) s[i] = fmaf(bias(i), kLog2E, s[i]);
     }
   };
   dense.format == Format::kBF16 ? add(BF16{}) : add(FP16{});

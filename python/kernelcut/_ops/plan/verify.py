@@ -12,7 +12,7 @@ from typing import Any
 import torch
 
 from kernelcut._ops.plan.api import get_scheduler_metadata, plan_words
-from kernelcut._ops.plan.contents import SharedRun, shared_runs
+from kernelcut._ops.plan.contents import SharedRun, members, shared_runs
 from kernelcut._verify.forms import Api
 from kernelcut._verify.manners import in_every_manner
 from kernelcut._verify.witness import Check, watched
@@ -74,18 +74,21 @@ def faults(batch: Batch, device: str) -> list[str]:
     def integers(values: Sequence[Any]) -> torch.Tensor:
         return torch.tensor(values, dtype=torch.int32, device=device)
 
-    width = max(map(len, rows)) + 2
+    width, starts = max(map(len, rows)) + 2, [0, *accumulate(queries)]
     plan = watched(
         get_scheduler_metadata,
         *(len(rows), max(queries), max(keys), _VAST_HEADS, _VAST_HEADS, 128, integers(keys)),
-        cu_seqlens_q=None if batch.queries else integers([0, *accumulate(queries)]),
+        cu_seqlens_q=None if batch.queries else integers(starts),
         page_size=batch.page,
         window_size=batch.window and (batch.window, 0),
         block_table=integers([row + [0] * (width - len(row)) for row in rows]),
         out=integers([-1] * (plan_words(len(rows)) + 5)) if batch.keeps_buffer else None,
     )
     found = shared_runs(plan) or []
+    sharers = {index for run in found for index in run.sequences}
+    wanted = {(token, i) for i in sharers for token in range(starts[i], starts[i + 1])}
     return [
+        *(f"it misplaces the row and sequence {each}" for each in wanted ^ set(members(plan))),
         *(f"it lacks {run}" for run in expected if run not in found),
         *(f"it has {run}" for run in found if run not in expected),
     ]
