@@ -4,6 +4,7 @@ kernelcut bench --json > results.json
 python benchmarks/plot.py results.json docs/performance.svg
 
 The results of `kernelcut bench --sweep` are summed up by kind of batch, and drawn as points.
+Those of `benchmarks/serving.py --json` get a column for each model. Several files are joined.
 """
 
 import argparse
@@ -47,9 +48,12 @@ def _cells(result: Json) -> list[str]:
     ]
 
 
-def _markdown(rows: list[list[str]], report: Json) -> str:
-    lines = [f"| {' | '.join(row)} |" for row in rows]
-    return "\n".join([*lines, "", f"{caption(report)}. Medians of {report['replays']}."])
+def _markdown(rows: list[list[str]], note: str) -> str:
+    return "\n".join([*(f"| {' | '.join(row)} |" for row in rows), "", f"{note}."])
+
+
+def _method(report: Json) -> str:
+    return f"{caption(report)}. Medians of {report['replays']}"
 
 
 def _raced(report: Json) -> list[Json]:
@@ -73,7 +77,7 @@ def table(report: Json) -> str:
         ["---", "---", "--:", "--:", "---", "--:", "--:", "--:"],
         *map(_cells, report["results"]),
     ]
-    return _markdown(rows, report)
+    return _markdown(rows, _method(report))
 
 
 def sweep_table(report: Json) -> str:
@@ -84,7 +88,48 @@ def sweep_table(report: Json) -> str:
         figures = statistics.geometric_mean(ratios), min(ratios), max(ratios)
         slow = sum(ratio < 0.9 for ratio in ratios)
         rows.append([kind, str(len(ratios)), *(f"{x:.2f}" for x in figures), str(slow)])
-    return _markdown(rows, report)
+    return _markdown(rows, _method(report))
+
+
+def _engine_ratios(report: Json) -> dict[str, dict[str, float]]:
+    """By model and cache, and then by load."""
+    return {
+        f"{each['model']}, {each['cache']}": {row["load"]: row["ratio"] for row in each["rows"]}
+        for each in report["engines"]
+    }
+
+
+def _loads(engines: dict[str, dict[str, float]]) -> list[str]:
+    """The first model's best comes first."""
+    first = next(iter(engines.values()))
+    loads = dict.fromkeys(load for ratios in engines.values() for load in ratios)
+    return sorted(loads, key=lambda load: -first.get(load, 0))
+
+
+def engine_table(report: Json) -> str:
+    engines = _engine_ratios(report)
+    rows = [["Load", *engines], ["---", *["--:"] * len(engines)]]
+    for load in _loads(engines):
+        rows.append([load, *(f"{by[load]:.2f}" if load in by else "" for by in engines.values())])
+    return _markdown(rows, caption(report))
+
+
+def engine_bars(report: Json) -> Figure:
+    engines = _engine_ratios(report)
+    loads, width = _loads(engines), 0.85 / len(engines)
+    figure = Figure(figsize=(11, 4.2), layout="constrained")
+    axes = figure.subplots()
+    for index, (name, ratios) in enumerate(engines.items()):
+        offset = (index - (len(engines) - 1) / 2) * width
+        places = [loads.index(load) + offset for load in ratios]
+        drawn = axes.bar(places, list(ratios.values()), width, label=name)
+        axes.bar_label(drawn, fmt="%.2f", fontsize=7)
+    axes.axhline(1, color="gray", linewidth=1, zorder=0)
+    axes.set_xticks(range(len(loads)), loads)
+    axes.set_ylabel("Stock vLLM's time over kernelcut's")
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.legend(frameon=False)
+    return figure
 
 
 def points(report: Json) -> Figure:
@@ -126,8 +171,21 @@ def bars(report: Json) -> Figure:
     return figure
 
 
-def plot(report: Json, path: Path) -> None:
-    figure = points(report) if report.get("sweep") else bars(report)
+def present(report: Json) -> tuple[str, Figure]:
+    if "engines" in report:
+        return engine_table(report), engine_bars(report)
+    if report.get("sweep"):
+        return sweep_table(report), points(report)
+    return table(report), bars(report)
+
+
+def joined(paths: list[Path]) -> Json:
+    reports = [json.loads(path.read_bytes()) for path in paths]
+    key = "engines" if "engines" in reports[0] else "results"
+    return {**reports[0], key: [each for report in reports for each in report[key]]}
+
+
+def save(figure: Figure, report: Json, path: Path) -> None:
     figure.suptitle(caption(report), fontsize="small")
     # Text stays text, and the same results give the same bytes.
     with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "kernelcut"}):
@@ -138,17 +196,17 @@ def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("results", type=Path, help="what `kernelcut bench --json` printed")
+    parser.add_argument("results", type=Path, nargs="+", help="what --json gave")
     parser.add_argument("svg", type=Path, help="where to write the plot")
     args = parser.parse_args()
     try:
-        report = json.loads(args.results.read_bytes())
-        markdown = sweep_table(report) if report.get("sweep") else table(report)
-        plot(report, args.svg)
+        report = joined(args.results)
+        markdown, figure = present(report)
+        save(figure, report, args.svg)
     except OSError as error:
         parser.error(str(error))
-    except (ValueError, KeyError, TypeError) as error:
-        parser.error(f"{args.results} is not the output of `kernelcut bench --json`: {error}")
+    except (ValueError, KeyError, TypeError, StopIteration) as error:
+        parser.error(f"that is not the output of `kernelcut bench --json` or serving.py: {error}")
     print(markdown)
 
 

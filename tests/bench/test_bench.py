@@ -149,6 +149,18 @@ class TestOnTheCpu:
         assert ratio in svg.read_text()
 
 
+def test_plot_joins_the_engines_of_several_runs(tmp_path):
+    for cache, ratios in {"bf16": {"chat": 1.05, "document": 3.0}, "fp8": {"chat": 0.9}}.items():
+        rows = [{"load": load, "ratio": ratio} for load, ratio in ratios.items()]
+        report = {"machine": {}, "engines": [{"model": "M", "cache": cache, "rows": rows}]}
+        (tmp_path / cache).write_text(json.dumps(report))
+    table = subprocess.check_output(
+        [sys.executable, PLOT, "bf16", "fp8", "svg"], cwd=tmp_path, text=True
+    )
+    assert table.splitlines()[2:4] == ["| document | 3.00 |  |", "| chat | 1.05 | 0.90 |"]
+    assert "0.90" in (tmp_path / "svg").read_text()
+
+
 @pytest.mark.parametrize("name", ["G1", "G2", "W1", "W2"])
 def test_merges_and_cache_writes_are_set_against_a_copy(bench, monkeypatch, name):
     monkeypatch.setitem(WORKLOADS, name, replace(WORKLOADS[name], tokens=32, device="cpu"))
