@@ -65,9 +65,9 @@ def layout(tensor):
 
 @pytest.mark.parametrize("autocast", [False, True], ids=["", "autocast"])
 @pytest.mark.parametrize("seed", range(4))
-def test_draws(device, seed, autocast):
+def test_draws(device, implementation, seed, autocast):
     rng = random.Random(seed)
-    choices = [torch.bfloat16, torch.float16, *([torch.float32] * (device == "cpu"))]
+    choices = [torch.bfloat16, torch.float16, *([torch.float32] * (implementation == "cpu"))]
     for draw in range(60):
         dtypes = [rng.choice(choices)] * 3
         if autocast:
