@@ -11,7 +11,7 @@
 //   kBlockKeys    the keys of a tile
 //   kLeastPart    the tiles below which a split saves less than it costs
 //   kMostSlack    the tiles that a worker may take above its share, to keep jobs apart
-//   kRowColumns   the most blocks of one head's rows that are worth keeping in step
+//   kRowColumns   about the most blocks of one head's rows that are worth keeping in step
 //   kSharesKeys   whether it takes a plan
 //   entries(p), and entry(p, index, has_runs), which gives the Stretch of a sequence.
 #pragma once
@@ -185,7 +185,7 @@ class Schedule : public Progress {
     if (const int most = Entry{most_rows}.row_blocks(); most > 1) {
       counts = Lanes::any_bits(counts);
       const bool are_alike = Entry{Lanes::least(fewest_rows)}.row_blocks() == most;
-      row_columns_ = are_alike && most <= Shape::kRowColumns ? most : counts & -counts;
+      row_columns_ = are_alike && most < 2 * Shape::kRowColumns ? most : counts & -counts;
     }
     int ranges = small_quotient(teams, columns());
     if (__builtin_expect(8 * ranges * columns() < 7 * teams, 0)) {
@@ -256,7 +256,8 @@ class Schedule : public Progress {
     const int after = p_.num_splits == 1 ? 0 : greater(0, done_ - span_);
     int begin = before, end = entry.tiles - after;
     if (span_ == 1) {
-      const float step = rough_ratio(entry.tiles, steps);
+      // Rounded below one, it would leave the first part no tile.
+      const float rough = rough_ratio(entry.tiles, steps), step = rough > 1.0f ? rough : 1.0f;
       begin = step * before, end = after ? int(step * (before + 1)) : entry.tiles;
       piece.part = before, piece.parts = steps;
     } else {

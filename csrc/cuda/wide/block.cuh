@@ -51,7 +51,9 @@ class Block {
     Ring<Config> ring(p, source, group.kv_head, first_key, end_key, first_key + purging * kKeys,
                       shared_address(shared));
     // One warp of each row group has this extra work, spread evenly over the SM's four schedulers.
-    const bool takes_rest = terms.rest_dims && slice == row_group * kSlices / 4 % kSlices;
+    // Under num_splits=1 it is the same one, since that decides the order of a score's sum.
+    const int slice_of_rest = p.num_splits == 1 ? 0 : row_group * kSlices / 4 % kSlices;
+    const bool takes_rest = terms.rest_dims && slice == slice_of_rest;
     float main_scale[2], rest_scale[2] = {};
     keep_queries(rows.main[slice], p, group, first_row, terms.q_main,
                  slice * Slice<Config>::kHeadDimQK, terms.main_dims, terms.main_descale,
