@@ -41,9 +41,8 @@ def _section(family: Family[Any]) -> Iterator[str]:
         for row in group(family.ordered(points), family.axes)
     ]
     yield _table([*(f"`{axis.name}`" for axis in family.axes), "Backends"], rows)
-    rules = (*family.unsupported, *family.not_selected, *family.folds, *family.limits)
-    if isinstance(family, RecordedFamily):
-        rules += tuple(family.kernel_limits)
+    of_kernels = family.kernel_limits if isinstance(family, RecordedFamily) else ()
+    rules = (*family.unsupported, *family.not_selected, *family.folds, *family.limits, *of_kernels)
     if rules:
         yield _table(["Rule", "Kind", ""], [[f"`{r.name}`", r.kind, r.reason] for r in rules])
 

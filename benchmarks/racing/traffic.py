@@ -112,7 +112,7 @@ def kernel_milliseconds(llm: Any, load: Load, seed: int) -> dict[str, float]:
     runs = [
         (event.start_ns(), event.end_ns(), event.name())
         for event in traced.kineto_results.events()
-        if event.device_type() == torch.autograd.DeviceType.CUDA
+        if event.device_type().name == "CUDA"
     ]
     spent: Counter[str] = Counter()
     busy_until = 0
