@@ -7,6 +7,7 @@ endif()
 project(kernelcut LANGUAGES CXX)
 
 find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+set(PYBIND11_NOPYTHON ON)  # only its headers are used
 find_package(pybind11 CONFIG REQUIRED)
 
 # Both apache-tvm-ffi and torch ship dlpack.h. Neither is imported.
@@ -44,6 +45,12 @@ set_target_properties(_C PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0
                       UNITY_BUILD_RELOCATABLE ON)
 # It only checks arguments, and -O2 would cost every build a few seconds more.
 target_compile_options(_C PRIVATE -O1)
+# This saves g++ about one more, and slows no call.
+if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_CXX_COMPILER_VERSION VERSION_GREATER_EQUAL 12)
+  target_compile_options(_C PRIVATE -fno-tree-pta --param=ggc-min-heapsize=524288)
+endif()
+# The router asks the tables once for each kind of call.
+set_property(SOURCE "${PROJECT_BINARY_DIR}/generated/kernelcut_tables.cpp" PROPERTY COMPILE_OPTIONS -O1)
 target_include_directories(_C SYSTEM PRIVATE "${dlpack_include}")
 target_link_libraries(_C PRIVATE kernelcut_kernels pybind11::headers ${CMAKE_DL_LIBS})
 
